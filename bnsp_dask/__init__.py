@@ -1,0 +1,51 @@
+"""Bayesian network regression and voxelwise model averaging for brain imaging cohorts."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from bnsp_dask.errors import BnspError, ConvergenceWarning
+
+if TYPE_CHECKING:
+    from bnsp_dask.ingest.connectomes import ingest_connectomes
+    from bnsp_dask.ingest.images import ingest_images
+    from bnsp_dask.network.fit import fit_network
+    from bnsp_dask.pipelines.demo import demo
+    from bnsp_dask.results.export import export
+    from bnsp_dask.results.info import info
+    from bnsp_dask.storage.opening import open_store
+    from bnsp_dask.voxelwise.fit import fit_voxelwise
+
+__all__ = [
+    "BnspError",
+    "ConvergenceWarning",
+    "demo",
+    "export",
+    "fit_network",
+    "fit_voxelwise",
+    "info",
+    "ingest_connectomes",
+    "ingest_images",
+    "open_store",
+]
+
+# Loaded on first use, so that `bnsp --help` does not wait for Dask and numba.
+_MODULES = {
+    "demo": "pipelines.demo",
+    "export": "results.export",
+    "fit_network": "network.fit",
+    "fit_voxelwise": "voxelwise.fit",
+    "info": "results.info",
+    "ingest_connectomes": "ingest.connectomes",
+    "ingest_images": "ingest.images",
+    "open_store": "storage.opening",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

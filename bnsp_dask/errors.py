@@ -1,0 +1,37 @@
+"""What we raise when the cause is the user's to mend, and help in wording it."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class BnspError(Exception):
+    """A mistake in the input or the settings. The message names the cause and the fix."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit was written, but its chains have not converged."""
+
+
+def listing(items: Iterable[object], most: int = 10) -> str:
+    """The items on one line, cut short if there are many."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def refuse_if_any(faults: Iterable[str], heading: str, most: int = 20) -> None:
+    """Raise one error for all the faults, so that the user mends them in one go."""
+    lines = list(faults)
+    if len(lines) > most:
+        lines[most:] = [f"and {len(lines) - most} more"]
+    if lines:
+        raise BnspError("\n  ".join([heading, *lines]))
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence with the known names near to `name`, or all of them if none is near."""
+    by_folded = {item.casefold(): item for item in known}
+    near = difflib.get_close_matches(name.casefold(), by_folded)
+    if near:
+        return f"Did you mean {' or '.join(repr(by_folded[item]) for item in near)}?"
+    return f"The choices are: {listing(by_folded.values(), most=20) or 'none'}."
