@@ -1,0 +1,1 @@
+"""Clusters, seeds and the resumable task runner."""

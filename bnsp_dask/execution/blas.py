@@ -1,0 +1,30 @@
+"""One BLAS thread while our tasks run: Dask has the cores, and sums keep one order."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+
+import scipy.linalg  # noqa: F401  (the kernels' BLAS must be loaded before it can be limited)
+from threadpoolctl import ThreadpoolController
+
+_controller = ThreadpoolController()
+_lock = threading.Lock()
+_restore = contextlib.ExitStack()
+_holders = 0
+
+
+@contextlib.contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """The limit is the whole process's, so the last thread to leave lifts it."""
+    global _holders
+    with _lock:
+        if _holders == 0:
+            _restore.enter_context(_controller.limit(limits=1, user_api="blas"))
+        _holders += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _holders -= 1
+            if _holders == 0:
+                _restore.close()

@@ -1,0 +1,10 @@
+"""Random numbers that depend on the user's seed and the task's identity, and on nothing else."""
+
+import zlib
+
+import numpy as np
+
+
+def generator(seed: int, stage: str, *numbers: int) -> np.random.Generator:
+    identity = (zlib.crc32(stage.encode()), *numbers)
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=identity))

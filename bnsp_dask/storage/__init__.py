@@ -1,0 +1,1 @@
+"""The table of variables, and opening and writing stores."""

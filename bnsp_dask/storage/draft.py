@@ -1,0 +1,225 @@
+"""A store that is being written.
+
+Arrays are written in place, but no group's metadata is until `publish`, so neither xarray nor
+Zarr opens an unfinished store. The plan, checkpoints and completion flags live under `work`.
+"""
+
+import hashlib
+import io
+import json
+import logging
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import zarr
+from numpy.typing import ArrayLike
+from zarr.core.buffer import default_buffer_prototype
+from zarr.storage import MemoryStore
+
+from bnsp_dask.errors import BnspError, listing
+from bnsp_dask.storage.location import Location
+from bnsp_dask.storage.opening import METADATA, WORK, read_attributes
+from bnsp_dask.storage.variables import (
+    CHUNKS,
+    FORMAT_VERSION,
+    VARIABLES,
+    Kind,
+    Variable,
+    is_cohort,
+    variable,
+)
+
+logger = logging.getLogger(__name__)
+
+_PACKAGES = ("bnsp-dask", "numpy", "scipy", "numba", "dask", "xarray", "zarr")
+
+
+def fingerprint(*parts: Any) -> str:
+    """A digest of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Draft:
+    location: Location
+    kind: Kind
+    fingerprint: str
+
+    def create(self, path: str, sizes: Mapping[str, int]) -> None:
+        """Make an empty variable of the table, unless an earlier run did."""
+        self.create_array(variable(self.kind, path), sizes)
+
+    def create_array(
+        self, entry: Variable, sizes: Mapping[str, int], chunks: Mapping[str, int] = CHUNKS
+    ) -> None:
+        if self.location.read(f"{entry.path}/{METADATA}") is not None:
+            return
+        split = {} if entry.coordinate else chunks
+        # Each array is its own Zarr store here; otherwise Zarr would write the groups above it.
+        zarr.create_array(
+            (self.location / entry.path).zarr_store(writable=True),
+            shape=[sizes[dim] for dim in entry.dims],
+            chunks=tuple(max(1, min(split.get(dim, sizes[dim]), sizes[dim])) for dim in entry.dims),
+            dtype=str if entry.dtype == "str" else entry.dtype,
+            fill_value=np.nan if entry.dtype.startswith("float") else None,
+            dimension_names=entry.dims,
+            attributes={"description": entry.meaning},
+        )
+
+    def array(self, path: str) -> zarr.Array:
+        return (self.location / path).array(writable=True)
+
+    def put(self, variables: Mapping[str, ArrayLike]) -> None:
+        """Write whole variables of the table."""
+        for path, values in variables.items():
+            self.put_array(variable(self.kind, path), values)
+
+    def put_array(self, entry: Variable, values: ArrayLike) -> None:
+        values = np.asarray(values, dtype=object if entry.dtype == "str" else entry.dtype)
+        self.create_array(entry, dict(zip(entry.dims, values.shape, strict=True)))
+        self.array(entry.path)[...] = values
+
+    def save(self, name: str, arrays: Mapping[str, Any]) -> None:
+        """Keep arrays for a later task."""
+        content = io.BytesIO()
+        np.savez(content, **arrays)
+        self.location.write(f"{WORK}/{name}.npz", content.getvalue())
+
+    def load(self, name: str) -> dict[str, Any]:
+        """What `save` kept. Numbers come back as Python's, so that kernels keep one signature."""
+        content = self.location.read(f"{WORK}/{name}.npz")
+        if content is None:
+            raise BnspError(f"{self.location} has lost its record {name}. Run with --overwrite.")
+        with np.load(io.BytesIO(content)) as saved:
+            return {key: array if array.ndim else array.item() for key, array in saved.items()}
+
+    def is_done(self, stage: str, number: int) -> bool:
+        return self.location.read(f"{WORK}/done/{stage}/{number}") == self.fingerprint.encode()
+
+    def mark_done(self, stage: str, number: int) -> None:
+        self.location.write(f"{WORK}/done/{stage}/{number}", self.fingerprint.encode())
+
+    def stages(self) -> dict[str, int]:
+        """The stages begun so far, with their numbers of tasks."""
+        return self.location.read_json(f"{WORK}/stages.json") or {}
+
+    def note_stage(self, stage: str, count: int) -> None:
+        self.location.write_json(f"{WORK}/stages.json", self.stages() | {stage: count})
+
+    def plan(self) -> dict[str, Any]:
+        """The root attributes so far. Fails if the store is no longer this run's."""
+        plan = read_attributes(self.location / WORK)
+        if plan is None or plan["fingerprint"] != self.fingerprint:
+            raise BnspError(
+                f"{self.location} is not this run's any more. Another run has taken or finished "
+                "it, or a worker cannot see it."
+            )
+        return plan
+
+    def publish(self, attributes: Mapping[str, Any], extra: Iterable[Variable] = ()) -> None:
+        """Write the groups' metadata, the root's last, and drop the work group."""
+        root_attributes = self.plan() | dict(attributes)
+        documents: dict[str, Any] = {}
+        coordinates: dict[str, list[str]] = {}
+        for entry in (*VARIABLES[self.kind], *extra):
+            key = f"{entry.path}/{METADATA}"
+            if (content := self.location.read(key)) is not None:
+                documents[key] = default_buffer_prototype().buffer.from_bytes(content)
+                labels = coordinates.setdefault(entry.group, [])
+                if entry.coordinate and entry.dims != (entry.name,):
+                    labels.append(entry.name)
+            elif not entry.optional:
+                raise RuntimeError(f"{entry.path} of {self.location} was never written")
+
+        memory = MemoryStore(documents)
+        for group, labels in sorted(coordinates.items()):
+            own = {"coordinates": " ".join(labels)} if labels else {}
+            zarr.create_group(
+                memory, path=group, attributes=own | ({} if group else root_attributes)
+            )
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Consolidated metadata")
+            for group in sorted(coordinates, reverse=True):
+                zarr.consolidate_metadata(memory, path=group)
+                key = f"{group}/{METADATA}".lstrip("/")
+                self.location.write(key, documents[key].to_bytes())
+        self.location.delete(WORK)
+
+
+def begin(
+    location: Location, kind: Kind, inputs: str, settings: Mapping[str, Any], overwrite: bool
+) -> Draft | None:
+    """Start or resume a store, or return None if it is already finished.
+
+    Call this only when the inputs have passed their checks, as it may delete an earlier store.
+    """
+    plan = {
+        "kind": kind,
+        "format_version": FORMAT_VERSION,
+        "settings": json.loads(json.dumps(settings)),
+        "input_fingerprint": inputs,
+        "fingerprint": fingerprint(kind, inputs, settings),
+        "versions": {package: version(package) for package in _PACKAGES},
+    }
+    draft = Draft(location, kind, str(plan["fingerprint"]))
+    published = read_attributes(location)
+    earlier = published or read_attributes(location / WORK)
+    if earlier is None:
+        if not location.is_vacant():
+            raise BnspError(
+                f"{location} exists and is not one of our stores. Choose another --out."
+            )
+    elif is_cohort(earlier["kind"]) != is_cohort(kind):
+        raise BnspError(
+            f"{location} holds a {earlier['kind']}, not a {kind}. Choose another --out."
+        )
+    elif overwrite or not earlier["fingerprint"]:
+        _erase(location, earlier)
+    elif earlier["fingerprint"] != draft.fingerprint:
+        raise BnspError(
+            f"{location} was made with {_difference(earlier, plan)}. "
+            "Choose another --out, or replace it with --overwrite."
+        )
+    elif published:
+        logger.info("%s is already done.", location)
+        location.delete(WORK)
+        return None
+    elif earlier["versions"]["bnsp-dask"] != version("bnsp-dask"):
+        raise BnspError(f"Another version of bnsp-dask began {location}. Run with --overwrite.")
+    else:
+        logger.info("Resuming %s.", location)
+        return draft
+    _write_plan(location, plan)
+    return draft
+
+
+def _write_plan(location: Location, plan: Mapping[str, Any]) -> None:
+    group = {"zarr_format": 3, "node_type": "group", "attributes": plan}
+    location.write_json(f"{WORK}/{METADATA}", group)
+
+
+def _erase(location: Location, earlier: Mapping[str, Any]) -> None:
+    """Remove what we wrote, and leave any file that the user put beside it."""
+    # A plan with no fingerprint marks the store as ours, to erase again if we are killed here.
+    _write_plan(location, {**earlier, "fingerprint": ""})
+    location.delete(METADATA)
+    for name in {entry.path.partition("/")[0] for entry in VARIABLES[earlier["kind"]]}:
+        location.delete(name)
+    for name in (location / WORK).children():
+        if name != METADATA:
+            location.delete(f"{WORK}/{name}")
+
+
+def _difference(earlier: Mapping[str, Any], plan: Mapping[str, Any]) -> str:
+    if earlier["kind"] != plan["kind"]:
+        return f"another analysis (it is a {earlier['kind']})"
+    changed = [
+        f"{name} was {earlier['settings'].get(name)!r}, now {value!r}"
+        for name, value in plan["settings"].items()
+        if earlier["settings"].get(name) != value
+    ]
+    return f"other settings ({listing(changed)})" if changed else "other input data"

@@ -1,0 +1,88 @@
+"""Opening finished stores."""
+
+from typing import Any
+
+import xarray as xr
+
+from bnsp_dask.errors import BnspError, listing, suggestion
+from bnsp_dask.storage.location import Location, PathLike
+from bnsp_dask.storage.variables import FORMAT_VERSION, VARIABLES, Kind
+
+METADATA = "zarr.json"
+WORK = "work"
+
+StoreLike = PathLike | xr.Dataset
+
+
+def read_attributes(location: Location) -> dict[str, Any] | None:
+    """A group's attributes, if it is one of ours."""
+    attributes = (location.read_json(METADATA) or {}).get("attributes", {})
+    if not {"kind", "format_version", "fingerprint"} <= attributes.keys():
+        return None
+    if attributes["format_version"] != FORMAT_VERSION or attributes["kind"] not in VARIABLES:
+        raise BnspError(
+            f"{location} is a {attributes['kind']} in format {attributes['format_version']}, "
+            f"and this bnsp-dask reads format {FORMAT_VERSION}. Upgrade bnsp-dask."
+        )
+    return attributes
+
+
+def open_store(store: PathLike, group: str = "") -> xr.Dataset:
+    """Open a cohort or a result lazily.
+
+    `group` is "participants" for a cohort's table, or "posterior" for a network result's draws.
+    """
+    location = Location.of(store)
+    attributes = read_attributes(location)
+    if attributes is None:
+        if read_attributes(location / WORK):
+            raise BnspError(f"{location} is unfinished. Run its command again to resume it.")
+        reason = "does not exist" if location.is_vacant() else "is not one of our stores"
+        raise BnspError(f"{location} {reason}.")
+    table = VARIABLES[attributes["kind"]]
+    if group not in (groups := {entry.group for entry in table}):
+        raise BnspError(f"{location} has no group {group!r}. {suggestion(group, groups - {''})}")
+
+    dataset = xr.open_zarr(location.url, group=group or None)
+    faulty = [
+        entry.name
+        for entry in table
+        if entry.group == group
+        and (
+            dataset[entry.name].dims != entry.dims if entry.name in dataset else not entry.optional
+        )
+    ]
+    if faulty:
+        raise BnspError(f"{location} is damaged: it lacks {listing(faulty)}.")
+    # Labels are small, and xarray cannot group by lazy ones.
+    for name in dataset.coords.keys() - dataset.dims:
+        dataset.variables[name].load(scheduler="synchronous")
+    dataset.encoding["source"] = location.url
+    return dataset
+
+
+def locate(store: StoreLike) -> Location:
+    """Where a path or an opened store is. Workers read the store, never the object."""
+    if not isinstance(store, xr.Dataset):
+        return Location.of(store)
+    source = store.encoding.get("source")
+    if source is None or not store.identical(open_store(source)):
+        raise BnspError(
+            "This dataset is not a whole, unchanged store. Pass the store's path or what "
+            "open_store returns. To analyse a selection or changed values, ingest them first."
+        )
+    return Location.of(source)
+
+
+def open_kind(store: StoreLike, kind: Kind) -> tuple[Location, xr.Dataset]:
+    location = locate(store)
+    dataset = open_store(location.url)
+    if dataset.attrs["kind"] != kind:
+        raise BnspError(f"{location} is of the kind '{dataset.attrs['kind']}', not '{kind}'.")
+    return location, dataset
+
+
+def require_unchanged(location: Location, dataset: xr.Dataset) -> None:
+    """A result must not be published if its cohort was replaced while the tasks read it."""
+    if (read_attributes(location) or {}).get("fingerprint") != dataset.attrs["fingerprint"]:
+        raise BnspError(f"{location} changed during the run. Run again with --overwrite.")

@@ -1,0 +1,136 @@
+"""The one table of variables. It drives empty stores, their checking, and the specification."""
+
+from typing import Literal, NamedTuple
+
+FORMAT_VERSION = 1
+
+Kind = Literal["connectome cohort", "image cohort", "network result", "voxelwise result"]
+
+PARTICIPANTS = "participants"
+POSTERIOR = "posterior"
+
+# Fixed by the data, never by the cluster. Other dimensions are not split.
+CHUNKS = {"subject": 256, "voxel": 4096, "edge": 512, "term": 1, "coefficient": 1, "chain": 1}
+
+
+class Variable(NamedTuple):
+    path: str
+    dims: tuple[str, ...]
+    dtype: str
+    meaning: str
+    coordinate: bool = False
+    optional: bool = False
+
+    @property
+    def group(self) -> str:
+        return self.path.rpartition("/")[0]
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+
+def _data(path: str, dims: str, dtype: str, meaning: str, optional: bool = False) -> Variable:
+    return Variable(path, tuple(dims.split()), dtype, meaning, optional=optional)
+
+
+def _label(path: str, dim: str, dtype: str, meaning: str, optional: bool = False) -> Variable:
+    return Variable(path, (dim,), dtype, meaning, coordinate=True, optional=optional)
+
+
+_SUBJECTS = (
+    _label("subject", "subject", "str", "Participant id, in sorted order"),
+    _label("participants/subject", "subject", "str", "Participant id, as in the root group"),
+)
+_GRAPH = (
+    _label("node", "node", "str", "Region name"),
+    _label("lobe", "node", "str", "Lobe of the region", optional=True),
+    *(_label(a, "node", "float64", f"Centre of the region, {a} in mm", True) for a in "xyz"),
+    _label("edge", "edge", "str", "The two regions, as a--b; upper triangle, row by row"),
+    _label("node_a", "edge", "str", "The edge's earlier region"),
+    _label("node_b", "edge", "str", "The edge's later region"),
+)
+_GRID = (
+    *(_label(a, "voxel", "int32", f"Index {a} of the voxel in the image, from 0") for a in "ijk"),
+    *(_label(a, "voxel", "float64", f"Centre of the voxel, {a} in mm (RAS)") for a in "xyz"),
+)
+
+_NETWORK = (
+    _data("node_probability", "node", "float64", "Probability that the region is influential"),
+    _data("node_selected", "node", "bool", "Whether that probability is above one half"),
+    _data("edge_mean", "edge", "float64", "Mean effect, in response units per unit of weight"),
+    _data("edge_sd", "edge", "float64", "Standard deviation of the effect"),
+    _data("edge_lower", "edge", "float64", "2.5% quantile of the effect"),
+    _data("edge_upper", "edge", "float64", "97.5% quantile of the effect"),
+    _data("edge_qvalue", "edge", "float64", "Least false discovery rate that selects the edge"),
+    _data("edge_selected", "edge", "bool", "Whether the q-value is within the chosen rate"),
+    _data("edge_rhat", "edge", "float64", "Rank-normalised split R-hat of the effect"),
+    _data("edge_ess", "edge", "float64", "Bulk effective sample size of the effect"),
+    _label("rank", "rank", "int32", "Number of latent dimensions in use"),
+    _data("rank_probability", "rank", "float64", "Probability of each effective rank"),
+    _label("posterior/chain", "chain", "int32", "Chain number"),
+    _label("posterior/draw", "draw", "int32", "Sweep number, from the end of warm-up"),
+    _label("posterior/node", "node", "str", "Region name"),
+    _label("posterior/edge", "edge", "str", "The two regions, as in the root group"),
+    _label("posterior/covariate", "covariate", "str", "Adjustment column", optional=True),
+    _data("posterior/edge_effect", "chain draw edge", "float32", "Effect of the edge"),
+    _data("posterior/node_active", "chain draw node", "int8", "1 if the region has a position"),
+    _data("posterior/intercept", "chain draw", "float64", "Response when all else is zero"),
+    _data(
+        "posterior/adjustment_effect",
+        "chain draw covariate",
+        "float64",
+        "Effect of the adjustment column, in response units per unit of it",
+        optional=True,
+    ),
+    _data("posterior/noise_sd", "chain draw", "float64", "Noise sd, in response units"),
+    _data("posterior/effective_rank", "chain draw", "int8", "Latent dimensions in use"),
+)
+_VOXELWISE = (
+    _label("term", "term", "str", "Covariate that may enter the model"),
+    _label("coefficient", "coefficient", "str", "A numeric term, or a level as term[level]"),
+    _data("pip", "term voxel", "float64", "Posterior inclusion probability"),
+    _data("pip_error", "term voxel", "float32", "Monte Carlo standard error of pip; 0 if exact"),
+    _data("qvalue", "term voxel", "float64", "Least false discovery rate that selects the voxel"),
+    _data("significant", "term voxel", "bool", "Whether the q-value is within the chosen rate"),
+    _data(
+        "effect_mean",
+        "coefficient voxel",
+        "float64",
+        "Model-averaged effect, in image units per unit of the covariate",
+    ),
+    _data("effect_sd", "coefficient voxel", "float64", "Standard deviation of that effect"),
+    _data("model_size", "voxel", "float64", "Mean number of terms in the model"),
+    _data("n_subjects", "voxel", "int32", "Subjects fitted at the voxel; 0 if it was not fitted"),
+)
+
+VARIABLES: dict[Kind, tuple[Variable, ...]] = {
+    "connectome cohort": (
+        *_SUBJECTS,
+        *_GRAPH,
+        _data("weight", "subject edge", "float64", "Connection weight as read; NaN if missing"),
+    ),
+    "image cohort": (
+        *_SUBJECTS,
+        *_GRID,
+        _data("value", "subject voxel", "float32", "Image value as read; NaN if missing"),
+    ),
+    "network result": (*_GRAPH, *_NETWORK),
+    "voxelwise result": (*_GRID, *_VOXELWISE),
+}
+
+
+def is_cohort(kind: Kind) -> bool:
+    return kind.endswith("cohort")
+
+
+def variable(kind: Kind, path: str) -> Variable:
+    return next(entry for entry in VARIABLES[kind] if entry.path == path)
+
+
+def chunk_count(dim: str, size: int) -> int:
+    return -(-size // CHUNKS[dim])
+
+
+def chunk_slice(dim: str, number: int) -> slice:
+    return slice(number * CHUNKS[dim], (number + 1) * CHUNKS[dim])
