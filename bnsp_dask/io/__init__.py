@@ -1,0 +1,1 @@
+"""Users' files in; NIfTI and TSV out."""

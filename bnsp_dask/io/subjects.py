@@ -1,0 +1,156 @@
+"""Finding the users' files, and joining them to the participants table by id."""
+
+import glob
+import logging
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from bnsp_dask.errors import BnspError, listing, refuse_if_any
+from bnsp_dask.io.tables import TableLike, read_table
+from bnsp_dask.settings import split_names
+from bnsp_dask.storage.location import PathLike
+
+logger = logging.getLogger(__name__)
+
+_ID_COLUMNS = ("participant_id", "subject_id", "subjectid", "participant", "subject", "id")
+_BIDS_ENTITY = re.compile(r"(?<![A-Za-z0-9])sub-[A-Za-z0-9]+")
+_WORD = re.compile(r"[^\W_]+")
+
+
+class Source(NamedTuple):
+    """One subject's data: a file, a layer of a stacked file, or an object in memory."""
+
+    subject: str
+    content: Any
+    layer: int | None = None
+
+    @property
+    def in_memory(self) -> bool:
+        return not isinstance(self.content, Path)
+
+    def __str__(self) -> str:
+        if self.in_memory:
+            return self.subject
+        return str(self.content) if self.layer is None else f"{self.subject} in {self.content}"
+
+
+class Joined(NamedTuple):
+    """Both in the order of the sorted ids, so that the order of rows and files cannot matter."""
+
+    sources: list[Source]
+    table: pd.DataFrame
+    left_out: dict[str, str]
+
+
+def read_participants_table(
+    table: TableLike, categorical: str | Sequence[str] | None
+) -> pd.DataFrame:
+    participants = read_table(table, _ID_COLUMNS, split_names(categorical or ()))
+    spellings = _grouped((_bare(subject), subject) for subject in participants.index)
+    refuse_if_any(
+        (" and ".join(ids) for ids in spellings.values() if len(ids) > 1),
+        "The participants table has more than one row for a subject:",
+    )
+    return participants
+
+
+def find_files(patterns: PathLike | Iterable[PathLike]) -> list[Path]:
+    """Paths, with wildcards expanded for callers who have no shell to do it."""
+    files, missing = [], []
+    for pattern in [patterns] if isinstance(patterns, str | os.PathLike) else patterns:
+        if not isinstance(pattern, str | os.PathLike):
+            raise BnspError("Data in memory needs ids: pass a dict from each id to its data.")
+        path = Path(pattern).expanduser().absolute()
+        matches = glob.glob(os.fspath(Path(pattern).expanduser()), recursive=True)  # noqa: PTH207
+        found = [path] if path.exists() else [Path(match).absolute() for match in sorted(matches)]
+        files += found
+        if not found:
+            missing.append(str(pattern))
+    refuse_if_any(missing, "No such file:")
+    refuse_if_any(
+        (f"{path}: name the files in it, as in {path / '*'}" for path in files if path.is_dir()),
+        "A folder is not a subject's file:",
+    )
+    if not files:
+        raise BnspError("No files were given.")
+    return list(dict.fromkeys(files))
+
+
+def name_files(files: Iterable[Path], participants: pd.DataFrame) -> list[Source]:
+    """Give each file its subject. A file whose subject has no row is left for `join` to refuse."""
+    known = {_bare(subject) for subject in participants.index}
+    return [Source(_subject_of(path, known), path) for path in files]
+
+
+def join(sources: Sequence[Source], participants: pd.DataFrame) -> Joined:
+    if not sources:
+        raise BnspError("No subjects were given.")
+    known = {_bare(subject): subject for subject in participants.index}
+    refuse_if_any(
+        (str(source) for source in sources if _bare(source.subject) not in known),
+        f"The participants table (ids like {listing(participants.index[:2])}) has no row for:",
+    )
+    by_subject = _grouped((known[_bare(source.subject)], source) for source in sources)
+    refuse_if_any(
+        (f"{subject}: {listing(own)}" for subject, own in by_subject.items() if len(own) > 1),
+        "Some subjects are given more than once:",
+    )
+    left_out = {
+        subject: "no data" for subject in sorted(known.values()) if subject not in by_subject
+    }
+    if left_out:
+        logger.warning("Left out for having no data (%d): %s.", len(left_out), listing(left_out))
+    subjects = sorted(by_subject)
+    ordered = [by_subject[subject][0]._replace(subject=subject) for subject in subjects]
+    return Joined(ordered, participants.loc[subjects], left_out)
+
+
+def _bare(subject: str) -> str:
+    return subject.strip().removeprefix("sub-")
+
+
+def _grouped(pairs: Iterable[tuple[str, Any]]) -> dict[str, list[Any]]:
+    groups = defaultdict(list)
+    for key, value in pairs:
+        groups[key].append(value)
+    return dict(groups)
+
+
+def _subject_of(path: Path, known: set[str]) -> str:
+    """The nearest BIDS entity or, failing that, the one id in the name or among the folders."""
+    in_name = _ids_in(path.name, known)
+    if entity := _BIDS_ENTITY.search(path.name):
+        # An id may run on past what BIDS allows, as in sub-01-a.
+        longer = (found for found in in_name if f"sub-{found}" in path.name)
+        return max([entity.group(), *(f"sub-{found}" for found in longer)], key=len)
+    folders = [folder.name for folder in path.parents]
+    if entities := [name for name in folders if _BIDS_ENTITY.match(name)]:
+        return _subject_of(Path(entities[0]), known)
+    candidates = in_name | {name for name in folders if name in known}
+    if len(candidates) > 1:
+        raise BnspError(
+            f"{path} could be {' or '.join(sorted(candidates))}. Put sub-<id> in the file's name."
+        )
+    return candidates.pop() if candidates else path.name
+
+
+def _ids_in(name: str, known: set[str]) -> set[str]:
+    """Known ids that stand in a name as whole words, and are not part of a longer one."""
+    words = list(_WORD.finditer(name))
+    spans = [
+        (first.start(), last.end())
+        for position, first in enumerate(words)
+        for last in words[position:]
+        if name[first.start() : last.end()] in known
+    ]
+    return {
+        name[start:end]
+        for start, end in spans
+        if sum(outer[0] <= start and end <= outer[1] for outer in spans) == 1
+    }

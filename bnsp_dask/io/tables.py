@@ -1,0 +1,148 @@
+"""Tables with a header and one column that names the rows, as people and programs save them."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from bnsp_dask.errors import BnspError, listing, refuse_if_any, suggestion
+from bnsp_dask.io.text import (
+    DELIMITERS,
+    Row,
+    ambiguous_number,
+    is_missing,
+    read_text,
+    split_rows,
+    to_number,
+)
+from bnsp_dask.storage.location import PathLike
+
+TableLike: TypeAlias = PathLike | pd.DataFrame
+
+
+class _Cells(NamedTuple):
+    header: list[str]
+    key: str
+    rows: list[Row]
+    delimiter: str
+
+
+def read_table(table: TableLike, keys: Sequence[str], text: Collection[str] = ()) -> pd.DataFrame:
+    """A table in its own order, indexed by the first of `keys` that it has, which stays text.
+
+    A column is numbers, with NaN for missing, or text. Those in `text` are text in any case.
+    """
+    if isinstance(table, pd.DataFrame):
+        origin, content = "the data frame", _as_text(table, keys)
+        categories = table.select_dtypes("category").columns
+        text = {*text, *map(str, categories)}
+    else:
+        origin, content = str(table), read_text(Path(table).expanduser())
+    cells = _find_header(content, keys, origin)
+    columns = _columns(cells, origin)
+    refuse_if_any(
+        (f"{name!r}. {suggestion(name, columns)}" for name in text if name not in columns),
+        f"{origin} has no column",
+    )
+    names, lines = columns.pop(cells.key), [row.line for row in cells.rows]
+    refuse_if_any(
+        (f"line {line}" for line, name in zip(lines, names, strict=True) if not name),
+        f"Some rows of {origin} have no {cells.key}:",
+    )
+    if repeated := _repeated(names):
+        raise BnspError(f"{origin} has more than one row for {listing(repeated)}.")
+
+    numbers = [
+        cell for column in columns.values() for cell in column if to_number(cell) is not None
+    ]
+    commas = any("," in cell for cell in numbers)
+    # Semicolons go with decimal commas, and there it is the point that may group thousands.
+    doubtful_mark = "." if commas and cells.delimiter == ";" else ","
+    values, faults = {}, []
+    for name, column in columns.items():
+        try:
+            as_numbers = None if name in text else _numbers(column, lines, doubtful_mark)
+            values[name] = _levels(column) if as_numbers is None else as_numbers
+        except BnspError as fault:
+            faults.append(f"column {name!r}, {fault}")
+    refuse_if_any(faults, f"Some cells of {origin} cannot be read:")
+    return pd.DataFrame(values, index=pd.Index(names, dtype=object))
+
+
+def _as_text(table: pd.DataFrame, keys: Sequence[str]) -> str:
+    """A data frame takes the same road as a file. Its index stands in for a missing key."""
+    if any(_folded(str(name)) in keys for name in table.columns):
+        return table.to_csv(sep="\t", index=False)
+    positional = isinstance(table.index, pd.RangeIndex) and table.index.name is None
+    return table.to_csv(sep="\t", index=not positional, index_label=keys[0])
+
+
+def _folded(name: str) -> str:
+    return name.casefold().replace(" ", "_")
+
+
+def _repeated(names: Sequence[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]
+
+
+def _find_header(content: str, keys: Sequence[str], origin: str) -> _Cells:
+    """The header is the first row that holds a key, so a title may stand above it."""
+    splits = {delimiter: split_rows(content, delimiter) for delimiter in DELIMITERS}
+    for key in keys:
+        for delimiter, rows in splits.items():
+            for position, row in enumerate(rows[:20]):
+                if found := [cell for cell in row.cells if _folded(cell) == key]:
+                    return _Cells(row.cells, found[0], rows[position + 1 :], delimiter)
+    raise BnspError(
+        f"{origin} has no column named {keys[0]}. It needs a header row, with tabs, commas or "
+        "semicolons between the columns."
+    )
+
+
+def _columns(cells: _Cells, origin: str) -> dict[str, list[str]]:
+    header, rows = cells.header, cells.rows
+    if not rows:
+        raise BnspError(f"{origin} has a header but no rows.")
+    if repeated := _repeated([name for name in header if name]):
+        raise BnspError(f"{origin} has more than one column named {listing(repeated)}.")
+    width = max(position + 1 for position, name in enumerate(header) if name)
+    refuse_if_any(
+        (
+            f"line {row.line} has {len(row.cells)}"
+            for row in rows
+            if any(row.cells[width:]) or len(row.cells) < width
+        ),
+        f"The header of {origin} has {width} cells, but",
+    )
+    # A column with no name holds the row numbers that R and pandas write.
+    return {name: [row.cells[at] for row in rows] for at, name in enumerate(header) if name}
+
+
+def _numbers(column: list[str], lines: list[int], doubtful_mark: str) -> list[float] | None:
+    """The column's numbers, or None if it is text."""
+    parsed = [np.nan if is_missing(cell) else to_number(cell) for cell in column]
+    words = [at for at, number in enumerate(parsed) if number is None or np.isinf(number)]
+    if len(words) > sum(not is_missing(cell) for cell in column) / 2:
+        return None
+    if words:
+        raise BnspError(
+            f"{listing((f'line {lines[at]}: {column[at]!r}' for at in words), most=3)}: not a "
+            "number, though the rest are. Write n/a if it is missing, or name the column in "
+            "--categorical."
+        )
+    if cell := ambiguous_number(column, doubtful_mark):
+        raise BnspError(
+            f"line {lines[column.index(cell)]}: in {cell!r} the {doubtful_mark!r} may mark "
+            "decimals or thousands. Save the table with decimal points, and no thousands marks."
+        )
+    return [number for number in parsed if number is not None]
+
+
+def _levels(column: list[str]) -> list[str | None]:
+    """Levels that differ only by case are one level, in its commonest spelling."""
+    counts = Counter(column)
+    spelling = {cell.casefold(): cell for cell in sorted(counts, key=lambda c: (counts[c], c))}
+    return [None if is_missing(cell) else spelling[cell.casefold()] for cell in column]

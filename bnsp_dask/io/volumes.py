@@ -1,0 +1,95 @@
+"""NIfTI volumes, and the grid that they lie on."""
+
+import zlib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import nibabel as nib
+import numpy as np
+from nibabel.filebasedimages import ImageFileError
+from nibabel.spatialimages import HeaderDataError, SpatialImage
+from numpy.typing import NDArray
+
+from bnsp_dask.errors import BnspError
+
+_NIBABEL_FAULTS = (OSError, EOFError, ValueError, zlib.error, ImageFileError, HeaderDataError)
+_AFFINE_TOLERANCE = 1e-3  # mm; headers round to single precision
+
+
+class Grid(NamedTuple):
+    """Plain numbers, as it is stored in attributes."""
+
+    shape: list[int]
+    affine: list[list[float]]
+    space_code: int  # NIfTI's: 1 scanner, 2 aligned, 3 Talairach, 4 MNI
+
+    def matches(self, other: "Grid") -> bool:
+        close = np.allclose(self.affine, other.affine, rtol=0, atol=_AFFINE_TOLERANCE)
+        return self.shape == other.shape and bool(close)
+
+    def __str__(self) -> str:
+        sizes = nib.affines.voxel_sizes(np.array(self.affine))
+        return (
+            f"{'x'.join(map(str, self.shape))} voxels of {'x'.join(f'{s:g}' for s in sizes)} mm, "
+            f"{''.join(map(str, nib.aff2axcodes(np.array(self.affine))))}, "
+            f"origin ({', '.join(f'{row[3]:g}' for row in self.affine[:3])})"
+        )
+
+
+class Volume(NamedTuple):
+    values: NDArray[np.float32]  # NaN where the file has NaN or infinity
+    grid: Grid
+
+
+def read_volume(content: Any) -> Volume:
+    """Read a path or a nibabel image. A fault's message continues a sentence on the file."""
+    try:
+        image = nib.load(content) if isinstance(content, Path) else content
+        if not isinstance(image, SpatialImage) or image.affine is None:
+            raise BnspError("is not a volume image with an affine")
+        if image.ndim < 3 or np.prod(image.shape[3:]) != 1:
+            raise BnspError(f"has the shape {image.shape}, but should be one 3D volume")
+        if image.get_data_dtype().kind not in "biuf":
+            raise BnspError("does not hold real numbers")
+        grid = Grid(list(map(int, image.shape[:3])), image.affine.tolist(), _space_code(image))
+        values = np.asarray(image.dataobj, dtype=np.float32).reshape(grid.shape)
+    except _NIBABEL_FAULTS:
+        raise BnspError("cannot be read as a NIfTI image; is it empty or cut short?") from None
+    return Volume(np.where(np.isfinite(values), values, np.nan), grid)
+
+
+def on_grid(volume: Volume, grid: Grid) -> NDArray[np.float32]:
+    """The values in the grid's order of axes. Flips and swaps lose nothing; the rest is refused."""
+    own, wanted = (nib.io_orientation(np.array(each.affine)) for each in (volume.grid, grid))
+    change = nib.orientations.ornt_transform(own, wanted)
+    values = nib.apply_orientation(volume.values, change)
+    affine = volume.grid.affine @ nib.orientations.inv_ornt_aff(change, volume.grid.shape)
+    if not grid.matches(Grid(list(values.shape), affine, 0)):
+        raise BnspError(f"has {volume.grid}, but should have {grid}")
+    return values
+
+
+def _space_code(image: SpatialImage) -> int:
+    """Refuses an image whose left and right are unknown, as nibabel would guess them."""
+    if np.linalg.matrix_rank(np.nan_to_num(image.affine)) < 4:
+        raise BnspError("has an affine that is not a grid")
+    if isinstance(image, nib.MGHImage):
+        return 2
+    header = image.header
+    nifti = isinstance(header, nib.Nifti1Header)
+    if not nifti or not (header["sform_code"] or header["qform_code"]):
+        raise BnspError("does not record left and right; save it as NIfTI with its sform set")
+    both = header["sform_code"] and header["qform_code"]
+    if both and np.linalg.det(header.get_sform()) * np.linalg.det(header.get_qform()) < 0:
+        raise BnspError("has a qform and an sform that disagree on left and right; mend one")
+    return int(header["sform_code"] or header["qform_code"])
+
+
+def to_image(values: NDArray[Any], index: tuple[Any, ...], grid: Grid, fill: float) -> Any:
+    """Values at voxels as a float32 image, with `fill` elsewhere and in place of NaN."""
+    dense = np.full(grid.shape, fill, np.float32)
+    dense[index] = np.nan_to_num(values, nan=fill)
+    image = nib.Nifti1Image(dense, np.array(grid.affine))
+    image.set_sform(image.affine, grid.space_code)
+    image.header.set_xyzt_units("mm")
+    return image

@@ -1,0 +1,31 @@
+"""Tables and file names that are safe to hand to a spreadsheet and a file system."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import pandas as pd
+
+
+def write_tsv(table: pd.DataFrame, path: Path) -> None:
+    table.map(_inert).to_csv(path, sep="\t", index=False, na_rep="n/a", float_format="%.8g")
+
+
+def _inert(cell: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@")) else cell
+
+
+def file_labels(names: Iterable[str]) -> dict[str, str]:
+    """For each name, a BIDS label of letters and digits that no other name has, in any case."""
+    labels: dict[str, str] = {}
+    taken: set[str] = set()
+    for name in names:
+        label = stem = re.sub(r"[\W_]", "", name)[:50] or "unnamed"
+        repeat = 1
+        while label.casefold() in taken:
+            repeat += 1
+            label = f"{stem}v{repeat}"
+        taken.add(label.casefold())
+        labels[name] = label
+    return labels
