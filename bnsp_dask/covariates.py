@@ -1,0 +1,109 @@
+"""From the participants' columns to the numbers of a regression."""
+
+import fnmatch
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bnsp_dask.errors import BnspError, listing, refuse_if_any, suggestion
+from bnsp_dask.numerics.jit import Floats
+
+logger = logging.getLogger(__name__)
+
+# The share of a column's length below which it counts as fully explained.
+_COLLINEAR = 1e-4
+
+
+class Coded(NamedTuple):
+    """Terms as numbers. A categorical term has an indicator for each level but its first."""
+
+    matrix: Floats  # (subject, coefficient)
+    coefficients: list[str]
+    widths: dict[str, int]  # by term
+    reference_levels: dict[str, str]
+
+
+def select_columns(table: pd.DataFrame, patterns: Sequence[str]) -> list[str]:
+    """The columns with these names, where `*` and `?` are wildcards."""
+    selected: list[str] = []
+    unknown = []
+    for pattern in patterns:
+        wildcard = pattern.replace("[", "[[]")
+        found = [name for name in table.columns if fnmatch.fnmatchcase(name, wildcard)]
+        selected += [pattern] if pattern in table.columns else found
+        if not found:
+            unknown.append(f"{pattern!r}. {suggestion(pattern, table.columns)}")
+    refuse_if_any(unknown, "The participants table has no column")
+    return list(dict.fromkeys(selected))
+
+
+def complete_subjects(table: pd.DataFrame, columns: Sequence[str]) -> tuple[Floats, dict[str, str]]:
+    """A mask of the subjects who have all the columns, and why each other one is left out."""
+    missing = table[list(columns)].isna()
+    complete = ~missing.any(axis="columns").to_numpy()
+    if not complete.any():
+        counts = listing(f"{name} ({count})" for name, count in missing.sum().items() if count)
+        raise BnspError(f"No subject has all the columns. Missing values: {counts}.")
+    left_out = {
+        subject: f"no {listing(row.index[row])}" for subject, row in missing[~complete].iterrows()
+    }
+    if left_out:
+        logger.warning("Left out for missing values (%d): %s.", len(left_out), listing(left_out))
+    return complete, left_out
+
+
+def code_terms(table: pd.DataFrame, terms: Sequence[str]) -> Coded:
+    constant = [term for term in terms if table[term].nunique() < 2]
+    if constant:
+        raise BnspError(f"Every subject has the same value of {listing(constant)}.")
+    columns, coefficients, widths, references = [np.empty((len(table), 0))], [], {}, {}
+    for term in terms:
+        if pd.api.types.is_numeric_dtype(table[term]):
+            names, values = [term], table[[term]].to_numpy(float)
+        else:
+            references[term], *levels = sorted(table[term].unique())
+            names = [f"{term}[{level}]" for level in levels]
+            values = np.column_stack([table[term] == level for level in levels])
+        columns.append(values)
+        coefficients += names
+        widths[term] = len(names)
+    return Coded(np.hstack(columns), coefficients, widths, references)
+
+
+def require_enough_subjects(subjects: int, adjustment: Coded, spare: int) -> None:
+    needed = 1 + len(adjustment.coefficients) + spare
+    if subjects < needed:
+        raise BnspError(
+            f"Too few subjects: there are {subjects}, and with "
+            f"{len(adjustment.coefficients)} adjustment columns the model needs {needed}."
+        )
+
+
+def require_independent(adjustment: Coded, others: Coded) -> None:
+    """Refuse adjustment columns that repeat each other, and other terms that repeat them."""
+    basis, faults = _extend(np.empty((len(adjustment.matrix), 0)), adjustment.matrix)
+    repeated = [adjustment.coefficients[index] for index in faults]
+    blocks = np.hsplit(others.matrix, np.cumsum(list(others.widths.values()))[:-1])
+    repeated += [
+        term for term, block in zip(others.widths, blocks, strict=True) if _extend(basis, block)[1]
+    ]
+    if repeated:
+        raise BnspError(
+            f"{listing(repeated)} can be computed, wholly or in one level, from the adjustment "
+            f"covariates ({listing(adjustment.widths)}). Leave out one or the other."
+        )
+
+
+def _extend(basis: Floats, columns: Floats) -> tuple[Floats, list[int]]:
+    """Add centred columns to an orthonormal basis, and tell which of them add nothing."""
+    faults = []
+    for index, column in enumerate((columns - columns.mean(axis=0)).T):
+        left = column - basis @ (basis.T @ column)
+        if np.linalg.norm(left) < _COLLINEAR * np.linalg.norm(column):
+            faults.append(index)
+        else:
+            basis = np.column_stack([basis, left / np.linalg.norm(left)])
+    return basis, faults

@@ -1,0 +1,1 @@
+"""Network regression (Guha and Rodriguez 2020)."""

@@ -1,0 +1,52 @@
+"""Each edge's departure from the low-rank part, and the variances that shrink it."""
+
+import math
+
+import numpy as np
+
+from bnsp_dask.network.kernels.state import Data, Prior, State, Workspace, low_rank_effects
+from bnsp_dask.numerics.jit import jit
+from bnsp_dask.numerics.linalg import add_combination, back_substitute, project, whiten
+from bnsp_dask.numerics.variates import gamma, reciprocal_inverse_gaussian
+
+
+@jit
+def update_effects(data: Data, state: State, work: Workspace, rng: np.random.Generator) -> None:
+    """Perturb and solve once (Bhattacharya, Chakraborty and Mallick 2016)."""
+    edges, rows = data.design.shape
+    noise_sd = math.sqrt(state.noise_variance[0])
+    for edge in range(edges):
+        spread = noise_sd * math.sqrt(state.local_variances[edge])
+        work.unstructured[edge] = spread * rng.standard_normal()
+    mismatch = np.zeros(rows)
+    for row in range(rows):
+        mismatch[row] = noise_sd * rng.standard_normal()
+    add_combination(work.unstructured, data.design, -1.0, mismatch)
+    whiten(work.factor, mismatch)
+    for row in range(rows):
+        mismatch[row] += work.residual[row]
+    back_substitute(work.factor, mismatch)
+    pull = np.zeros(edges)
+    project(data.design, mismatch, pull)
+    low_rank_effects(data, state, work.effects)
+    for edge in range(edges):
+        work.unstructured[edge] += state.local_variances[edge] * pull[edge]
+        work.effects[edge] += work.unstructured[edge]
+
+
+@jit
+def update_local_variances(state: State, work: Workspace, rng: np.random.Generator) -> None:
+    rate = state.rate[0]
+    per_unit = 1 / math.sqrt(rate * state.noise_variance[0])
+    for edge in range(len(work.unstructured)):
+        state.local_variances[edge] = reciprocal_inverse_gaussian(
+            rng.standard_normal(), rng.random(), abs(work.unstructured[edge]) * per_unit, rate
+        )
+
+
+@jit
+def update_rate(prior: Prior, state: State, rng: np.random.Generator) -> None:
+    edges = len(state.local_variances)
+    # A beta prime is a gamma whose rate is a gamma variate.
+    prior_rate = gamma(rng, 1.5, 2 * edges + state.rate[0]) if prior.adaptive else 1.0
+    state.rate[0] = gamma(rng, edges + 1.0, prior_rate + state.local_variances.sum() / 2)

@@ -1,0 +1,47 @@
+"""Summaries of draws, which are on (chain, draw, ...)."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr
+
+from bnsp_dask.numerics.discoveries import bayesian_qvalues, benjamini_hochberg
+from bnsp_dask.numerics.jit import Floats, Integers
+
+
+def summarise_edges(effects: Floats) -> dict[str, Floats]:
+    pooled = effects.reshape(-1, effects.shape[-1]).astype(np.float64)
+    mean, sd = pooled.mean(axis=0), pooled.std(axis=0, ddof=1)
+    lower, upper = np.quantile(pooled, [0.025, 0.975], axis=0)
+    rarer_sign = np.minimum((pooled > 0).sum(axis=0), (pooled < 0).sum(axis=0))
+    # A sign that was never drawn is not impossible: the normal tail says how rare it is.
+    unseen = np.minimum(ndtr(-np.abs(mean) / sd), 1 / len(pooled))
+    tail = np.where(rarer_sign > 0, rarer_sign / len(pooled), unseen)
+    return {"mean": mean, "sd": sd, "lower": lower, "upper": upper, "two_sided": 2 * tail}
+
+
+def edge_qvalues(summary: dict[str, Floats], preset: str) -> Floats:
+    if preset == "paper":
+        return bayesian_qvalues(_lower_component(summary["mean"] / summary["unit"]))
+    return benjamini_hochberg(summary["two_sided"])
+
+
+def _lower_component(means: Floats) -> Floats:
+    """The paper's rule: the chance of the lower of two normals fitted to log |mean|."""
+    from sklearn.mixture import GaussianMixture  # slow to import, and only the preset needs it
+
+    fitted = np.isfinite(means)
+    sizes = np.log(np.abs(means[fitted]))[:, None]
+    null: Any = np.where(fitted, 1.0, np.nan)
+    if len(sizes) > 2:
+        mixture = GaussianMixture(2, n_init=5, random_state=0).fit(sizes)
+        null[fitted] = mixture.predict_proba(sizes)[:, mixture.means_.argmin()]
+    return null
+
+
+def node_probabilities(active: Integers, effective_rank: Integers, preset: str) -> Floats:
+    """On (chain, node)."""
+    if preset != "paper":
+        # With no dimension in use, or no partner, a node's indicator only echoes its prior.
+        active = active * ((effective_rank > 0) & (active.sum(axis=-1) > 1))[..., None]
+    return active.mean(axis=1)

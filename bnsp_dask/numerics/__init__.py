@@ -1,0 +1,1 @@
+"""The jit decorators, vector lanes, random variates and small dense linear algebra."""

@@ -1,0 +1,156 @@
+"""SciPy's BLAS and LAPACK for kernels: in place, on contiguous arrays, and never raising.
+
+Vectors are rows. A symmetric matrix or a factor is read and written in its upper triangle only,
+which is Fortran's lower one, so the factor F of a matrix A has F'F = A.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba.core import cgutils, types
+from numba.extending import get_cython_function_address, intrinsic
+
+from bnsp_dask.numerics.jit import Floats, inline, jit
+
+_LOWER = _LEFT = np.uint8(ord("L"))
+_PLAIN = np.uint8(ord("N"))
+_TRANSPOSED = np.uint8(ord("T"))
+
+
+def _routine(library: str, name: str) -> Any:
+    """A Fortran routine that takes a tuple of arguments.
+
+    It is linked by name, because numba cannot cache code that holds an address.
+    """
+    symbol = f"bnsp_{name}"
+    binding.add_symbol(symbol, get_cython_function_address(f"scipy.linalg.cython_{library}", name))
+
+    @intrinsic
+    def call(typing: Any, arguments: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            pointers = []
+            for kind, value in zip(
+                arguments, cgutils.unpack_tuple(builder, values[0]), strict=True
+            ):
+                if isinstance(kind, types.Array):
+                    pointer = context.make_array(kind)(context, builder, value).data
+                else:
+                    if isinstance(kind, types.Integer) and kind.signed:
+                        value = context.cast(builder, value, kind, types.int32)
+                    pointer = cgutils.alloca_once_value(builder, value)
+                pointers.append(builder.bitcast(pointer, cgutils.voidptr_t))
+            prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] * len(pointers))
+            function = cgutils.get_or_insert_function(builder.module, prototype, symbol)
+            builder.call(function, pointers)
+
+        contiguous = all(kind.layout == "C" for kind in arguments if isinstance(kind, types.Array))
+        return (types.void(arguments), lower) if contiguous else None
+
+    return call
+
+
+_syrk, _gemm, _gemv, _trsm, _trsv = (
+    _routine("blas", name) for name in ("dsyrk", "dgemm", "dgemv", "dtrsm", "dtrsv")
+)
+_potrf = _routine("lapack", "dpotrf")
+
+
+@inline
+def column_products(rows: Floats, out: Floats) -> None:
+    """out = rows' rows"""
+    count, size = rows.shape
+    _syrk((_LOWER, _PLAIN, size, count, 1.0, rows, size, 0.0, out, size))
+
+
+@inline
+def multiply(left: Floats, right: Floats, out: Floats) -> None:
+    """out = left right, where `left` may have spare columns"""
+    inner, size = right.shape
+    _gemm(
+        (
+            _PLAIN,
+            _PLAIN,
+            size,
+            len(left),
+            inner,
+            1.0,
+            right,
+            size,
+            left,
+            left.shape[1],
+            0.0,
+            out,
+            size,
+        )
+    )
+
+
+@inline
+def add_combination(weights: Floats, rows: Floats, scale: float, out: Floats) -> None:
+    """out += scale * weights rows"""
+    count, size = rows.shape
+    _gemv((_PLAIN, size, count, scale, rows, size, weights, 1, 1.0, out, 1))
+
+
+@inline
+def project(rows: Floats, vector: Floats, out: Floats) -> None:
+    """out = rows vector"""
+    count, size = rows.shape
+    _gemv((_TRANSPOSED, size, count, 1.0, rows, size, vector, 1, 0.0, out, 1))
+
+
+@jit
+def factorise(matrix: Floats) -> float:
+    """Replace the matrix by its Cholesky factor. Returns log det(factor), or NaN on failure."""
+    failure = np.zeros(1, np.int32)
+    _potrf((_LOWER, len(matrix), matrix, len(matrix), failure))
+    return math.nan if failure[0] else _log_diagonal(matrix)
+
+
+@inline
+def factorise_tiny(matrix: Floats) -> float:
+    """As `factorise`, for matrices so small that calling LAPACK would be most of the cost."""
+    for row in range(len(matrix)):
+        for column in range(row, len(matrix)):
+            entry = matrix[row, column]
+            for above in range(row):
+                entry -= matrix[above, row] * matrix[above, column]
+            matrix[row, column] = math.sqrt(entry) if column == row else entry / matrix[row, row]
+    return _log_diagonal(matrix)
+
+
+@inline
+def _log_diagonal(factor: Floats) -> float:
+    total = 0.0
+    for row in range(len(factor)):
+        total += math.log(factor[row, row])
+    return total
+
+
+@inline
+def whiten_rows(factor: Floats, rows: Floats) -> None:
+    """Solve F' x = row for each row: what had covariance F'F becomes independent."""
+    count, size = rows.shape
+    _trsm((_LEFT, _LOWER, _PLAIN, _PLAIN, size, count, 1.0, factor, size, rows, size))
+
+
+@inline
+def whiten(factor: Floats, vector: Floats) -> None:
+    """Solve F' x = vector."""
+    _trsv((_LOWER, _PLAIN, _PLAIN, len(vector), factor, len(vector), vector, 1))
+
+
+@inline
+def back_substitute(factor: Floats, vector: Floats) -> None:
+    """Solve F x = vector. After `whiten`, this completes a solve with F'F."""
+    _trsv((_LOWER, _TRANSPOSED, _PLAIN, len(vector), factor, len(vector), vector, 1))
+
+
+@inline
+def dot(left: Floats, right: Floats) -> float:
+    total = 0.0
+    for index in range(len(left)):
+        total += left[index] * right[index]
+    return total

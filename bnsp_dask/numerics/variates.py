@@ -1,0 +1,51 @@
+"""Random variates that numba lacks, or gets wrong at the extremes that shrinkage priors reach."""
+
+import math
+
+import numpy as np
+
+from bnsp_dask.numerics.jit import Floats, jit
+from bnsp_dask.numerics.linalg import back_substitute, factorise_tiny
+
+
+@jit
+def gamma(rng: np.random.Generator, shape: float, rate: float) -> float:
+    return rng.standard_gamma(shape) / rate
+
+
+@jit
+def reciprocal_inverse_gaussian(
+    normal: float, uniform: float, inverse_mean: float, shape: float
+) -> float:
+    """One over an inverse Gaussian variate, from a standard normal and a uniform number.
+
+    This is Michael, Schucany and Haas (1976) with nothing subtracted, so it holds at any mean,
+    infinity included.
+    """
+    half = normal * normal / (2 * shape)
+    larger = inverse_mean + half + math.sqrt(half * (half + 2 * inverse_mean))
+    keep = uniform * (larger + inverse_mean) <= larger
+    return larger if keep else inverse_mean * inverse_mean / larger
+
+
+@jit
+def draw_wishart(rng: np.random.Generator, freedom: float, rate: Floats, out: Floats) -> None:
+    """A Wishart matrix with mean `freedom * inverse(rate)`, after Bartlett. Destroys `rate`."""
+    size = len(rate)
+    factorise_tiny(rate)
+    roots = np.zeros((size, size))
+    for row in range(size):
+        roots[row, row] = math.sqrt(gamma(rng, (freedom - row) / 2, 0.5))
+        for column in range(row + 1, size):
+            roots[row, column] = rng.standard_normal()
+        back_substitute(rate, roots[row])
+    for row in range(size):
+        for column in range(size):
+            out[row, column] = 0.0
+            for index in range(size):
+                out[row, column] += roots[index, row] * roots[index, column]
+
+
+@jit
+def with_log_odds(rng: np.random.Generator, log_odds: float) -> bool:
+    return rng.random() * (1 + math.exp(-log_odds)) < 1

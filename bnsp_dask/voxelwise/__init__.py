@@ -1,0 +1,1 @@
+"""Voxelwise Bayesian model averaging (Azadeh et al. 2016)."""

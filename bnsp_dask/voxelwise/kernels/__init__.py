@@ -1,0 +1,1 @@
+"""Model averaging under Zellner's g-prior, on arrays and numbers."""

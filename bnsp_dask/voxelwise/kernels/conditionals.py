@@ -1,0 +1,149 @@
+"""Each term's posterior given the current state of all the others, in one vector pass."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bnsp_dask.numerics.jit import Floats, Integers, inline, jit
+from bnsp_dask.numerics.lanes import aligned_zeros, half_power, if_above, store
+from bnsp_dask.voxelwise.kernels.problem import SINGULAR, Problem, most_columns
+from bnsp_dask.voxelwise.kernels.swept import WIDTH, Model, load, slot_of
+
+# Odds are kept within 1 / HUGE and HUGE, so that sums of them stay finite.
+HUGE = 1e150
+
+
+class Conditionals(NamedTuple):
+    """Arrays on padded columns. The columns of one term share their odds."""
+
+    odds: Floats  # of the term being in; zero if it cannot enter
+    root: Floats  # odds^(2 / freedom), which stays in range at any n
+    mean: Floats  # of the coefficient, if the term is in
+    mean_square: Floats
+    # Scratch:
+    gain: Floats  # change in R^2 on flipping the term
+    estimate: Floats  # least-squares coefficient, if the term is in
+    unit_variance: Floats  # its entry of the inverse Gram matrix; zero if the term cannot enter
+    block: Floats
+    # Constants:
+    term_root: Floats  # the term's factor^(2 / freedom)
+    growth_root: Floats  # (terms + 2): the same for the size prior, on growing to that size
+    wide_terms: Integers  # those with several columns
+
+
+@jit
+def new_conditionals(problem: Problem, padded: int) -> Conditionals:
+    terms = len(problem.log_term_factor)
+    term_root, growth_root = aligned_zeros((padded,)), np.ones(terms + 2)
+    wide_terms, wide, widest = np.zeros(terms, np.int64), 0, 1
+    for term in range(terms):
+        start, stop = problem.term_start[term], problem.term_start[term + 1]
+        for column in range(start, stop):
+            term_root[column] = math.exp(2 * problem.log_term_factor[term] / problem.freedom)
+        growth = problem.log_size_factor[term + 1] - problem.log_size_factor[term]
+        growth_root[term + 1] = math.exp(2 * growth / problem.freedom)
+        if stop - start > 1:
+            wide_terms[wide] = term
+            wide, widest = wide + 1, max(widest, stop - start)
+    return Conditionals(
+        aligned_zeros((padded,)),
+        aligned_zeros((padded,)),
+        aligned_zeros((padded,)),
+        aligned_zeros((padded,)),
+        aligned_zeros((padded,)),
+        aligned_zeros((padded,)),
+        aligned_zeros((padded,)),
+        np.zeros((widest + 1, widest + 1)),
+        term_root,
+        growth_root,
+        wide_terms[:wide],
+    )
+
+
+@inline
+def update_conditionals(problem: Problem, model: Model, given: Conditionals) -> None:
+    _fit_single_columns(problem, model, given)
+    for index in range(len(given.wide_terms)):
+        _fit_wide_term(problem, model, given, given.wide_terms[index])
+
+    shrinkage, terms = problem.shrinkage, model.counts[1]
+    spread = 1.0 - shrinkage * model.explained[0]
+    for start in range(0, len(model.diagonal), WIDTH):
+        inside = load(model.inside, start)
+        flipped = spread - load(given.gain, start) * shrinkage
+        spread_in = if_above(inside, 0.0, spread, flipped)
+        spread_out = if_above(inside, 0.0, flipped, spread)
+        growth = if_above(inside, 0.0, given.growth_root[terms], given.growth_root[terms + 1])
+        root = spread_out / spread_in * (load(given.term_root, start) * growth)
+        odds = half_power(root, problem.freedom)
+        odds = if_above(odds, HUGE, HUGE, if_above(odds, 1 / HUGE, odds, 1 / HUGE))
+        unit_variance = load(given.unit_variance, start)
+        mean = load(given.estimate, start) * shrinkage
+        variance = spread_in * unit_variance * (shrinkage / (problem.freedom - 2))
+        store(given.root, start, root)
+        store(given.odds, start, if_above(unit_variance, 0.0, odds, 0.0))
+        store(given.mean, start, mean)
+        store(given.mean_square, start, mean * mean + variance)
+
+
+@inline
+def _fit_single_columns(problem: Problem, model: Model, given: Conditionals) -> None:
+    least = SINGULAR if model.counts[0] < most_columns(problem) else HUGE
+    for start in range(0, len(model.diagonal), WIDTH):
+        diagonal, cross = load(model.diagonal, start), load(model.cross, start)
+        inside, inverse = load(model.inside, start), 1.0 / diagonal
+        inverse = if_above(inside, 0.0, inverse, if_above(diagonal, least, inverse, 0.0))
+        store(given.gain, start, cross * cross * inverse)
+        store(given.estimate, start, if_above(inside, 0.0, cross, cross * inverse))
+        store(given.unit_variance, start, if_above(inside, 0.0, 0.0 - diagonal, inverse))
+
+
+@inline
+def _fit_wide_term(problem: Problem, model: Model, given: Conditionals, term: int) -> None:
+    """Flip the term within a copy of its own block of the swept matrix."""
+    start, block = problem.term_start[term], given.block
+    width = problem.term_start[term + 1] - start
+    inside = model.inside[start] > 0
+    _copy_block(model, start, width, inside, block)
+    possible = inside or model.counts[0] + width <= most_columns(problem)
+    for pivot in range(width):
+        possible = possible and (inside or block[pivot, pivot] > SINGULAR)
+        if possible:
+            _sweep_block(block, width + 1, pivot)
+    for offset in range(width):
+        column = start + offset
+        given.gain[column] = -block[width, width] if possible else 0.0
+        if not inside:
+            given.estimate[column] = block[offset, width] if possible else 0.0
+            given.unit_variance[column] = -block[offset, offset] if possible else 0.0
+
+
+@inline
+def _copy_block(model: Model, start: int, width: int, inside: bool, block: Floats) -> None:
+    """The term's block, bordered by the response."""
+    for row in range(width):
+        own_slot = slot_of(model, start + row)
+        for column in range(width):
+            if inside:
+                entry = model.rows[own_slot, start + column]
+            else:
+                entry = model.gram[start + row, start + column]
+                for slot in range(model.counts[0]):
+                    link = model.gram[start + row, model.members[slot]]
+                    entry -= link * model.rows[slot, start + column]
+            block[row, column] = entry
+        block[row, width] = block[width, row] = model.cross[start + row]
+    block[width, width] = 0.0
+
+
+@inline
+def _sweep_block(block: Floats, size: int, pivot: int) -> None:
+    inverse = 1.0 / block[pivot, pivot]
+    for row in range(size):
+        for column in range(size):
+            if row != pivot and column != pivot:
+                block[row, column] -= block[row, pivot] * block[pivot, column] * inverse
+    for other in range(size):
+        block[other, pivot] = block[pivot, other] = block[pivot, other] * inverse
+    block[pivot, pivot] = -inverse

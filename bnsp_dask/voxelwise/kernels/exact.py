@@ -1,0 +1,186 @@
+"""The exact average over all models.
+
+Models are walked depth first, one column a level, with a voxel in each lane. Going down
+eliminates a column from the later ones. Coming up is back-substitution, which is linear, so it
+applies to the sums of a whole subtree at once. The work per model is constant on average.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bnsp_dask.numerics.jit import Floats, Integers, inline, jit, kernel
+from bnsp_dask.numerics.lanes import add_to, aligned_zeros, half_power, loader, store
+from bnsp_dask.voxelwise.kernels.problem import SINGULAR, Averages, Problem, most_columns
+
+WIDTH = 32
+load = loader(WIDTH)
+
+
+class Walk(NamedTuple):
+    """One entry per level of the path. Only columns after the level's own are kept up."""
+
+    column: Integers
+    terms: Integers
+    factor: Floats  # product of the terms' factors
+    gram: Floats  # (level, column, column), upper triangle
+    cross: Floats  # (level, column, lane)
+    spread: Floats  # (level, lane)
+    # Sums over the level's subtree, weighted by each model's posterior weight:
+    weight: Floats  # (level, lane)
+    weighted_spread: Floats  # (level, lane)
+    first: Floats  # (level, column, lane): of the coefficients
+    second: Floats  # (level, column, column, lane): of their products, upper triangle
+    included: Floats  # (column, lane), over all levels
+
+
+@kernel
+def average_exactly(problem: Problem, cross: Floats, least_spread: Floats, out: Averages) -> None:
+    """`least_spread` is the full model's. Weights relative to it cannot overflow at any n."""
+    voxels, columns = cross.shape
+    walk = _new_walk(columns)
+    term_of = np.empty(columns, np.int64)
+    for term in range(len(problem.log_term_factor)):
+        for column in range(problem.term_start[term], problem.term_start[term + 1]):
+            term_of[column] = term
+    term_factor = np.exp(problem.log_term_factor)
+    size_factor = np.exp(problem.log_size_factor)
+    reference = aligned_zeros((WIDTH,))
+    for row in range(columns):
+        for column in range(columns):
+            walk.gram[0, row, column] = problem.gram[row, column]
+
+    for start in range(0, voxels, WIDTH):
+        for lane in range(WIDTH):
+            voxel = min(start + lane, voxels - 1)
+            reference[lane] = least_spread[voxel]
+            walk.spread[0, lane] = 1.0
+            for column in range(columns):
+                walk.cross[0, column, lane] = cross[voxel, column]
+                walk.included[column, lane] = 0.0
+        _visit_all(problem, walk, term_of, term_factor, size_factor, reference)
+        for lane in range(min(WIDTH, voxels - start)):
+            total = walk.weight[0, lane]
+            for column in range(columns):
+                out.inclusion[start + lane, column] = walk.included[column, lane] / total
+                out.mean[start + lane, column] = walk.first[0, column, lane] / total
+                out.mean_square[start + lane, column] = walk.second[0, column, column, lane] / total
+
+
+@jit
+def _new_walk(columns: int) -> Walk:
+    levels = columns + 1
+    return Walk(
+        np.full(levels, -1),
+        np.full(levels, 0),
+        np.ones(levels),
+        np.zeros((levels, columns, columns)),
+        aligned_zeros((levels, columns, WIDTH)),
+        aligned_zeros((levels, WIDTH)),
+        aligned_zeros((levels, WIDTH)),
+        aligned_zeros((levels, WIDTH)),
+        aligned_zeros((levels, columns, WIDTH)),
+        aligned_zeros((levels, columns, columns, WIDTH)),
+        aligned_zeros((columns, WIDTH)),
+    )
+
+
+@inline
+def _visit_all(
+    problem: Problem,
+    walk: Walk,
+    term_of: Integers,
+    term_factor: Floats,
+    size_factor: Floats,
+    reference: Floats,
+) -> None:
+    columns = len(term_of)
+    level, column = 0, 0
+    _start_sums(problem, walk, level, size_factor[0], reference)
+    while True:
+        if column < columns:
+            term = term_of[column]
+            if walk.gram[level, column, column] > SINGULAR and level < most_columns(problem):
+                _eliminate(problem, walk, level, column)
+                whole = column + 1 == problem.term_start[term + 1]
+                walk.terms[level + 1] = walk.terms[level] + whole
+                walk.factor[level + 1] = walk.factor[level] * (term_factor[term] if whole else 1.0)
+                level += 1
+                # Part of a term is a step on the way, and no model.
+                prior = walk.factor[level] * size_factor[walk.terms[level]] if whole else 0.0
+                _start_sums(problem, walk, level, prior, reference)
+                column += 1
+                continue
+        elif level == 0:
+            return
+        else:
+            column = walk.column[level]
+            term = term_of[column]
+            level -= 1
+            _substitute_back(problem, walk, level, column)
+        # Go on without this column; within a term there is no such choice.
+        column = problem.term_start[term + 1] if column == problem.term_start[term] else columns
+
+
+@inline
+def _eliminate(problem: Problem, walk: Walk, level: int, column: int) -> None:
+    gram, below = walk.gram, level + 1
+    walk.column[below] = column
+    inverse = 1.0 / gram[level, column, column]
+    cross = load(walk.cross, (level, column))
+    explained = cross * cross * (problem.shrinkage * inverse)
+    store(walk.spread, below, load(walk.spread, level) - explained)
+    for later in range(column + 1, gram.shape[1]):
+        slope = gram[level, column, later] * inverse
+        store(walk.cross, (below, later), load(walk.cross, (level, later)) - cross * slope)
+        for other in range(later, gram.shape[1]):
+            gram[below, later, other] = (
+                gram[level, later, other] - slope * gram[level, column, other]
+            )
+
+
+@inline
+def _start_sums(problem: Problem, walk: Walk, level: int, prior: float, reference: Floats) -> None:
+    spread = load(walk.spread, level)
+    weight = half_power(load(reference, 0) / spread, problem.freedom) * prior
+    store(walk.weight, level, weight)
+    store(walk.weighted_spread, level, weight * spread)
+    zero = spread * 0.0
+    for later in range(walk.column[level] + 1, walk.gram.shape[1]):
+        store(walk.first, (level, later), zero)
+        for other in range(later, walk.gram.shape[1]):
+            store(walk.second, (level, later, other), zero)
+
+
+@inline
+def _substitute_back(problem: Problem, walk: Walk, level: int, column: int) -> None:
+    """Add the subtree of `column` to its parent's sums.
+
+    In every model of the subtree, the column's coefficient is `own`, less the slopes times the
+    later coefficients, plus independent noise.
+    """
+    gram, below, columns = walk.gram, level + 1, walk.gram.shape[1]
+    inverse = 1.0 / gram[level, column, column]
+    own = load(walk.cross, (level, column)) * (problem.shrinkage * inverse)
+    weight = load(walk.weight, below)
+    weighted_spread = load(walk.weighted_spread, below)
+    first = own * weight
+    square = weighted_spread * (problem.shrinkage / (problem.freedom - 2) * inverse)
+    for later in range(column + 1, columns):
+        slope = gram[level, column, later] * inverse
+        later_first = load(walk.first, (below, later))
+        product = own * later_first
+        for other in range(column + 1, columns):
+            second = load(walk.second, (below, min(later, other), max(later, other)))
+            product -= second * (gram[level, column, other] * inverse)
+            if other >= later:
+                add_to(walk.second, (level, later, other), second)
+        first -= later_first * slope
+        square -= product * slope
+        add_to(walk.first, (level, later), later_first)
+        add_to(walk.second, (level, column, later), product)
+    add_to(walk.first, (level, column), first)
+    add_to(walk.second, (level, column, column), square + own * first)
+    add_to(walk.weight, level, weight)
+    add_to(walk.weighted_spread, level, weighted_spread)
+    add_to(walk.included, column, weight)

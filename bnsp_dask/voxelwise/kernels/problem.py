@@ -1,0 +1,44 @@
+"""What the three kernels take and give.
+
+The adjustment columns are projected out, and every column and response has unit length. So a
+voxel is only `cross`, its correlations with the columns, and a model's evidence is
+
+    (1 + g)^(-columns / 2) * spread^(-freedom / 2),    spread = 1 - shrinkage * R^2.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bnsp_dask.numerics.jit import Floats, Integers, inline
+
+# A column with less than this share of its variance left is collinear with the model.
+SINGULAR = 1e-8
+
+
+class Problem(NamedTuple):
+    gram: Floats  # (column, column)
+    term_start: Integers  # (term + 1): a term's columns run up to the next term's start
+    freedom: int  # d: subjects, less the intercept and the adjustment columns
+    shrinkage: float  # h = g / (1 + g)
+    log_term_factor: Floats  # (term): prior odds of the term, times (1 + g)^(-columns / 2)
+    log_size_factor: Floats  # (term + 1): prior weight of a model by its number of terms
+
+
+class Averages(NamedTuple):
+    """Posterior averages, each on (voxel, column). A term's columns share one probability."""
+
+    inclusion: Floats
+    mean: Floats
+    mean_square: Floats
+    inclusion_error: Floats  # Monte Carlo standard error
+
+
+def empty_averages(voxels: int, columns: int) -> Averages:
+    return Averages(*(np.zeros((voxels, columns)) for _ in Averages._fields))
+
+
+@inline
+def most_columns(problem: Problem) -> int:
+    """Larger models would leave nothing to measure the noise with, and have no prior weight."""
+    return problem.freedom - 2

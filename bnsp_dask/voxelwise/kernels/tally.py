@@ -1,0 +1,76 @@
+"""Weighted sums along a chain, with Monte Carlo errors from batch means."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bnsp_dask.numerics.jit import Floats, inline, jit
+from bnsp_dask.numerics.lanes import Lanes, add_to, aligned_zeros
+from bnsp_dask.voxelwise.kernels.conditionals import Conditionals
+from bnsp_dask.voxelwise.kernels.problem import Averages
+from bnsp_dask.voxelwise.kernels.swept import load
+
+# Rows of Tally.sums. The last two multiply a batch's sum by itself and by the batch's weight.
+BATCH, INCLUSION, MEAN, MEAN_SQUARE, BATCH_SQUARED, BATCH_WEIGHTED = range(6)
+# Entries of Tally.totals.
+WEIGHT, WEIGHT_SQUARED, BATCHES = range(3)
+
+
+class Tally(NamedTuple):
+    sums: Floats  # (6, padded column)
+    totals: Floats
+
+
+@jit
+def new_tally(padded: int) -> Tally:
+    return Tally(aligned_zeros((6, padded)), np.zeros(3))
+
+
+@inline
+def clear(tally: Tally) -> None:
+    for row in range(len(tally.sums)):
+        for column in range(tally.sums.shape[1]):
+            tally.sums[row, column] = 0.0
+    tally.totals[WEIGHT] = tally.totals[WEIGHT_SQUARED] = tally.totals[BATCHES] = 0.0
+
+
+@inline
+def count(tally: Tally, given: Conditionals, start: int, weight_in: Lanes) -> None:
+    """Count one vector of columns, each with the weight that goes to its being in."""
+    add_to(tally.sums, (BATCH, start), weight_in)
+    add_to(tally.sums, (MEAN, start), weight_in * load(given.mean, start))
+    add_to(tally.sums, (MEAN_SQUARE, start), weight_in * load(given.mean_square, start))
+
+
+@inline
+def close_batch(tally: Tally, weight: float) -> None:
+    for column in range(tally.sums.shape[1]):
+        batch = tally.sums[BATCH, column]
+        tally.sums[INCLUSION, column] += batch
+        tally.sums[BATCH_SQUARED, column] += batch * batch
+        tally.sums[BATCH_WEIGHTED, column] += batch * weight
+        tally.sums[BATCH, column] = 0.0
+    tally.totals[WEIGHT] += weight
+    tally.totals[WEIGHT_SQUARED] += weight * weight
+    tally.totals[BATCHES] += 1
+
+
+@inline
+def write_averages(tally: Tally, out: Averages, voxel: int) -> float:
+    """Write the averages so far, and return the largest error of an inclusion probability."""
+    weight, batches, largest = tally.totals[WEIGHT], tally.totals[BATCHES], 0.0
+    for column in range(out.inclusion.shape[1]):
+        inclusion = tally.sums[INCLUSION, column] / weight
+        scatter = (
+            tally.sums[BATCH_SQUARED, column]
+            - 2 * inclusion * tally.sums[BATCH_WEIGHTED, column]
+            + inclusion * inclusion * tally.totals[WEIGHT_SQUARED]
+        )
+        error = math.sqrt(max(scatter, 0.0) * batches / (batches - 1)) / weight
+        out.inclusion[voxel, column] = inclusion
+        out.mean[voxel, column] = tally.sums[MEAN, column] / weight
+        out.mean_square[voxel, column] = tally.sums[MEAN_SQUARE, column] / weight
+        out.inclusion_error[voxel, column] = error
+        largest = max(largest, error)
+    return largest
