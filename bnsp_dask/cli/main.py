@@ -1,0 +1,60 @@
+"""The `bnsp` command."""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+import bnsp_dask as bnsp
+from bnsp_dask.cli import analyses, ingest
+from bnsp_dask.cli.options import Overwrite, argument, option
+from bnsp_dask.cli.printing import print_info
+
+USER_ERROR = 2
+
+app = typer.Typer(
+    help="Bayesian analysis of brain imaging cohorts. Start with `bnsp demo`.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+app.add_typer(ingest.app, name="ingest")
+for _command in (analyses.demo, analyses.network, analyses.voxelwise):
+    app.command()(_command)
+
+
+@app.command()
+def info(store: Annotated[str, argument("A cohort or a result.", "STORE")]) -> None:
+    """Describe a store, or the progress of an unfinished one."""
+    print_info(store)
+
+
+@app.command()
+def export(
+    result: Annotated[str, argument("The result of an analysis.", "RESULT")],
+    out: Annotated[str, option("The folder to write.", "DIR")],
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a result as NIfTI maps and TSV tables."""
+    typer.echo(f"Wrote {len(bnsp.export(result, out, overwrite=overwrite))} files to {out}.")
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, as a progress bar stands in for stderr while it is drawn.
+        print(record.getMessage(), file=sys.stderr)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    logger, notes = logging.getLogger("bnsp_dask"), _Notes()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(notes)
+    try:
+        app(arguments, prog_name="bnsp")
+    except (bnsp.BnspError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(USER_ERROR)
+    finally:
+        logger.removeHandler(notes)

@@ -1,0 +1,123 @@
+"""Both analyses on a simulated cohort, with what they find beside what was planted."""
+
+import logging
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bnsp_dask.errors import BnspError
+from bnsp_dask.execution.seeds import generator
+from bnsp_dask.ingest.connectomes import ingest_connectomes
+from bnsp_dask.ingest.images import ingest_images
+from bnsp_dask.network.fit import fit_network
+from bnsp_dask.pipelines import demo_cohort as planted
+from bnsp_dask.settings import Settings
+from bnsp_dask.storage.location import Location, PathLike
+from bnsp_dask.voxelwise.fit import fit_voxelwise
+
+logger = logging.getLogger(__name__)
+
+_NOTE = "These files were simulated by `bnsp demo` with seed {}. No real person is in them.\n"
+
+
+class Demo(NamedTuple):
+    network: xr.Dataset
+    voxelwise: xr.Dataset
+    network_findings: pd.DataFrame
+    voxelwise_findings: pd.DataFrame
+
+
+def demo(
+    folder: PathLike = "bnsp-demo",
+    *,
+    seed: int | None = None,
+    overwrite: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> Demo:
+    """Simulate a cohort in `folder`, and leave `network.zarr` and `voxelwise.zarr` there."""
+    seed = Settings.checked(seed=seed).seed
+    root = Path(folder).expanduser().absolute()
+    files = root / "data"
+    _simulate(files, seed, overwrite)
+    table = files / "participants.tsv"
+    how: dict[str, Any] = {"overwrite": overwrite, "workers": workers, "scheduler": scheduler}
+
+    logger.info("Voxelwise model averaging")
+    images = ingest_images(
+        sorted(files.glob("*_fa.nii.gz")),
+        table,
+        root / "images.zarr",
+        mask=files / "mask.nii.gz",
+        **how,
+    )
+    maps = fit_voxelwise(
+        images, "cocaine,age,sex,snp*", root / "voxelwise.zarr", adjust="site", seed=seed, **how
+    )
+    logger.info("Network regression")
+    connectomes = ingest_connectomes(
+        sorted(files.glob("*_connectome.csv")),
+        table,
+        root / "connectomes.zarr",
+        nodes="desikan68",
+        **how,
+    )
+    network = fit_network(
+        connectomes, "memory", root / "network.zarr", adjust="age", seed=seed, **how
+    )
+    return Demo(network, maps, _network_findings(network), _voxelwise_findings(maps))
+
+
+def _simulate(files: Path, seed: int, overwrite: bool) -> None:
+    """The note tells our simulated files from a user's real ones, which must not be replaced."""
+    note = files / "SIMULATED.txt"
+    if not note.exists() and not Location.of(files).is_vacant():
+        raise BnspError(f"{files} holds files that are not the demo's. Choose another folder.")
+    if note.exists() and note.read_text() != _NOTE.format(seed) and not overwrite:
+        raise BnspError(f"{files} was simulated with another seed. Replace it with --overwrite.")
+    logger.info("Simulating %d subjects in %s", planted.SUBJECTS, files)
+    files.mkdir(parents=True, exist_ok=True)
+    note.write_text(_NOTE.format(seed))
+    planted.write_demo_cohort(files, generator(seed, "demo"))
+
+
+def _tally(truth: Any, found: Any) -> dict[str, int]:
+    return {
+        "planted": int(truth.sum()),
+        "found": int((truth & found).sum()),
+        "false": int((~truth & found).sum()),
+    }
+
+
+def _network_findings(result: xr.Dataset) -> pd.DataFrame:
+    node, node_a, node_b = (
+        result[name].isin(planted.MEMORY_REGIONS).values for name in ("node", "node_a", "node_b")
+    )
+    effects = {
+        "planted effect": planted.EDGE_EFFECT,
+        "estimate": result["edge_mean"].values[node_a & node_b].mean(),
+    }
+    rows = {
+        "regions": _tally(node, result["node_selected"].values),
+        "edges": _tally(node_a & node_b, result["edge_selected"].values) | effects,
+    }
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def _voxelwise_findings(maps: xr.Dataset) -> pd.DataFrame:
+    millimetres = np.column_stack([maps[axis].values for axis in "xyz"])
+    rows: dict[str, Any] = {}
+    for term, found in zip(maps["term"].values, maps["significant"].values, strict=True):
+        if ball := planted.BALLS.get(term):
+            truth = planted.within_ball(millimetres, ball)
+            estimate = maps["effect_mean"].sel(coefficient=term).values[truth].mean()
+            rows[term] = _tally(truth, found) | {
+                "planted effect": ball.effect,
+                "estimate": estimate,
+            }
+        else:
+            rows[term] = _tally(np.zeros_like(found), found)
+    return pd.DataFrame.from_dict(rows, orient="index")

@@ -1,0 +1,99 @@
+"""A result as NIfTI maps and TSV tables."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from bnsp_dask.errors import BnspError
+from bnsp_dask.io.volumes import Grid, to_image
+from bnsp_dask.io.writing import file_labels, write_tsv
+from bnsp_dask.storage.location import PathLike
+from bnsp_dask.storage.opening import StoreLike, locate, open_store
+from bnsp_dask.storage.variables import is_cohort
+
+MANIFEST = "export.json"
+# Each variable's label in file names, and its value where nothing was fitted.
+_MAPS = {
+    "pip": ("pip", 0),
+    "qvalue": ("qvalue", 1),
+    "significant": ("significant", 0),
+    "effect_mean": ("effect", 0),
+    "effect_sd": ("sd", 0),
+    "model_size": ("modelsize", 0),
+    "n_subjects": ("nsubjects", 0),
+}
+
+
+def export(result: StoreLike, out: PathLike, *, overwrite: bool = False) -> list[Path]:
+    """Write a result's maps and tables into the folder `out`, and return their paths."""
+    location = locate(result)
+    dataset = open_store(location.url)
+    if is_cohort(dataset.attrs["kind"]):
+        raise BnspError(f"{location} is a cohort. Export takes the result of an analysis.")
+    network = dataset.attrs["kind"] == "network result"
+    contents = dict(_network_files(dataset) if network else _voxelwise_files(dataset))
+    folder = Path(out).expanduser()
+    _make_room(folder, dataset.attrs["fingerprint"], list(contents), overwrite)
+    manifest = json.dumps({"files": list(contents), **dataset.attrs}, indent=2)
+    (folder / MANIFEST).write_text(manifest)
+    for name, content in contents.items():
+        if isinstance(content, pd.DataFrame):
+            write_tsv(content, folder / name)
+        else:
+            index = tuple(dataset[axis].values for axis in "ijk")
+            grid, fill = Grid(**dataset.attrs["grid"]), _MAPS[content.name][1]
+            to_image(content.values, index, grid, fill).to_filename(folder / name)
+    return [folder / name for name in (*contents, MANIFEST)]
+
+
+def _make_room(folder: Path, fingerprint: str, names: list[str], overwrite: bool) -> None:
+    """Maps of two results must not mix in one folder, and the user's own files must stay."""
+    if folder.is_file():
+        raise BnspError(f"{folder} is a file, but --out should name a folder.")
+    try:
+        earlier = json.loads((folder / MANIFEST).read_text())
+        theirs, same = set(earlier["files"]), earlier["fingerprint"] == fingerprint
+    except (OSError, ValueError, KeyError, TypeError):
+        theirs, same = set(), False
+    folder.mkdir(parents=True, exist_ok=True)
+    in_the_way = [path for path in folder.iterdir() if path.name in {*theirs, *names, MANIFEST}]
+    if in_the_way and not (same or overwrite):
+        raise BnspError(
+            f"{folder} holds {min(in_the_way).name}, which is not from this result. "
+            "Choose another --out, or replace it with --overwrite."
+        )
+    for path in in_the_way:
+        path.unlink()
+
+
+def _network_files(result: xr.Dataset) -> Iterator[tuple[str, Any]]:
+    for name, dim in (("nodes.tsv", "node"), ("edges.tsv", "edge"), ("ranks.tsv", "rank")):
+        labels = [label for label, own in result.coords.items() if own.dims == (dim,)]
+        order = [dim, *sorted(str(label) for label in labels if label != dim)]
+        order += [str(key) for key, own in result.data_vars.items() if own.dims == (dim,)]
+        table = pd.DataFrame({key: result[key].values for key in order})
+        yield name, table.assign(converged=result.attrs["converged"])
+
+
+def _voxelwise_files(result: xr.Dataset) -> Iterator[tuple[str, Any]]:
+    labels = file_labels(dict.fromkeys([*result["term"].values, *result["coefficient"].values]))
+    for name, (stat, _) in _MAPS.items():
+        maps, ending = result[name], f"stat-{stat}_statmap.nii.gz"
+        if maps.ndim == 1:
+            yield ending, maps
+            continue
+        for single in maps:
+            yield f"term-{labels[single[maps.dims[0]].item()]}_{ending}", single
+    terms = result["term"].values
+    counts = {
+        "voxels_significant": result["significant"].sum("voxel").values,
+        "mean_pip": result["pip"].mean("voxel").values,
+    }
+    yield "terms.tsv", pd.DataFrame({"term": terms, "label": [labels[t] for t in terms], **counts})
+    coefficients = result["coefficient"].values
+    named = {"coefficient": coefficients, "label": [labels[c] for c in coefficients]}
+    yield "coefficients.tsv", pd.DataFrame(named)

@@ -1,0 +1,108 @@
+"""What a store holds, in words."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bnsp_dask.errors import listing
+from bnsp_dask.io.volumes import Grid
+from bnsp_dask.storage.draft import Draft
+from bnsp_dask.storage.location import Location
+from bnsp_dask.storage.opening import WORK, StoreLike, locate, open_store, read_attributes
+from bnsp_dask.storage.participants import read_participants
+from bnsp_dask.storage.variables import is_cohort
+
+
+def info(store: StoreLike) -> dict[str, str]:
+    """The lines that `bnsp info` prints, by heading. An unfinished store gives its progress."""
+    location = locate(store)
+    if read_attributes(location) is None and (plan := read_attributes(location / WORK)):
+        return _progress(Draft(location, plan["kind"], plan["fingerprint"]))
+    dataset = open_store(location.url)
+    kind = dataset.attrs["kind"]
+    lines = {"Store": f"{location} ({kind}, format {dataset.attrs['format_version']})"}
+    lines["Subjects"] = str(dataset.attrs.get("subjects_used") or dataset.sizes["subject"])
+    if left_out := dataset.attrs["subjects_left_out"]:
+        lines["Left out"] = listing(f"{subject} ({why})" for subject, why in left_out.items())
+    if is_cohort(kind):
+        return lines | _cohort(location, dataset)
+    if dataset.attrs["adjusted_for"]:
+        lines["Adjusted for"] = listing(dataset.attrs["adjusted_for"])
+    if references := dataset.attrs["reference_levels"]:
+        lines["Reference levels"] = listing(f"{term}: {to}" for term, to in references.items())
+    return lines | (_network(dataset) if kind == "network result" else _voxelwise(dataset))
+
+
+def _progress(draft: Draft) -> dict[str, str]:
+    lines = {"Store": f"{draft.location} ({draft.kind}, unfinished: run its command to resume)"}
+    for stage, count in draft.stages().items():
+        lines[stage] = f"{sum(draft.is_done(stage, n) for n in range(count))} of {count} tasks"
+    return lines
+
+
+def _cohort(location: Location, cohort: xr.Dataset) -> dict[str, str]:
+    if "voxel" in cohort.dims:
+        lines = {"Voxels": f"{cohort.sizes['voxel']:,}", "Grid": str(Grid(**cohort.attrs["grid"]))}
+    else:
+        lines = {
+            "Regions": f"{cohort.sizes['node']} ({listing(cohort['node'].values, 3)})",
+            "Edges": f"{cohort.sizes['edge']:,}",
+        }
+    table = read_participants(location)
+    for name, column in list(table.items())[:30]:
+        lines[f"Column {name}"] = _column(column)
+    if len(table.columns) > 30:
+        lines["More columns"] = listing(table.columns[30:])
+    return lines
+
+
+def _column(column: pd.Series) -> str:
+    missing = f"; {count} missing" if (count := column.isna().sum()) else ""
+    if pd.api.types.is_numeric_dtype(column):
+        return f"numeric, {column.min():g} to {column.max():g}{missing}"
+    levels = (f"{level} ({n})" for level, n in column.value_counts().sort_index().items())
+    return f"categorical: {listing(levels, 6)}{missing}"
+
+
+def _network(result: xr.Dataset) -> dict[str, str]:
+    attrs, settings = result.attrs, result.attrs["settings"]
+    figures = (
+        f"largest R-hat {attrs['max_rhat']:.3f}, fewest effective draws {attrs['min_ess']:.0f}"
+    )
+    verdict = "yes" if attrs["converged"] else f"NO: {'; '.join(attrs['convergence_faults'])}"
+    probability = result["node_probability"].to_series().sort_values(ascending=False)
+    nodes = [f"{name} ({p:.2f})" for name, p in probability[probability > 0.5].items()]
+    unfitted = result.sizes["edge"] - attrs["edges_fitted"]
+    return {
+        "Response": attrs["response"],
+        "Prior": f"{settings['preset']}, rank at most {settings['rank']}",
+        "Chains": f"{settings['chains']}, each of {settings['draws']:,} draws after warm-up",
+        "Converged": f"{verdict} ({figures})",
+        "Edges fitted": f"{attrs['edges_fitted']:,}"
+        + (f"; {unfitted:,} left out as constant or incomplete" if unfitted else ""),
+        "Regions selected": f"{len(nodes)} of {len(probability)}"
+        + (f": {listing(nodes)}" if nodes else ""),
+        "Edges selected": f"{result['edge_selected'].values.sum()} "
+        f"at a false discovery rate of {settings['fdr']:g}",
+    }
+
+
+def _voxelwise(result: xr.Dataset) -> dict[str, str]:
+    attrs = result.attrs
+    unfitted = result.sizes["voxel"] - attrs["voxels_fitted"]
+    gaps = "missing or zero" if attrs["settings"]["zeros"] == "missing" else "missing"
+    method = attrs["method"]
+    if method != "exact":
+        error = np.nanmax(result["pip_error"].values)
+        method += f"; largest Monte Carlo standard error of a probability {error:.3f}"
+    counts = result["significant"].sum("voxel").to_series()
+    found = [f"{term} ({count:,})" for term, count in counts[counts > 0].items()]
+    return {
+        "Terms": listing(result["term"].values),
+        "Prior": f"g = {attrs['g']:g}, inclusion {attrs['inclusion']}",
+        "Method": method,
+        "Voxels fitted": f"{attrs['voxels_fitted']:,}"
+        + (f"; {unfitted:,} left out as constant, or {gaps} in some subject" if unfitted else ""),
+        "Voxels selected": f"{listing(found, 30) or 'none'}, "
+        f"at a false discovery rate of {attrs['settings']['fdr']:g} for each term",
+    }
