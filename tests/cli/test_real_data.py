@@ -1,0 +1,49 @@
+import nibabel as nib
+import numpy as np
+import pytest
+
+import bnsp_dask as bnsp
+
+pytestmark = pytest.mark.real_data
+
+
+@pytest.fixture
+def ingest(command, shared, tmp_path):
+    def run(kind, name, pattern):
+        table, out = shared / name / "participants.tsv", tmp_path / "cohort.zarr"
+        files = (shared / name).glob(pattern)
+        assert command("ingest", kind, *files, "--participants", table, "--out", out)[0] == 0
+        return out
+
+    return run
+
+
+def test_emotion30_peaks_in_right_ventrolateral_prefrontal_cortex(command, ingest, tmp_path):
+    cohort, maps = ingest("images", "emotion30", "*.nii.gz"), tmp_path / "maps.zarr"
+    assert command("voxelwise", cohort, "--terms", "*", "--out", maps)[0] == 0
+    assert command("export", maps, "--out", tmp_path / "maps")[0] == 0
+    effect, sd = (
+        nib.load(tmp_path / "maps" / f"term-rvlpfc_stat-{stat}_statmap.nii.gz")
+        for stat in ("effect", "sd")
+    )
+    strength = effect.get_fdata() / np.maximum(sd.get_fdata(), 1e-12)
+    peak = np.unravel_index(strength.argmax(), strength.shape)
+    assert np.linalg.norm(nib.affines.apply_affine(effect.affine, peak) - (52, 24, 22)) < 6
+
+
+def test_frontal48_reports_its_convergence_and_finds_no_edge_for_age(command, ingest, tmp_path):
+    cohort, out = ingest("connectomes", "frontal48", "*.csv"), tmp_path / "age.zarr"
+    status, printed = command("network", cohort, "--response", "Age", "--out", out)
+    result = bnsp.open_store(out)
+    assert status == (0 if result.attrs["converged"] else 3)
+    assert f"largest R-hat {result.attrs['max_rhat']:.3f}" in printed
+    assert not result.edge_selected.any()
+
+
+@pytest.mark.parametrize("name", ["hcp212", "mice32"])
+def test_real_stacks_are_stored_as_they_are(name, ingest, shared):
+    cohort = bnsp.open_store(ingest("connectomes", name, "*.npz"))
+    stack = np.load(shared / name / "connectomes.npz")
+    upper = np.triu_indices(cohort.sizes["node"], 1)
+    stored = cohort.weight.sel(subject=stack["subject_ids"].tolist())
+    np.testing.assert_array_equal(stored, stack["matrices"][:, *upper])

@@ -1,0 +1,51 @@
+"""Small cohorts for tests."""
+
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+
+REFERENCE = Path(__file__).parent / "reference"
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+AFFINE = np.array([[2.0, 0, 0, -10], [0, 2, 0, -20], [0, 0, 3, 5], [0, 0, 0, 1]])
+
+
+def reference(name, **options):
+    return pd.read_csv(REFERENCE / f"{name}.tsv", sep="\t", **options)
+
+
+def ids(count):
+    return [f"sub-{n + 1:02}" for n in range(count)]
+
+
+def participants(rng, count):
+    return pd.DataFrame(
+        {
+            "participant_id": ids(count),
+            "age": rng.normal(40, 10, count).round(1),
+            "site": np.resize(["A", "B", "C"], count),
+            **{f"snp{n}": rng.binomial(2, 0.4, count) for n in range(1, 4)},
+        }
+    )
+
+
+def as_images(values, subjects, affine=AFFINE):
+    return {
+        subject: nib.Nifti1Image(np.asarray(volume, np.float32), affine)
+        for subject, volume in zip(subjects, values, strict=True)
+    }
+
+
+def symmetric(weights):
+    """Matrices from weights on (subject, edge)."""
+    nodes = round((1 + np.sqrt(1 + 8 * weights.shape[1])) / 2)
+    matrices = np.zeros((len(weights), nodes, nodes))
+    matrices[:, *np.triu_indices(nodes, 1)] = weights
+    return matrices + matrices.transpose(0, 2, 1)
+
+
+def snapshot(folder):
+    return {
+        path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()
+    }

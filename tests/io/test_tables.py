@@ -1,0 +1,91 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from bnsp_dask import BnspError
+from bnsp_dask.io.subjects import name_files, read_participants_table
+from bnsp_dask.io.writing import file_labels, write_tsv
+
+CLEAN = "participant_id\tage\tgroup\n007\t31.5\tNone\n7\tn/a\tpatient\n8\t40\tpatient\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def from_text(text, categorical=None):
+        (tmp_path / "table").write_bytes(text.encode())
+        return read_participants_table(tmp_path / "table", categorical)
+
+    return from_text
+
+
+def test_ids_stay_text_and_none_is_a_level(read):
+    table = read(CLEAN)
+    assert list(table.index) == ["007", "7", "8"]
+    assert list(table["group"]) == ["None", "patient", "patient"]
+    np.testing.assert_array_equal(table["age"], [31.5, np.nan, 40])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN.replace("\t", ","),
+        CLEAN.replace("\t", ";").replace(".", ","),
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        "Our study, second wave\n\n" + CLEAN.replace("\n", "\t\n\t\t\n"),
+        CLEAN.replace("\t", " , ").replace("n/a", "NA"),
+        '"","participant_id","age","group"\n"1","007",31.5,"None"\n"2","7",NA,"patient"\n'
+        '"3","8",40,"Patient"\n',
+    ],
+)
+def test_tables_as_people_save_them_read_the_same(text, read):
+    pd.testing.assert_frame_equal(read(text), read(CLEAN))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("n/a", "unknown"), "'age', line 3: 'unknown'"),
+        (CLEAN.replace("n/a", "inf"), "'age', line 3: 'inf'"),
+        (CLEAN.replace("31.5", "1,250"), "decimals or thousands"),
+        (CLEAN.replace("\n8", "\n7"), "more than one row for 7"),
+        (CLEAN.replace("\n8", "\nsub-7"), "7 and sub-7"),
+        (CLEAN.replace("\t40", ""), "line 4 has 2"),
+        (CLEAN.replace("group", "age"), "more than one column named age"),
+        (CLEAN.replace("participant_id", "who"), "no column named participant_id"),
+        ("", "no column named participant_id"),
+    ],
+)
+def test_a_fault_in_a_table_is_named(text, message, read):
+    with pytest.raises(BnspError, match=message):
+        read(text)
+
+
+def test_codes_can_be_declared(read):
+    assert list(read("id,site\na,1\nb,2\n", "site")["site"]) == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("path", "subject"),
+    [
+        ("d/sub-1_ses-10_fa.nii.gz", "sub-1"),
+        ("d/sub-10/ses-1/dwi/fa.nii.gz", "sub-10"),
+        ("d/sub-99/1/fa.nii.gz", "sub-99"),
+        ("d/10.csv", "10"),
+        ("d/10/matrix.csv", "10"),
+        ("d/fa_P_1.nii", "P_1"),
+    ],
+)
+def test_a_files_subject_comes_from_its_path(path, subject, tmp_path):
+    table = pd.DataFrame(index=["1", "sub-10", "P_1"])
+    assert name_files([tmp_path / path], table)[0].subject == subject
+
+
+def test_a_file_that_names_two_subjects_is_refused(tmp_path):
+    with pytest.raises(BnspError, match="could be 1 or 10"):
+        name_files([tmp_path / "10_run_1.csv"], pd.DataFrame(index=["1", "10"]))
+
+
+def test_users_names_stay_inert_in_files(tmp_path):
+    write_tsv(pd.DataFrame({"name": ["=1+1"], "value": [-1.0]}), tmp_path / "table.tsv")
+    assert (tmp_path / "table.tsv").read_text() == "name\tvalue\n'=1+1\t-1\n"
+    assert list(file_labels(["../x", "X", "x_", "<>"]).values()) == ["x", "Xv2", "xv3", "unnamed"]

@@ -1,0 +1,53 @@
+"""`python -m tests.storage.specification` rewrites the tables in storage/README.md.
+
+With `--freeze` it also writes the small stores of the current format. Never refreeze a format
+that has been released.
+"""
+
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import bnsp_dask as bnsp
+from bnsp_dask.storage.variables import FORMAT_VERSION, VARIABLES
+from tests.cohorts import as_images, participants, symmetric
+
+HEADING = "## Variables\n"
+
+
+def variable_tables():
+    lines = [HEADING]
+    for kind, table in VARIABLES.items():
+        lines += [f"### {kind.capitalize()}\n", "| Variable | Dimensions | Type | Meaning |"]
+        lines.append("|---|---|---|---|")
+        for entry in table:
+            notes = "".join(
+                f", {note}" for note in ("coordinate", "optional") if getattr(entry, note)
+            )
+            cells = (f"`{entry.path}`", ", ".join(entry.dims), entry.dtype + notes, entry.meaning)
+            lines.append(f"| {' | '.join(cells)} |")
+        lines.append("")
+    return "\n".join(lines)
+
+
+def freeze(folder):
+    rng = np.random.default_rng(0)
+    table = participants(rng, 20)[["participant_id", "age", "site"]]
+    subjects, again = table["participant_id"], {"overwrite": True}
+    images = as_images(rng.normal(size=(20, 3, 2, 2)), subjects)
+    cohort = bnsp.ingest_images(images, table, folder / "images.zarr", **again)
+    bnsp.fit_voxelwise(cohort, "age", folder / "maps.zarr", adjust="site", **again)
+    matrices = dict(zip(subjects, symmetric(rng.normal(size=(20, 6))), strict=True))
+    cohort = bnsp.ingest_connectomes(matrices, table, folder / "connectomes.zarr", **again)
+    warnings.simplefilter("ignore", bnsp.ConvergenceWarning)
+    short = {"chains": 2, "warmup": 10, "draws": 10}
+    bnsp.fit_network(cohort, "age", folder / "network.zarr", adjust="site", **short, **again)
+
+
+if __name__ == "__main__":
+    page = Path(__file__).parents[2] / "storage" / "README.md"
+    page.write_text(page.read_text().partition(HEADING)[0] + variable_tables())
+    if "--freeze" in sys.argv:
+        freeze(page.with_name(f"v{FORMAT_VERSION}"))

@@ -1,0 +1,88 @@
+import json
+import shutil
+import warnings
+from pathlib import Path
+
+import pytest
+import xarray as xr
+
+import bnsp_dask as bnsp
+from bnsp_dask.storage.variables import FORMAT_VERSION, VARIABLES
+from tests.cohorts import snapshot
+from tests.storage.specification import variable_tables
+
+FORMAT = Path(__file__).parents[2] / "storage"
+
+
+@pytest.mark.parametrize(
+    "name", ["image_cohort", "connectome_cohort", "network_result", "voxelwise_result"]
+)
+def test_plain_xarray_reads_the_tables_variables_with_no_warning(name, request):
+    store = request.getfixturevalue(name)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        attrs = xr.open_zarr(store).attrs
+        table = VARIABLES[attrs["kind"]]
+        groups = {entry.group: xr.open_zarr(store, group=entry.group or None) for entry in table}
+    for entry in table:
+        if not entry.optional:
+            found = groups[entry.group][entry.name]
+            assert (found.dims, found.attrs["description"]) == (entry.dims, entry.meaning)
+            assert (entry.name in groups[entry.group].coords) == entry.coordinate
+    assert attrs["format_version"] == FORMAT_VERSION
+    assert not (store / "work").exists()
+
+
+def test_the_specification_is_the_table():
+    assert variable_tables() in (FORMAT / "README.md").read_text()
+
+
+def test_every_frozen_store_opens_whole():
+    stores = {path: bnsp.open_store(path).load() for path in FORMAT.glob("v*/*.zarr")}
+    assert {store.attrs["kind"] for store in stores.values()} == set(VARIABLES)
+    for path in stores:
+        assert xr.open_datatree(path, engine="zarr").load().children or "maps" in path.name
+        assert bnsp.info(path)["Subjects"] == "20"
+
+
+def test_the_same_run_is_done_and_another_needs_overwrite(image_cohort, tmp_path):
+    out = tmp_path / "maps.zarr"
+    bnsp.fit_voxelwise(image_cohort, "age,snp1", out)
+    (out / "notes.txt").write_text("mine")
+    written = {path: path.stat().st_mtime_ns for path in out.rglob("*")}
+    bnsp.fit_voxelwise(image_cohort, "age,snp1", out)
+    with pytest.raises(bnsp.BnspError, match="seed was 0, now 1"):
+        bnsp.fit_voxelwise(image_cohort, "age,snp1", out, seed=1)
+    with pytest.raises(bnsp.BnspError, match="no column"):
+        bnsp.fit_voxelwise(image_cohort, "height", out, overwrite=True)
+    assert written == {path: path.stat().st_mtime_ns for path in out.rglob("*")}
+    assert bnsp.fit_voxelwise(image_cohort, "age", out, overwrite=True).sizes["term"] == 1
+    assert (out / "notes.txt").read_text() == "mine"
+
+
+def test_overwrite_spares_cohorts_and_what_is_not_ours(image_cohort, tmp_path):
+    (tmp_path / "thesis.tex").write_text("years of work")
+    xr.Dataset({"pip": 1}).to_zarr(tmp_path / "theirs.zarr", consolidated=False)
+    before = snapshot(tmp_path), snapshot(image_cohort)
+    for out in (tmp_path, tmp_path / "thesis.tex", tmp_path / "theirs.zarr", image_cohort):
+        with pytest.raises(bnsp.BnspError, match="Choose another --out"):
+            bnsp.fit_voxelwise(image_cohort, "age", out, overwrite=True)
+    assert before == (snapshot(tmp_path), snapshot(image_cohort))
+
+
+def test_a_changed_dataset_is_not_mistaken_for_its_store(image_cohort, tmp_path):
+    cohort = bnsp.open_store(image_cohort)
+    for changed in (cohort.isel(subject=slice(20)), cohort.assign(value=cohort.value * 2)):
+        with pytest.raises(bnsp.BnspError, match="not a whole, unchanged store"):
+            bnsp.fit_voxelwise(changed, "age", tmp_path / "maps.zarr")
+
+
+def test_a_later_format_and_a_wrong_kind_are_refused(connectome_cohort, tmp_path):
+    with pytest.raises(bnsp.BnspError, match="'connectome cohort', not 'image cohort'"):
+        bnsp.fit_voxelwise(connectome_cohort, "age", tmp_path / "maps.zarr")
+    root = shutil.copytree(connectome_cohort, tmp_path / "later.zarr") / "zarr.json"
+    metadata = json.loads(root.read_text())
+    metadata["attributes"]["format_version"] = FORMAT_VERSION + 1
+    root.write_text(json.dumps(metadata))
+    with pytest.raises(bnsp.BnspError, match="Upgrade"):
+        bnsp.open_store(root.parent)

@@ -1,0 +1,41 @@
+"""Model averaging by the textbook formulae, one model at a time."""
+
+import itertools
+
+import numpy as np
+from scipy.special import betaln, softmax
+
+
+def brute_force(terms, widths, adjustment, y, g, inclusion):
+    """Probabilities, means and sds. The adjustment stays in every regression, unprojected."""
+    fixed = np.column_stack([np.ones(len(y)), adjustment])
+    freedom, h = len(y) - fixed.shape[1], g / (1 + g)
+
+    def fit(columns):
+        design = np.column_stack([fixed, terms[:, columns]])
+        coefficients = np.linalg.lstsq(design, y)[0]
+        return design, coefficients[fixed.shape[1] :], np.sum((y - design @ coefficients) ** 2)
+
+    total = fit([])[2]
+    models, scores, means, variances = [], [], [], []
+    for model in itertools.product([False, True], repeat=len(widths)):
+        columns, size = np.repeat(model, widths), sum(model)
+        design, estimate, residual = fit(columns)
+        if columns.sum() > freedom - 2 or np.linalg.matrix_rank(design) < design.shape[1]:
+            continue
+        spread = (1 - h) * total + h * residual
+        if isinstance(inclusion, str):
+            prior = betaln(1 + size, 1 + len(widths) - size)
+        else:
+            prior = np.where(model, np.log(inclusion), np.log1p(-inclusion)).sum()
+        mean, variance = np.zeros((2, len(columns)))
+        mean[columns] = h * estimate
+        inverse = np.diag(np.linalg.inv(design.T @ design))[fixed.shape[1] :]
+        variance[columns] = h * spread / (freedom - 2) * inverse
+        models.append(model)
+        scores.append(prior - columns.sum() / 2 * np.log1p(g) - freedom / 2 * np.log(spread))
+        means.append(mean)
+        variances.append(variance)
+    weights, means = softmax(scores), np.array(means)
+    mean = weights @ means
+    return weights @ np.array(models), mean, np.sqrt(weights @ (variances + (means - mean) ** 2))

@@ -1,0 +1,142 @@
+import numpy as np
+import pytest
+
+from bnsp_dask import BnspError
+from bnsp_dask.voxelwise.averaging import (
+    average_models,
+    choose_method,
+    make_design,
+    make_problem,
+    sum_over_subjects,
+)
+from tests.cohorts import reference
+from tests.voxelwise.oracle import brute_force
+
+COVARIATES = reference("covariates", index_col=0)
+RESPONSES = reference("responses", index_col=0)
+METHODS = ["exact", "informed", "birth-death"]
+
+
+def average(terms, values, g, inclusion, method, widths=None, adjustment=None):
+    terms = np.asarray(terms, float)
+    adjustment = np.zeros((len(terms), 0)) if adjustment is None else adjustment
+    design = make_design(terms, widths or [1] * terms.shape[1], adjustment)
+    sums = sum_over_subjects(design, np.array_split(np.asarray(values), 3))
+    problem = make_problem(design, g, inclusion)
+    return average_models(design, problem, sums, method, np.random.default_rng(0))
+
+
+def as_matrix(table, column, terms):
+    wide = table.pivot(index="term", columns="response", values=column)
+    return wide.loc[terms, RESPONSES.columns].to_numpy()
+
+
+def assert_matches_oracle(method, terms, widths, adjustment, y, g, inclusion):
+    """Samplers run 40 times over, and are judged by the spread of their own repeats."""
+    repeats = 1 if method == "exact" else 40
+    found = average(terms, np.tile(y[:, None], repeats), g, inclusion, method, widths, adjustment)
+    pip, mean, sd = brute_force(terms, widths, adjustment, y, g, inclusion)
+    squares = found.effect_sd**2 + found.effect_mean**2
+    # A rare term may never be visited, which leaves no spread to go by.
+    slack = 1e-7 if method == "exact" else 2e-3
+    full_size = (mean**2 + sd**2) / np.maximum(np.repeat(pip, widths), 1e-300)
+    for ours, exact, scale in (
+        (found.pip, pip, 1),
+        (found.effect_mean, mean, np.sqrt(full_size)),
+        (squares, mean**2 + sd**2, full_size),
+    ):
+        allowed = 5 * ours.std(axis=1) / np.sqrt(repeats) + slack * scale + 1e-12
+        assert (np.abs(ours.mean(axis=1) - exact) <= allowed).all()
+    if method == "exact":
+        np.testing.assert_allclose(found.effect_sd[:, 0], sd, rtol=1e-6, atol=1e-12)
+
+
+@pytest.mark.parametrize(("g", "inclusion"), [(144.0, 0.5), (58.0, "beta-binomial")])
+def test_exact_matches_bms(g, inclusion):
+    terms = COVARIATES.iloc[:, :12]
+    bms = reference("bms_exact_12")
+    bms = bms[bms["prior"].str.startswith(f"g{g:.0f}_")]
+    found = average(terms, RESPONSES, g, inclusion, "exact")
+    for ours, column in ((found.pip, "pip"), (found.effect_mean, "mean"), (found.effect_sd, "sd")):
+        np.testing.assert_allclose(ours, as_matrix(bms, column, terms.columns), rtol=1e-8)
+
+
+def test_exact_matches_the_enumeration_of_24_terms():
+    exact = as_matrix(reference("exact_24"), "pip", COVARIATES.columns)
+    found = average(COVARIATES, RESPONSES, 576.0, 0.5, "exact")
+    np.testing.assert_allclose(found.pip, exact, atol=1e-8)
+
+
+@pytest.mark.parametrize("method", METHODS[1:])
+def test_samplers_match_24_terms_within_their_stated_error(method):
+    exact, repeats = as_matrix(reference("exact_24"), "pip", COVARIATES.columns), 30
+    found = average(COVARIATES, np.tile(RESPONSES, repeats), 576.0, 0.5, method)
+    errors = found.pip.reshape(24, repeats, 48) - exact[:, None]
+    bias_in_errors = errors.mean(axis=1) / (errors.std(axis=1, ddof=1) / np.sqrt(repeats) + 1e-4)
+    assert np.abs(bias_in_errors).max() < 5.5
+    stated, actual = np.sqrt(np.mean(found.pip_error**2)), np.sqrt(np.mean(errors**2))
+    assert 0.8 < actual / stated < 1.25
+    assert actual < {"informed": 0.005, "birth-death": 0.015}[method]
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("seed", range(6))
+def test_random_designs_with_adjustment_and_groups_match_brute_force(method, seed):
+    rng = np.random.default_rng(seed)
+    widths, subjects = list(rng.choice([1, 1, 2, 3], size=rng.integers(1, 7))), 35
+    adjustment = rng.normal(50, 10, (subjects, seed % 3))
+    terms = rng.normal(size=(subjects, sum(widths))) + 0.05 * adjustment.sum(axis=1)[:, None]
+    terms *= 10 ** rng.uniform(-1, 1, sum(widths))
+    y = 30 + adjustment.sum(axis=1) + 0.4 * terms[:, 0] / terms[:, 0].std()
+    y += rng.normal(size=subjects)
+    inclusion = ["beta-binomial", 0.3][seed % 2]
+    assert_matches_oracle(method, terms, widths, adjustment, y, 35.0, inclusion)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_more_terms_than_subjects_and_a_collinear_triple(method, rng):
+    terms = rng.normal(size=(8, 9))
+    terms[:, 2] = terms[:, 0] + terms[:, 1]
+    y = terms[:, 0] + rng.normal(size=8)
+    assert_matches_oracle(method, terms, [1] * 7 + [2], np.zeros((8, 0)), y, 8.0, 0.5)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_strong_effect_in_50000_subjects_does_not_overflow(method, rng):
+    terms = rng.normal(size=(50_000, 5))
+    y = 5 * terms[:, 0] - terms[:, 1] + 0.015 * terms[:, 2] + rng.normal(size=50_000)
+    assert_matches_oracle(method, terms, [1] * 5, np.zeros((50_000, 0)), y, 50_000.0, 0.5)
+
+
+def test_informed_shares_a_strong_effect_between_twins_in_a_large_cohort(rng):
+    terms = rng.normal(size=(20_000, 4))
+    terms[:, 1] = terms[:, 0] + 0.003 * rng.normal(size=20_000)
+    y = terms[:, 0] + terms[:, 1] + rng.normal(size=20_000)
+    assert_matches_oracle("informed", terms, [1] * 4, np.zeros((20_000, 0)), y, 20_000.0, 0.1)
+
+
+def test_informed_finds_a_pair_that_matters_only_together(rng):
+    terms = rng.normal(size=(200, 10))
+    terms[:, 1] = terms[:, 0] + 0.05 * rng.normal(size=200)
+    y = 10 * (terms[:, 1] - terms[:, 0]) + rng.normal(size=200)
+    assert_matches_oracle("informed", terms, [1] * 10, np.zeros((200, 0)), y, 200.0, 0.01)
+
+
+def test_constant_and_incomplete_voxels_leave_the_rest_unchanged():
+    values = RESPONSES.to_numpy()[:, :5].copy()
+    whole = average(COVARIATES.iloc[:, :6], values, 58.0, 0.5, "exact")
+    values[:, 1], values[0, 3] = 0.7, np.nan
+    found = average(COVARIATES.iloc[:, :6], values, 58.0, 0.5, "exact")
+    assert np.isnan(found.pip[:, [1, 3]]).all()
+    np.testing.assert_allclose(found.pip[:, ::2], whole.pip[:, ::2], rtol=1e-12)
+
+
+def test_auto_enumerates_only_while_that_is_fast_and_exact_has_a_limit(rng):
+    def problem(terms):
+        design = make_design(rng.normal(size=(58, terms)), [1] * terms, np.zeros((58, 0)))
+        return make_problem(design, 58.0, 0.5)
+
+    assert choose_method(problem(12), "auto") == "exact"
+    assert choose_method(problem(24), "auto") == "informed"
+    with pytest.raises(BnspError, match="at most 26 terms"):
+        choose_method(problem(40), "exact")
