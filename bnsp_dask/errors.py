@@ -1,7 +1,9 @@
 """What we raise when the cause is the user's to mend, and help in wording it."""
 
 import difflib
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 
 class BnspError(Exception):
@@ -10,6 +12,12 @@ class BnspError(Exception):
 
 class ConvergenceWarning(UserWarning):
     """A fit was written, but its chains have not converged."""
+
+
+def warn_unless_converged(attributes: Mapping[str, Any]) -> None:
+    if not attributes["converged"]:
+        message = f"The fit has not converged: {'; '.join(attributes['convergence_faults'])}."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
 def listing(items: Iterable[object], most: int = 10) -> str:

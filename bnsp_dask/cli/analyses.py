@@ -13,6 +13,7 @@ from bnsp_dask.cli.options import (
     Seed,
     Workers,
     argument,
+    names_option,
     option,
 )
 from bnsp_dask.cli.printing import (
@@ -73,7 +74,9 @@ def network(
 
 def voxelwise(
     cohort: Cohort,
-    terms: Annotated[str, option("Covariates to average over; * is a wildcard.", "'age,snp*'")],
+    terms: Annotated[
+        list[str], names_option("Covariates to average over; * is a wildcard.", "'age,snp*'")
+    ],
     out: Out,
     adjust: Adjust = None,
     fdr: Annotated[
@@ -98,5 +101,7 @@ def voxelwise(
     scheduler: Scheduler = None,
 ) -> None:
     """Average over all subsets of the terms at each voxel, and map where each matters."""
-    bnsp.fit_voxelwise(**locals())
+    with without_convergence_warning():
+        result = bnsp.fit_voxelwise(**locals())
     print_info(out)
+    exit_unless_converged(result)

@@ -5,14 +5,16 @@ from typing import Annotated
 import typer
 
 import bnsp_dask as bnsp
-from bnsp_dask.cli.options import Out, Overwrite, Scheduler, Workers, argument, option
+from bnsp_dask.cli.options import Out, Overwrite, Scheduler, Workers, argument, names_option, option
 from bnsp_dask.cli.printing import print_info
 
 app = typer.Typer(help="Read a cohort's files into a store.", no_args_is_help=True)
 
 Files = Annotated[list[str], argument("Files with the subject's id in their path.", "FILE...")]
 Participants = Annotated[str, option("TSV or CSV with a column participant_id.", "TABLE")]
-Categorical = Annotated[str | None, option("Columns whose numbers are codes.", "site,scanner")]
+Categorical = Annotated[
+    list[str] | None, names_option("Columns whose numbers are codes.", "site,scanner")
+]
 
 
 @app.command()

@@ -12,6 +12,7 @@ from bnsp_dask.cli.options import Overwrite, argument, option
 from bnsp_dask.cli.printing import print_info
 
 USER_ERROR = 2
+INTERRUPTED = 130
 
 app = typer.Typer(
     help="Bayesian analysis of brain imaging cohorts. Start with `bnsp demo`.",
@@ -56,5 +57,9 @@ def main(arguments: list[str] | None = None) -> None:
     except (bnsp.BnspError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(USER_ERROR)
+    except SystemExit as stop:
+        if stop.code == INTERRUPTED:
+            typer.echo("Interrupted. Run the same command again to resume.", err=True)
+        raise
     finally:
         logger.removeHandler(notes)

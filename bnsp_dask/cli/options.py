@@ -9,13 +9,24 @@ def option(description: str, metavar: str | None = None) -> Any:
     return typer.Option(help=description, metavar=metavar, show_default=False)
 
 
+def names_option(description: str, metavar: str) -> Any:
+    """Names between commas, in an option that may be repeated."""
+
+    def flatten(given: list[str] | None) -> list[str] | None:
+        return given and [
+            name.strip() for each in given for name in each.split(",") if name.strip()
+        ]
+
+    return typer.Option(help=description, metavar=metavar, show_default=False, callback=flatten)
+
+
 def argument(description: str, metavar: str) -> Any:
     return typer.Argument(help=description, metavar=metavar, show_default=False)
 
 
 Cohort = Annotated[str, argument("A store that `bnsp ingest` wrote.", "COHORT")]
 Out = Annotated[str, option("The store to write.", "STORE")]
-Adjust = Annotated[str | None, option("Covariates that are in every model.", "age,sex")]
+Adjust = Annotated[list[str] | None, names_option("Covariates that are in every model.", "age,sex")]
 Preset = Annotated[str | None, option("Use the paper's settings in place of ours.", "paper")]
 Seed = Annotated[int | None, option("Seed of the random numbers. Default: 0.", "N")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what an earlier run wrote.")]

@@ -33,9 +33,5 @@ def without_convergence_warning() -> Iterator[None]:
 
 def exit_unless_converged(result: Any) -> None:
     if not result.attrs["converged"]:
-        typer.echo(
-            "The result is written, but it has not converged. Do not report it; "
-            "run longer, with --warmup, --draws and --overwrite.",
-            err=True,
-        )
+        typer.echo("The result is written, but it has not converged. Do not report it.", err=True)
         raise typer.Exit(NOT_CONVERGED)

@@ -36,7 +36,7 @@ class Stage:
 
 
 class Runner:
-    """Use it in a `with` block. It starts no cluster until there is a task to run."""
+    """Use it in a `with` block. It starts no local cluster until there is a task to run."""
 
     def __init__(self, workers: int | None = None, scheduler: str | None = None) -> None:
         if workers is not None and scheduler is not None:
@@ -47,6 +47,8 @@ class Runner:
         self._resources = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
+        if self._scheduler is not None:
+            self._client  # noqa: B018  (a wrong address must fail before a store is replaced)
         self._resources.enter_context(single_threaded_blas())
         return self
 

@@ -17,8 +17,8 @@ from bnsp_dask.storage.participants import write_participants
 from bnsp_dask.storage.variables import Kind, chunk_count, chunk_slice
 
 Found = TypeVar("Found")
-# Gives the row of the store for each of these subjects.
-RowReader = Callable[[Sequence[Source], Draft], Iterable[NDArray[Any]]]
+# Gives the digest, and the row of the store, for each of these subjects.
+RowReader = Callable[[Sequence[Source], Draft], Iterable[tuple[str, NDArray[Any]]]]
 
 
 def survey(
@@ -66,7 +66,7 @@ def write_cohort(
     columns = write_participants(draft, joined.table)
     draft.put(labels)
     draft.create(name, {"subject": len(joined.sources), dim: len([*labels.values()][-1])})
-    task = functools.partial(_write_rows, draft, name, joined.sources, read_rows)
+    task = functools.partial(_write_rows, draft, name, joined.sources, digests, read_rows)
     stage = Stage("Writing subjects", chunk_count("subject", len(joined.sources)), task)
     runner.run(draft, stage, here=_in_memory(joined.sources))
     described = {"columns": list(joined.table.columns), "subjects_left_out": joined.left_out}
@@ -78,8 +78,17 @@ def _in_memory(sources: Sequence[Source]) -> bool:
 
 
 def _write_rows(
-    draft: Draft, name: str, sources: list[Source], read_rows: RowReader, number: int
+    draft: Draft,
+    name: str,
+    sources: list[Source],
+    digests: Sequence[str],
+    read_rows: RowReader,
+    number: int,
 ) -> None:
     rows, array = chunk_slice("subject", number), draft.array(name)
-    row_type = np.dtype((array.dtype, array.shape[1]))
-    array[rows] = np.fromiter(read_rows(sources[rows], draft), row_type, len(sources[rows]))
+    block = np.empty((len(sources[rows]), array.shape[1]), array.dtype)
+    for index, (found, row) in enumerate(read_rows(sources[rows], draft)):
+        if found != digests[rows.start + index]:
+            raise BnspError(f"{sources[rows][index]} changed during ingest. Run with --overwrite.")
+        block[index] = row
+    draft.write(name, rows, block)

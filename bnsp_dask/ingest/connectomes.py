@@ -14,7 +14,14 @@ from bnsp_dask.execution.runner import Runner
 from bnsp_dask.ingest.cohort import digest, fault_of, survey, write_cohort
 from bnsp_dask.io.matrices import matrix_reader, stack_sources
 from bnsp_dask.io.nodes import read_nodes
-from bnsp_dask.io.subjects import Source, find_files, join, name_files, read_participants_table
+from bnsp_dask.io.subjects import (
+    Source,
+    as_sources,
+    find_files,
+    join,
+    name_files,
+    read_participants_table,
+)
 from bnsp_dask.io.tables import TableLike
 from bnsp_dask.storage.draft import Draft, fingerprint
 from bnsp_dask.storage.location import Location, PathLike
@@ -84,7 +91,7 @@ def _sources(files: Matrices, table: pd.DataFrame) -> list[Source]:
             for matrix in files.transpose("subject", ...)
         ]
     if isinstance(files, Mapping):
-        return [Source(str(subject), matrix) for subject, matrix in files.items()]
+        return as_sources(files)
     paths = find_files(files)
     layers = [source for path in paths if path.suffix == ".npz" for source in stack_sources(path)]
     return layers + name_files((path for path in paths if path.suffix != ".npz"), table)
@@ -146,10 +153,10 @@ def _labels(nodes: pd.DataFrame) -> dict[str, Any]:
     return {"node": names, **described, **edges}
 
 
-def _read_rows(sources: Sequence[Source], draft: Draft) -> Iterator[NDArray[Any]]:
+def _read_rows(sources: Sequence[Source], draft: Draft) -> Iterator[tuple[str, NDArray[Any]]]:
     read, nodes = matrix_reader(), np.asarray(draft.array("node")[:]).tolist()
     node_a, node_b = np.triu_indices(len(nodes), 1)
     for source in sources:
         values, names = read(source)
         order = pd.Index(names or nodes).get_indexer(nodes)
-        yield values[order[node_a], order[node_b]]
+        yield fingerprint(digest(values), names), values[order[node_a], order[node_b]]

@@ -1,6 +1,7 @@
 """Images into an image cohort."""
 
 import functools
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +14,14 @@ from numpy.typing import NDArray
 from bnsp_dask.errors import BnspError, refuse_if_any
 from bnsp_dask.execution.runner import Runner
 from bnsp_dask.ingest.cohort import digest, fault_of, survey, write_cohort
-from bnsp_dask.io.subjects import Source, find_files, join, name_files, read_participants_table
+from bnsp_dask.io.subjects import (
+    Source,
+    as_sources,
+    find_files,
+    join,
+    name_files,
+    read_participants_table,
+)
 from bnsp_dask.io.tables import TableLike
 from bnsp_dask.io.volumes import Grid, on_grid, read_volume
 from bnsp_dask.storage.draft import Draft
@@ -47,7 +55,7 @@ def ingest_images(
     """
     table = read_participants_table(participants, categorical)
     if isinstance(files, Mapping):
-        joined = join([Source(str(subject), image) for subject, image in files.items()], table)
+        joined = join(as_sources(files), table)
     else:
         joined = join(name_files(find_files(files), table), table)
     grid = _usual_grid(joined.sources)
@@ -89,8 +97,8 @@ def _usual_grid(sources: list[Source]) -> Grid:
 
 
 def _read_mask(mask: PathLike | SpatialImage, grid: Grid) -> NDArray[np.bool_]:
-    content = mask if isinstance(mask, SpatialImage) else find_files(mask)[0]
-    name = "The mask" if isinstance(mask, SpatialImage) else f"The mask {mask}"
+    on_disk = isinstance(mask, str | os.PathLike)
+    name, content = (f"The mask {mask}", find_files(mask)[0]) if on_disk else ("The mask", mask)
     try:
         inside = _has_value(on_grid(read_volume(content), grid))
     except BnspError as error:
@@ -130,7 +138,10 @@ def _inspect(grid: Grid, sources: list[Source]) -> _Seen:
     return _Seen(digests, faults, np.packbits(covered))
 
 
-def _read_rows(grid: Grid, sources: Sequence[Source], draft: Draft) -> Iterator[NDArray[Any]]:
+def _read_rows(
+    grid: Grid, sources: Sequence[Source], draft: Draft
+) -> Iterator[tuple[str, NDArray[Any]]]:
     index = tuple(np.asarray(draft.array(axis)[:]) for axis in "ijk")
     for source in sources:
-        yield on_grid(read_volume(source.content), grid)[index]
+        values = on_grid(read_volume(source.content), grid)
+        yield digest(values), values[index]

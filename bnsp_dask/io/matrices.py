@@ -13,7 +13,15 @@ from numpy.typing import NDArray
 
 from bnsp_dask.errors import BnspError
 from bnsp_dask.io.subjects import Source
-from bnsp_dask.io.text import DELIMITERS, is_missing, read_text, split_rows, to_number
+from bnsp_dask.io.text import (
+    DELIMITERS,
+    MAYBE_THOUSANDS,
+    doubtful_numbers,
+    is_missing,
+    read_text,
+    split_rows,
+    to_number,
+)
 
 _NUMPY_FAULTS = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error)
 
@@ -38,14 +46,8 @@ def matrix_reader() -> Callable[[Source], Matrix]:
         if source.layer is not None:
             matrices, names = stack(source.content)
             return _symmetric(matrices[source.layer], names)
-        if isinstance(source.content, pd.DataFrame):
-            frame = source.content
-            if isinstance(frame.columns, pd.RangeIndex):
-                return _symmetric(frame.to_numpy(), None)
-            rows = None if isinstance(frame.index, pd.RangeIndex) else _texts(frame.index)
-            return _labelled(frame.to_numpy(), rows, _texts(frame.columns))
         if source.in_memory:
-            return _symmetric(np.asarray(source.content), None)
+            return _from_memory(source.content)
         if source.content.suffix == ".npy":
             try:
                 return _symmetric(np.load(source.content), None)
@@ -54,6 +56,16 @@ def matrix_reader() -> Callable[[Source], Matrix]:
         return _parse(read_text(source.content))
 
     return read
+
+
+def _from_memory(content: Any) -> Matrix:
+    try:
+        if isinstance(content, pd.DataFrame):
+            values = content.to_numpy(float, na_value=np.nan)
+            return _labelled(values, _texts(content.index), _texts(content.columns))
+        return _symmetric(np.ma.filled(np.ma.asarray(content, float), np.nan), None)
+    except (TypeError, ValueError):
+        raise BnspError("is not a dense array or a data frame of numbers") from None
 
 
 def _texts(labels: Any) -> tuple[str, ...]:
@@ -93,16 +105,17 @@ def _parse(text: str) -> Matrix:
     while all(len(row) > 1 and not row[-1] for row in rows[1:]):
         rows = [row if row[-1] else row[:-1] for row in rows]
 
-    header = rows.pop(0) if _is_header(rows[0]) else None
+    header = rows.pop(0) if _has_header(rows) else None
     row_names = None
     if _is_label(rows[-1][0]) or (header and len(rows[0]) == len(rows) + 1):
         row_names, rows = tuple(row[0] for row in rows), [row[1:] for row in rows]
     if len({len(row) for row in rows}) > 1:
         raise BnspError("has rows of different lengths; is it cut short?")
+    if doubtful := doubtful_numbers((cell for row in rows for cell in row), delimiter):
+        raise BnspError(f"holds {min(doubtful)!r}, which {MAYBE_THOUSANDS}")
     values = np.array([[_weight(cell) for cell in row] for row in rows])
     column_names = tuple(header[-values.shape[1] :]) if header else None
-    named = [names for names in (row_names, column_names) if names and not _counts_up(names)]
-    return _labelled(values, named[0], named[-1]) if named else _symmetric(values, None)
+    return _labelled(values, row_names, column_names)
 
 
 def _is_label(cell: str) -> bool:
@@ -113,15 +126,22 @@ def _is_label(cell: str) -> bool:
     return False
 
 
-def _is_header(cells: list[str]) -> bool:
-    """Numbers are labels too, if they count up, or if they rise after an empty corner."""
-    corner, *rest = cells
+def _has_header(rows: list[list[str]]) -> bool:
+    """Regions may be labelled by number, and then look like the first region's weights."""
+    corner, *rest = rows[0]
     if rest and all(map(_is_label, rest)):
         return True
-    if len(rest) < 2 or not all(cell.isdecimal() for cell in rest):
+    numbers = [to_number(cell) for cell in rest]
+    labels = [number for number in numbers if number is not None and number.is_integer()]
+    if len(set(labels)) < max(len(rest), 2) or len(rows[1]) < 2:
         return False
-    rising = sorted(set(rest), key=int) == rest
-    return (not corner and rising) or (len(rest) > 3 and (_counts_up(cells) or _counts_up(rest)))
+    if len(rows[0]) < len(rows):
+        return True  # one row too many for a square
+    if labels != [to_number(row[0]) for row in rows[1:]] and corner:
+        return False
+    unlike_diagonal = _is_label(corner) or (is_missing(corner) and corner != rows[1][1])
+    # Weights that are whole numbers and rise along a row this long would be a fluke.
+    return unlike_diagonal or (len(labels) > 7 and labels == sorted(labels))
 
 
 def _counts_up(cells: Any) -> bool:
@@ -139,10 +159,13 @@ def _weight(cell: str) -> float:
     return number
 
 
-def _labelled(
-    values: NDArray[Any], rows: tuple[str, ...] | None, columns: tuple[str, ...]
-) -> Matrix:
-    if rows is not None and rows != columns and len(rows) == len(columns):
+def _labelled(values: NDArray[Any], *labels: tuple[str, ...] | None) -> Matrix:
+    """Takes the labels of the rows and of the columns; either may stand for both."""
+    named = [names for names in labels if names and not _counts_up(names)]
+    if not named:
+        return _symmetric(values, None)
+    rows, columns = named[0], named[-1]
+    if rows != columns and len(rows) == len(columns) == values.shape[1]:
         # R turns a column name such as ctx-lh-insula into ctx.lh.insula, and 3 into X3.
         plain_rows, plain_columns = ([_plain(name) for name in names] for names in (rows, columns))
         if sorted(rows) == sorted(columns):

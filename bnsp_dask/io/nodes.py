@@ -15,8 +15,11 @@ _DESIKAN = Path(__file__).with_name("desikan68.tsv")
 def read_nodes(nodes: TableLike) -> pd.DataFrame:
     """Indexed by name, with whichever of lobe, x, y and z the table has."""
     built_in = isinstance(nodes, str) and nodes == "desikan68"
-    table = read_table(_DESIKAN if built_in else nodes, ("name", "node", "region", "label"))
-    table = table.rename(columns=str.casefold).filter(["lobe", "x", "y", "z"])
+    source = _DESIKAN if built_in else nodes
+    table = read_table(source, ("name", "node", "region", "label"), only=("lobe", "x", "y", "z"))
+    # R names its row numbers X, so an exact name wins.
+    table = table.drop(columns=[c for c in table if c != c.casefold() and c.casefold() in table])
+    table = table.rename(columns=str.casefold)
     for axis in table.columns.drop("lobe", errors="ignore"):
         if not pd.api.types.is_numeric_dtype(table[axis]):
             raise BnspError(f"Column {axis} of the nodes table must hold numbers, in mm.")

@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +20,9 @@ logger = logging.getLogger(__name__)
 
 _ID_COLUMNS = ("participant_id", "subject_id", "subjectid", "participant", "subject", "id")
 _BIDS_ENTITY = re.compile(r"(?<![A-Za-z0-9])sub-[A-Za-z0-9]+")
+_OTHER_ENTITY = re.compile(
+    r"(?<![a-z])(ses|session|run|visit|scan|echo|acq)[-_]?\d+", re.IGNORECASE
+)
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -82,6 +85,14 @@ def find_files(patterns: PathLike | Iterable[PathLike]) -> list[Path]:
     return list(dict.fromkeys(files))
 
 
+def as_sources(by_subject: Mapping[Any, Any]) -> list[Source]:
+    """From a dict whose values are paths, or data in memory."""
+    return [
+        Source(str(subject), find_files(data)[0] if isinstance(data, str | os.PathLike) else data)
+        for subject, data in by_subject.items()
+    ]
+
+
 def name_files(files: Iterable[Path], participants: pd.DataFrame) -> list[Source]:
     """Give each file its subject. A file whose subject has no row is left for `join` to refuse."""
     known = {_bare(subject) for subject in participants.index}
@@ -124,15 +135,15 @@ def _grouped(pairs: Iterable[tuple[str, Any]]) -> dict[str, list[Any]]:
 
 def _subject_of(path: Path, known: set[str]) -> str:
     """The nearest BIDS entity or, failing that, the one id in the name or among the folders."""
-    in_name = _ids_in(path.name, known)
     if entity := _BIDS_ENTITY.search(path.name):
         # An id may run on past what BIDS allows, as in sub-01-a.
-        longer = (found for found in in_name if f"sub-{found}" in path.name)
+        longer = (found for found in _ids_in(path.name, known) if f"sub-{found}" in path.name)
         return max([entity.group(), *(f"sub-{found}" for found in longer)], key=len)
     folders = [folder.name for folder in path.parents]
     if entities := [name for name in folders if _BIDS_ENTITY.match(name)]:
         return _subject_of(Path(entities[0]), known)
-    candidates = in_name | {name for name in folders if name in known}
+    candidates = _ids_in(_OTHER_ENTITY.sub("", path.name), known)
+    candidates |= {name for name in folders if name in known}
     if len(candidates) > 1:
         raise BnspError(
             f"{path} could be {' or '.join(sorted(candidates))}. Put sub-<id> in the file's name."

@@ -1,5 +1,6 @@
 """Tables with a header and one column that names the rows, as people and programs save them."""
 
+import os
 from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -11,8 +12,10 @@ import pandas as pd
 from bnsp_dask.errors import BnspError, listing, refuse_if_any, suggestion
 from bnsp_dask.io.text import (
     DELIMITERS,
+    MAYBE_THOUSANDS,
     Row,
-    ambiguous_number,
+    doubtful_numbers,
+    is_dressed_number,
     is_missing,
     read_text,
     split_rows,
@@ -30,17 +33,25 @@ class _Cells(NamedTuple):
     delimiter: str
 
 
-def read_table(table: TableLike, keys: Sequence[str], text: Collection[str] = ()) -> pd.DataFrame:
+def read_table(
+    table: TableLike,
+    keys: Sequence[str],
+    text: Collection[str] = (),
+    only: Collection[str] | None = None,
+) -> pd.DataFrame:
     """A table in its own order, indexed by the first of `keys` that it has, which stays text.
 
     A column is numbers, with NaN for missing, or text. Those in `text` are text in any case.
+    With `only`, columns of other names are not read.
     """
     if isinstance(table, pd.DataFrame):
         origin, content = "the data frame", _as_text(table, keys)
         categories = table.select_dtypes("category").columns
         text = {*text, *map(str, categories)}
-    else:
+    elif isinstance(table, str | os.PathLike):
         origin, content = str(table), read_text(Path(table).expanduser())
+    else:
+        raise BnspError(f"A table is a path or a pandas data frame, not a {type(table).__name__}.")
     cells = _find_header(content, keys, origin)
     columns = _columns(cells, origin)
     refuse_if_any(
@@ -55,16 +66,12 @@ def read_table(table: TableLike, keys: Sequence[str], text: Collection[str] = ()
     if repeated := _repeated(names):
         raise BnspError(f"{origin} has more than one row for {listing(repeated)}.")
 
-    numbers = [
-        cell for column in columns.values() for cell in column if to_number(cell) is not None
-    ]
-    commas = any("," in cell for cell in numbers)
-    # Semicolons go with decimal commas, and there it is the point that may group thousands.
-    doubtful_mark = "." if commas and cells.delimiter == ";" else ","
     values, faults = {}, []
     for name, column in columns.items():
+        if only is not None and name.casefold() not in only:
+            continue
         try:
-            as_numbers = None if name in text else _numbers(column, lines, doubtful_mark)
+            as_numbers = None if name in text else _numbers(column, lines, cells.delimiter)
             values[name] = _levels(column) if as_numbers is None else as_numbers
         except BnspError as fault:
             faults.append(f"column {name!r}, {fault}")
@@ -73,11 +80,13 @@ def read_table(table: TableLike, keys: Sequence[str], text: Collection[str] = ()
 
 
 def _as_text(table: pd.DataFrame, keys: Sequence[str]) -> str:
-    """A data frame takes the same road as a file. Its index stands in for a missing key."""
-    if any(_folded(str(name)) in keys for name in table.columns):
-        return table.to_csv(sep="\t", index=False)
-    positional = isinstance(table.index, pd.RangeIndex) and table.index.name is None
-    return table.to_csv(sep="\t", index=not positional, index_label=keys[0])
+    """A data frame takes the same road as a file. Its index counts unless it is row numbers."""
+    index = table.index
+    if index.name is not None and _folded(str(index.name)) in keys and index.name not in table:
+        return table.to_csv(sep="\t")
+    has_key = any(_folded(str(name)) in keys for name in table.columns)
+    positional = index.name is None and pd.api.types.is_numeric_dtype(index)
+    return table.to_csv(sep="\t", index=not (has_key or positional), index_label=keys[0])
 
 
 def _folded(name: str) -> str:
@@ -95,6 +104,12 @@ def _find_header(content: str, keys: Sequence[str], origin: str) -> _Cells:
         for delimiter, rows in splits.items():
             for position, row in enumerate(rows[:20]):
                 if found := [cell for cell in row.cells if _folded(cell) == key]:
+                    rivals = [cell for cell in row.cells if _folded(cell) in keys]
+                    if key != keys[0] and len(rivals) > 1:
+                        raise BnspError(
+                            f"{' or '.join(rivals)} could name the rows of {origin}. "
+                            f"Rename the right one to {keys[0]}."
+                        )
                     return _Cells(row.cells, found[0], rows[position + 1 :], delimiter)
     raise BnspError(
         f"{origin} has no column named {keys[0]}. It needs a header row, with tabs, commas or "
@@ -108,6 +123,10 @@ def _columns(cells: _Cells, origin: str) -> dict[str, list[str]]:
         raise BnspError(f"{origin} has a header but no rows.")
     if repeated := _repeated([name for name in header if name]):
         raise BnspError(f"{origin} has more than one column named {listing(repeated)}.")
+    refuse_if_any(
+        (f"line {row.line}" for row in rows if row.runaway),
+        f"A quote in {origin} is not closed on its line, and swallows the rows after it:",
+    )
     width = max(position + 1 for position, name in enumerate(header) if name)
     refuse_if_any(
         (
@@ -115,29 +134,28 @@ def _columns(cells: _Cells, origin: str) -> dict[str, list[str]]:
             for row in rows
             if any(row.cells[width:]) or len(row.cells) < width
         ),
-        f"The header of {origin} has {width} cells, but",
+        f"The header of {origin} has {width} cells (in R, write with row.names = FALSE), but",
     )
     # A column with no name holds the row numbers that R and pandas write.
     return {name: [row.cells[at] for row in rows] for at, name in enumerate(header) if name}
 
 
-def _numbers(column: list[str], lines: list[int], doubtful_mark: str) -> list[float] | None:
+def _numbers(column: list[str], lines: list[int], delimiter: str) -> list[float] | None:
     """The column's numbers, or None if it is text."""
     parsed = [np.nan if is_missing(cell) else to_number(cell) for cell in column]
-    words = [at for at, number in enumerate(parsed) if number is None or np.isinf(number)]
-    if len(words) > sum(not is_missing(cell) for cell in column) / 2:
+    telling = [cell for cell in column if not is_missing(cell) and cell.strip("-?")]
+    numeric = sum(to_number(cell) is not None or is_dressed_number(cell) for cell in telling)
+    if numeric < len(telling) / 2:
         return None
-    if words:
+    if stray := [at for at, number in enumerate(parsed) if number is None or np.isinf(number)]:
         raise BnspError(
-            f"{listing((f'line {lines[at]}: {column[at]!r}' for at in words), most=3)}: not a "
-            "number, though the rest are. Write n/a if it is missing, or name the column in "
-            "--categorical."
+            f"{listing((f'line {lines[at]}: {column[at]!r}' for at in stray), most=3)}: not a "
+            "plain number, in a column of numbers. Write n/a if it is missing, or name the "
+            "column in --categorical."
         )
-    if cell := ambiguous_number(column, doubtful_mark):
-        raise BnspError(
-            f"line {lines[column.index(cell)]}: in {cell!r} the {doubtful_mark!r} may mark "
-            "decimals or thousands. Save the table with decimal points, and no thousands marks."
-        )
+    if doubtful := doubtful_numbers(column, delimiter):
+        cell = min(doubtful, key=column.index)
+        raise BnspError(f"line {lines[column.index(cell)]}: {cell!r} {MAYBE_THOUSANDS}.")
     return [number for number in parsed if number is not None]
 
 

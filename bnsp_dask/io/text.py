@@ -10,15 +10,20 @@ from typing import NamedTuple
 from bnsp_dask.errors import BnspError
 
 DELIMITERS = ("\t", ";", ",")
+MAYBE_THOUSANDS = (
+    "may have decimals or thousands; save with tabs, decimal points and no thousands marks"
+)
 # "None" is not here: it is a level in many a table.
 _MISSING = {"", "n/a", "na", "nan", "#n/a", "null", "."}
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_DRESSED = re.compile(r"[+-]?(\d{1,3}([.,' ]\d{3})+([.,]\d+)?|[\d.,]+ ?%)")
 
 
 class Row(NamedTuple):
     line: int
     cells: list[str]
+    runaway: bool  # a stray quote has pulled later rows into a cell
 
 
 def read_text(path: Path) -> str:
@@ -33,10 +38,13 @@ def read_text(path: Path) -> str:
 def split_rows(text: str, delimiter: str) -> list[Row]:
     """The rows that hold anything, without the spaces around their cells."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=delimiter != "\t")
+    rows, line = [], 1
     try:
-        rows = [
-            Row(reader.line_num, [" ".join(cell.split()) for cell in cells]) for cells in reader
-        ]
+        for cells in reader:
+            swallowed = (cell.count(delimiter) for cell in cells if "\n" in cell)
+            runaway = max(swallowed, default=0) >= max(len(cells) - 1, 1)
+            rows.append(Row(line, [" ".join(cell.split()) for cell in cells], runaway))
+            line = reader.line_num + 1
     except csv.Error:
         return []
     return [row for row in rows if any(row.cells)]
@@ -52,7 +60,14 @@ def to_number(cell: str) -> float | None:
     return float(plain) if _NUMBER.fullmatch(plain) else None
 
 
-def ambiguous_number(cells: Iterable[str], mark: str) -> str | None:
-    """A cell like 1,234, unless another cell shows that `mark` does not group thousands."""
-    marked = [cell for cell in cells if mark in cell]
-    return marked[0] if marked and all(map(_MAYBE_THOUSANDS.fullmatch, marked)) else None
+def is_dressed_number(cell: str) -> bool:
+    """Like 85% or 1,400,000: not to be read as a number, nor mistaken for a word."""
+    return bool(_DRESSED.fullmatch(cell))
+
+
+def doubtful_numbers(cells: Iterable[str], delimiter: str) -> set[str]:
+    """Cells like 1,234, unless another cell shows that the mark does not group thousands."""
+    # Semicolons go with decimal commas, and there it is the point that may group thousands.
+    mark = "." if delimiter == ";" else ","
+    marked = {cell for cell in cells if mark in cell and to_number(cell) is not None}
+    return marked if all(map(_GROUPED.fullmatch, marked)) else set()

@@ -1,6 +1,5 @@
 """Network regression, from a cohort store to a result store."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,18 +15,18 @@ from bnsp_dask.covariates import (
     require_independent,
     select_columns,
 )
-from bnsp_dask.errors import BnspError, ConvergenceWarning, listing
+from bnsp_dask.errors import BnspError, listing, warn_unless_converged
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.network.convergence import verdict
-from bnsp_dask.network.model import Units
+from bnsp_dask.network.model import Units, usable_edges
 from bnsp_dask.network.settings import NetworkSettings
 from bnsp_dask.network.summaries import edge_qvalues, node_probabilities
 from bnsp_dask.network.tasks import SEGMENT, Job
 from bnsp_dask.storage.draft import Draft, begin
 from bnsp_dask.storage.location import Location, PathLike
-from bnsp_dask.storage.opening import StoreLike, open_kind, open_store, require_unchanged
+from bnsp_dask.storage.opening import StoreLike, open_kind, open_store
 from bnsp_dask.storage.participants import read_participants
-from bnsp_dask.storage.variables import CHUNKS, POSTERIOR, VARIABLES, chunk_count
+from bnsp_dask.storage.variables import CHUNKS, POSTERIOR, VARIABLES, chunk_count, chunk_slice
 
 
 def fit_network(
@@ -68,9 +67,7 @@ def fit_network(
     with Runner(workers, scheduler) as runner:
         _fit(runner, cohort, settings, Location.of(out), overwrite)
     result = open_store(out)
-    if not result.attrs["converged"]:
-        message = f"The fit has not converged: {'; '.join(result.attrs['convergence_faults'])}."
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    warn_unless_converged(result.attrs)
     return result
 
 
@@ -78,7 +75,7 @@ def _fit(
     runner: Runner, cohort: StoreLike, settings: NetworkSettings, out: Location, overwrite: bool
 ) -> None:
     source, connectomes = open_kind(cohort, "connectome cohort")
-    table = read_participants(source)
+    table = read_participants(source.location)
     response_name, adjust_names = _select(table, settings)
     used, left_out = complete_subjects(table, [response_name, *adjust_names])
     response = code_terms(table[used], [response_name])
@@ -86,8 +83,15 @@ def _fit(
     require_enough_subjects(int(used.sum()), adjustment, spare=5)
     require_independent(adjustment, response)
 
+    blocks = chunk_count("edge", connectomes.sizes["edge"])
+
+    def require_an_edge() -> None:
+        weights = (source.read("weight", np.s_[:, chunk_slice("edge", n)]) for n in range(blocks))
+        if not any(usable_edges(block[used]).any() for block in weights):
+            raise BnspError("No edge varies between subjects and has a value in all of them.")
+
     draft = begin(
-        out, "network result", connectomes.attrs["fingerprint"], settings.model_dump(), overwrite
+        out, "network result", source.fingerprint, settings.model_dump(), overwrite, require_an_edge
     )
     if draft is None:
         return
@@ -97,13 +101,11 @@ def _fit(
         {"used": used, "response": response.matrix[:, 0], "adjustment": adjustment.matrix},
     )
     job = Job(source, draft, settings)
-    blocks = chunk_count("edge", connectomes.sizes["edge"])
     segments = settings.chains * len(job.segments())
     runner.run(draft, Stage("Preparing", 1, job.prepare))
     runner.run(draft, Stage("Sampling", segments, job.sample, strands=settings.chains))
     runner.run(draft, Stage("Summarising", blocks, job.summarise))
     attributes = _write_summaries(draft, blocks, settings)
-    require_unchanged(source, connectomes)
     draft.publish(
         {
             **attributes,

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnsp_dask.errors import BnspError
 from bnsp_dask.network.kernels.state import Data, Prior
 from bnsp_dask.network.settings import NetworkSettings
 from bnsp_dask.numerics.jit import Floats, Integers
@@ -30,14 +29,16 @@ class Model(NamedTuple):
     units: Units
 
 
+def usable_edges(weights: Floats) -> Integers:
+    # A comparison with NaN is false, so this drops edges with gaps as well as constant ones.
+    return np.ptp(weights, axis=0) > 1e-12 * np.abs(weights).max(axis=0)
+
+
 def make_model(
     weights: Floats, response: Floats, adjustment: Floats, settings: NetworkSettings
 ) -> Model:
     """`weights` is on (subject, edge), with the edges of the upper triangle row by row."""
-    # A comparison with NaN is false, so this drops edges with gaps as well as constant ones.
-    fitted_edges = np.ptp(weights, axis=0) > 1e-12 * np.abs(weights).max(axis=0)
-    if not fitted_edges.any():
-        raise BnspError("No edge varies between subjects and has a value in all of them.")
+    fitted_edges = usable_edges(weights)
     weights = weights[:, fitted_edges]
     fixed = np.column_stack([np.ones(len(response)), adjustment])
     count = fixed.shape[1]

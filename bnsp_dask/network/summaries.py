@@ -34,7 +34,10 @@ def _lower_component(means: Floats) -> Floats:
     sizes = np.log(np.abs(means[fitted]))[:, None]
     null: Any = np.where(fitted, 1.0, np.nan)
     if len(sizes) > 2:
-        mixture = GaussianMixture(2, n_init=5, random_state=0).fit(sizes)
+        # Left free, one normal tends to take the long tail of the tiniest means, and then, being
+        # the wider, the largest ones too.
+        sizes = np.maximum(sizes, np.quantile(sizes, 0.1))
+        mixture = GaussianMixture(2, covariance_type="tied", n_init=3, random_state=0).fit(sizes)
         null[fitted] = mixture.predict_proba(sizes)[:, mixture.means_.argmin()]
     return null
 

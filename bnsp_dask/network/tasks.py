@@ -12,7 +12,7 @@ from bnsp_dask.network.model import Model, Units, make_model
 from bnsp_dask.network.settings import NetworkSettings
 from bnsp_dask.network.summaries import summarise_edges
 from bnsp_dask.storage.draft import Draft
-from bnsp_dask.storage.location import Location
+from bnsp_dask.storage.opening import Published
 from bnsp_dask.storage.variables import POSTERIOR, chunk_slice
 
 SEGMENT = 500
@@ -20,7 +20,7 @@ SEGMENT = 500
 
 @dataclass(frozen=True)
 class Job:
-    cohort: Location
+    cohort: Published
     draft: Draft
     settings: NetworkSettings
 
@@ -32,7 +32,7 @@ class Job:
 
     def prepare(self, number: int) -> None:
         subjects = self.draft.load("subjects")
-        weights = np.asarray((self.cohort / "weight").array()[:])[subjects["used"]]
+        weights = self.cohort.read("weight", ...)[subjects["used"]]
         model = make_model(weights, subjects["response"], subjects["adjustment"], self.settings)
         for name, part in model._asdict().items():
             self.draft.save(name, part._asdict())
@@ -52,7 +52,7 @@ class Job:
             draws = slice(sweeps.start - warmup, sweeps.stop - warmup)
             for name, values in posterior_draws(model, trace, rng).items():
                 if values.size:
-                    self.draft.array(f"{POSTERIOR}/{name}")[chain, draws] = values
+                    self.draft.write(f"{POSTERIOR}/{name}", (chain, draws), values)
         self.draft.save(f"checkpoints/{chain}-{segment}", state._asdict())
 
     def summarise(self, number: int) -> None:

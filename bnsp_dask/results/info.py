@@ -1,6 +1,5 @@
 """What a store holds, in words."""
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -93,8 +92,9 @@ def _voxelwise(result: xr.Dataset) -> dict[str, str]:
     gaps = "missing or zero" if attrs["settings"]["zeros"] == "missing" else "missing"
     method = attrs["method"]
     if method != "exact":
-        error = np.nanmax(result["pip_error"].values)
-        method += f"; largest Monte Carlo standard error of a probability {error:.3f}"
+        method += f"; largest Monte Carlo error of a probability {attrs['max_pip_error']:.3f}"
+    if not attrs["converged"]:
+        method += f"; NOT CONVERGED: {'; '.join(attrs['convergence_faults'])}"
     counts = result["significant"].sum("voxel").to_series()
     found = [f"{term} ({count:,})" for term, count in counts[counts > 0].items()]
     return {

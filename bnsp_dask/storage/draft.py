@@ -9,7 +9,7 @@ import io
 import json
 import logging
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
@@ -71,7 +71,12 @@ class Draft:
         )
 
     def array(self, path: str) -> zarr.Array:
-        return (self.location / path).array(writable=True)
+        """For reading."""
+        return (self.location / path).array()
+
+    def write(self, path: str, index: Any, values: ArrayLike) -> None:
+        self.plan()  # a task can outlive its interrupted run, and must not touch the next one
+        (self.location / path).array(writable=True)[index] = values
 
     def put(self, variables: Mapping[str, ArrayLike]) -> None:
         """Write whole variables of the table."""
@@ -81,12 +86,13 @@ class Draft:
     def put_array(self, entry: Variable, values: ArrayLike) -> None:
         values = np.asarray(values, dtype=object if entry.dtype == "str" else entry.dtype)
         self.create_array(entry, dict(zip(entry.dims, values.shape, strict=True)))
-        self.array(entry.path)[...] = values
+        self.write(entry.path, ..., values)
 
     def save(self, name: str, arrays: Mapping[str, Any]) -> None:
         """Keep arrays for a later task."""
         content = io.BytesIO()
         np.savez(content, **arrays)
+        self.plan()
         self.location.write(f"{WORK}/{name}.npz", content.getvalue())
 
     def load(self, name: str) -> dict[str, Any]:
@@ -101,6 +107,7 @@ class Draft:
         return self.location.read(f"{WORK}/done/{stage}/{number}") == self.fingerprint.encode()
 
     def mark_done(self, stage: str, number: int) -> None:
+        self.plan()
         self.location.write(f"{WORK}/done/{stage}/{number}", self.fingerprint.encode())
 
     def stages(self) -> dict[str, int]:
@@ -151,11 +158,17 @@ class Draft:
 
 
 def begin(
-    location: Location, kind: Kind, inputs: str, settings: Mapping[str, Any], overwrite: bool
+    location: Location,
+    kind: Kind,
+    inputs: str,
+    settings: Mapping[str, Any],
+    overwrite: bool,
+    last_check: Callable[[], None] = lambda: None,
 ) -> Draft | None:
     """Start or resume a store, or return None if it is already finished.
 
     Call this only when the inputs have passed their checks, as it may delete an earlier store.
+    `last_check` is for a check that reads bulk data, and is made only for a fresh start.
     """
     plan = {
         "kind": kind,
@@ -168,31 +181,29 @@ def begin(
     draft = Draft(location, kind, str(plan["fingerprint"]))
     published = read_attributes(location)
     earlier = published or read_attributes(location / WORK)
-    if earlier is None:
-        if not location.is_vacant():
-            raise BnspError(
-                f"{location} exists and is not one of our stores. Choose another --out."
-            )
-    elif is_cohort(earlier["kind"]) != is_cohort(kind):
+    if earlier is None and not location.is_vacant():
+        raise BnspError(f"{location} exists and is not one of our stores. Choose another --out.")
+    if earlier is not None and is_cohort(earlier["kind"]) != is_cohort(kind):
         raise BnspError(
             f"{location} holds a {earlier['kind']}, not a {kind}. Choose another --out."
         )
-    elif overwrite or not earlier["fingerprint"]:
-        _erase(location, earlier)
-    elif earlier["fingerprint"] != draft.fingerprint:
-        raise BnspError(
-            f"{location} was made with {_difference(earlier, plan)}. "
-            "Choose another --out, or replace it with --overwrite."
-        )
-    elif published:
-        logger.info("%s is already done.", location)
-        location.delete(WORK)
-        return None
-    elif earlier["versions"]["bnsp-dask"] != version("bnsp-dask"):
-        raise BnspError(f"Another version of bnsp-dask began {location}. Run with --overwrite.")
-    else:
+    if earlier is not None and earlier["fingerprint"] and not overwrite:
+        if earlier["fingerprint"] != draft.fingerprint:
+            raise BnspError(
+                f"{location} was made with {_difference(earlier, plan)}. "
+                "Choose another --out, or replace it with --overwrite."
+            )
+        if published:
+            logger.info("%s is already done.", location)
+            location.delete(WORK)
+            return None
+        if earlier["versions"]["bnsp-dask"] != version("bnsp-dask"):
+            raise BnspError(f"Another version of bnsp-dask began {location}. Run with --overwrite.")
         logger.info("Resuming %s.", location)
         return draft
+    last_check()
+    if earlier is not None:
+        _erase(location, earlier)
     _write_plan(location, plan)
     return draft
 

@@ -1,8 +1,11 @@
 """Opening finished stores."""
 
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from bnsp_dask.errors import BnspError, listing, suggestion
 from bnsp_dask.storage.location import Location, PathLike
@@ -74,15 +77,27 @@ def locate(store: StoreLike) -> Location:
     return Location.of(source)
 
 
-def open_kind(store: StoreLike, kind: Kind) -> tuple[Location, xr.Dataset]:
+@dataclass(frozen=True)
+class Published:
+    """A finished store as a run's tasks read it: it must stay what it was when the run began."""
+
+    location: Location
+    fingerprint: str
+
+    def read(self, path: str, index: Any) -> NDArray[Any]:
+        try:
+            return np.asarray((self.location / path).array()[index])
+        finally:
+            # Chunks that are being replaced would read as missing values, with no error.
+            if (read_attributes(self.location) or {}).get("fingerprint") != self.fingerprint:
+                raise BnspError(
+                    f"{self.location} changed during the run, or a worker cannot see it."
+                )
+
+
+def open_kind(store: StoreLike, kind: Kind) -> tuple[Published, xr.Dataset]:
     location = locate(store)
     dataset = open_store(location.url)
     if dataset.attrs["kind"] != kind:
         raise BnspError(f"{location} is of the kind '{dataset.attrs['kind']}', not '{kind}'.")
-    return location, dataset
-
-
-def require_unchanged(location: Location, dataset: xr.Dataset) -> None:
-    """A result must not be published if its cohort was replaced while the tasks read it."""
-    if (read_attributes(location) or {}).get("fingerprint") != dataset.attrs["fingerprint"]:
-        raise BnspError(f"{location} changed during the run. Run again with --overwrite.")
+    return Published(location, dataset.attrs["fingerprint"]), dataset

@@ -11,7 +11,7 @@ from bnsp_dask.numerics.jit import Floats, Integers
 from bnsp_dask.voxelwise.kernels.birth_death import average_birth_death
 from bnsp_dask.voxelwise.kernels.exact import average_exactly
 from bnsp_dask.voxelwise.kernels.informed import average_informed
-from bnsp_dask.voxelwise.kernels.problem import Problem, empty_averages
+from bnsp_dask.voxelwise.kernels.problem import Averages, Problem, empty_averages
 
 Method = Literal["exact", "informed", "birth-death"]
 
@@ -73,13 +73,29 @@ def make_problem(design: Design, g: float, inclusion: float | Literal["beta-bino
     )
 
 
-def choose_method(problem: Problem, asked: Method | Literal["auto"]) -> Method:
-    terms = len(problem.log_term_factor)
+def can_enumerate(problem: Problem) -> bool:
     # Enumeration multiplies the terms' factors without logs.
     in_range = np.abs(problem.log_term_factor).sum() < 600
-    feasible = terms <= MOST_EXACT_TERMS and len(problem.gram) <= MOST_EXACT_COLUMNS and in_range
+    few = len(problem.log_term_factor) <= MOST_EXACT_TERMS
+    return bool(few and len(problem.gram) <= MOST_EXACT_COLUMNS and in_range)
+
+
+def tangled_terms(problem: Problem) -> Integers:
+    """A mask of the terms that several others nearly determine, as parts do their total.
+
+    Equally good models then differ in many terms at once, and a sampler may see only one.
+    """
+    gram, leads = problem.gram, problem.term_start[:-1]
+    left_by_all = 1 / np.diag(np.linalg.inv(gram + 1e-10 * np.eye(len(gram))))
+    left_by_nearest = 1 - (gram**2 - np.eye(len(gram))).max(axis=1)
+    return np.logical_or.reduceat(left_by_all < 0.05 * left_by_nearest, leads)
+
+
+def choose_method(problem: Problem, asked: Method | Literal["auto"]) -> Method:
+    terms, feasible = len(problem.log_term_factor), can_enumerate(problem)
     if asked == "auto":
-        return "exact" if feasible and terms <= EXACT_IS_FASTER else "informed"
+        worthwhile = terms <= EXACT_IS_FASTER or tangled_terms(problem).any()
+        return "exact" if feasible and worthwhile else "informed"
     if asked == "exact" and not feasible:
         raise BnspError(
             f"The exact method takes at most {MOST_EXACT_TERMS} terms in {MOST_EXACT_COLUMNS} "
@@ -119,6 +135,7 @@ def average_models(
         average_exactly(problem, cross, _least_spread(problem, cross), averages)
     elif method == "informed":
         average_informed(problem, cross, TOLERANCE, rng, averages)
+        _enumerate_unsettled(problem, cross, averages)
     else:
         average_birth_death(problem, cross, rng, averages)
 
@@ -136,6 +153,15 @@ def average_models(
         effect_mean=on_all_voxels(averages.mean * units),
         effect_sd=on_all_voxels(np.sqrt(variance) * units),
     )
+
+
+def _enumerate_unsettled(problem: Problem, cross: Floats, averages: Averages) -> None:
+    unsettled = ~(averages.inclusion_error.max(axis=1) <= TOLERANCE)
+    if unsettled.any() and can_enumerate(problem):
+        exact = empty_averages(*cross[unsettled].shape)
+        average_exactly(problem, cross[unsettled], _least_spread(problem, cross[unsettled]), exact)
+        for sampled, known in zip(averages, exact, strict=True):
+            sampled[unsettled] = known
 
 
 def _least_spread(problem: Problem, cross: Floats) -> Floats:

@@ -1,7 +1,9 @@
 """Voxelwise model averaging, from a cohort store to a result store."""
 
 import itertools
+import logging
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,19 +17,30 @@ from bnsp_dask.covariates import (
     require_independent,
     select_columns,
 )
-from bnsp_dask.errors import BnspError, listing, refuse_if_any
+from bnsp_dask.errors import BnspError, listing, refuse_if_any, warn_unless_converged
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.storage.draft import Draft, begin
 from bnsp_dask.storage.location import Location, PathLike
-from bnsp_dask.storage.opening import StoreLike, open_kind, open_store, require_unchanged
+from bnsp_dask.storage.opening import StoreLike, open_kind, open_store
 from bnsp_dask.storage.participants import read_participants
 from bnsp_dask.storage.variables import VARIABLES, chunk_count
-from bnsp_dask.voxelwise.averaging import choose_method, make_design, make_problem
+from bnsp_dask.voxelwise.averaging import (
+    EXACT_IS_FASTER,
+    choose_method,
+    make_design,
+    make_problem,
+    sum_over_subjects,
+    tangled_terms,
+)
 from bnsp_dask.voxelwise.kernels.problem import SINGULAR, Problem
 from bnsp_dask.voxelwise.settings import VoxelwiseSettings
-from bnsp_dask.voxelwise.tasks import Job
+from bnsp_dask.voxelwise.tasks import Job, read_block
+
+logger = logging.getLogger(__name__)
 
 MOST_COLUMNS = 1000
+# A fit has not converged if more than this share of voxels have an error beyond this.
+UNSETTLED_SHARE, UNSETTLED_ERROR = 0.01, 0.1
 
 
 def fit_voxelwise(
@@ -64,14 +77,16 @@ def fit_voxelwise(
     )
     with Runner(workers, scheduler) as runner:
         _fit(runner, cohort, settings, Location.of(out), overwrite)
-    return open_store(out)
+    result = open_store(out)
+    warn_unless_converged(result.attrs)
+    return result
 
 
 def _fit(
     runner: Runner, cohort: StoreLike, settings: VoxelwiseSettings, out: Location, overwrite: bool
 ) -> None:
     source, images = open_kind(cohort, "image cohort")
-    table = read_participants(source)
+    table = read_participants(source.location)
     term_names, adjust_names = _select(table, settings)
     used, left_out = complete_subjects(table, term_names + adjust_names)
     terms, adjustment = code_terms(table[used], term_names), code_terms(table[used], adjust_names)
@@ -86,8 +101,27 @@ def _fit(
     _require_distinct(problem, term_names)
     method = choose_method(problem, settings.method or ("birth-death" if paper else "auto"))
 
+    blocks = chunk_count("voxel", images.sizes["voxel"])
+    if (tangled := tangled_terms(problem)).any() and len(term_names) > EXACT_IS_FASTER:
+        effect = "all models are enumerated" if method == "exact" else "sampling may miss models"
+        names = listing(np.array(term_names)[tangled])
+        logger.warning("Other terms nearly determine %s, so %s.", names, effect)
+
+    def require_a_voxel() -> None:
+        batches = (read_block(source, used, number, settings.zeros) for number in range(blocks))
+        if all(np.isnan(sum_over_subjects(design, each).lengths).all() for each in batches):
+            raise BnspError(
+                "No voxel can be fitted: each is constant, or is missing in some subject. "
+                "If zeros are real values in these images, run with --zeros value."
+            )
+
     draft = begin(
-        out, "voxelwise result", images.attrs["fingerprint"], settings.model_dump(), overwrite
+        out,
+        "voxelwise result",
+        source.fingerprint,
+        settings.model_dump(),
+        overwrite,
+        require_a_voxel,
     )
     if draft is None:
         return
@@ -96,16 +130,8 @@ def _fit(
     draft.save("problem", problem._asdict())
     draft.save("subjects", {"used": used})
     job = Job(source, draft, settings, method)
-    blocks = chunk_count("voxel", images.sizes["voxel"])
     runner.run(draft, Stage("Fitting voxels", blocks, job.fit_block))
-    fitted = int(np.count_nonzero(draft.array("n_subjects")[:]))
-    if not fitted:
-        raise BnspError(
-            "No voxel can be fitted: each is constant, or is missing in some subject. "
-            "If zeros are real values in these images, run with --zeros value --overwrite."
-        )
     runner.run(draft, Stage("Selecting voxels", len(term_names), job.select_voxels))
-    require_unchanged(source, images)
     draft.publish(
         {
             "grid": images.attrs["grid"],
@@ -117,9 +143,22 @@ def _fit(
             "reference_levels": terms.reference_levels | adjustment.reference_levels,
             "subjects_used": subjects,
             "subjects_left_out": left_out,
-            "voxels_fitted": fitted,
+            **_accuracy(draft, blocks),
         }
     )
+
+
+def _accuracy(draft: Draft, blocks: int) -> dict[str, Any]:
+    errors = np.concatenate([draft.load(f"errors/{n}")["largest"] for n in range(blocks)])
+    errors = errors[np.isfinite(errors)]
+    share = np.mean(errors > UNSETTLED_ERROR)
+    fault = f"at {share:.0%} of voxels a probability is uncertain by more than {UNSETTLED_ERROR}"
+    return {
+        "voxels_fitted": len(errors),
+        "max_pip_error": float(errors.max()),
+        "converged": bool(share <= UNSETTLED_SHARE),
+        "convergence_faults": [] if share <= UNSETTLED_SHARE else [fault],
+    }
 
 
 def _select(table: pd.DataFrame, settings: VoxelwiseSettings) -> tuple[list[str], list[str]]:

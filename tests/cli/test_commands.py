@@ -10,14 +10,14 @@ from bnsp_dask.execution.progress import progress
 def test_options_reach_the_fit(command, image_cohort, tmp_path):
     out = tmp_path / "maps.zarr"
     arguments = ("voxelwise", image_cohort, "--terms", "age,snp*", "--adjust", "site", "--out", out)
-    arguments += ("--g", 100, "--inclusion", 0.2, "--fdr", 0.05)
+    arguments += ("--adjust", "snp3", "--g", 100, "--inclusion", 0.2, "--fdr", 0.05)
     status, printed = command(*arguments)
     attrs = bnsp.open_store(out).attrs
     assert (status, attrs["g"], attrs["inclusion"], attrs["adjusted_for"]) == (
         0,
         100,
         0.2,
-        ["site"],
+        ["site", "snp3"],
     )
     assert "false discovery rate of 0.05" in printed
     assert "already done" in command(*arguments)[1]

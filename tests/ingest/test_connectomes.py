@@ -61,6 +61,29 @@ def test_the_order_of_files_rows_layers_and_regions_does_not_matter(tmp_path):
         assert list(read_participants(Location.of(out))["age"]) == list(TABLE["age"])
 
 
+@pytest.mark.parametrize("corner", ["", "Node"])
+def test_numbers_can_be_the_regions_names(corner, tmp_path):
+    names = [1005, 1001, 1002, 1003, 17]
+    files = write_files(
+        tmp_path, lambda m, path: pd.DataFrame(m, names, names).to_csv(path, index_label=corner)
+    )
+    cohort = bnsp.ingest_connectomes(files, TABLE, tmp_path / "c.zarr")
+    assert list(cohort.node.values) == list(map(str, names))
+    np.testing.assert_array_equal(cohort.weight, WEIGHTS)
+
+
+def test_in_memory_row_names_align_and_masked_weights_are_missing(tmp_path):
+    frames = {
+        s: pd.DataFrame(m[::-1, ::-1], NAMES[::-1]) for s, m in zip(ids(4), MATRICES, strict=True)
+    }
+    nodes = pd.DataFrame({"name": NAMES})
+    named = bnsp.ingest_connectomes(frames, TABLE, tmp_path / "a.zarr", nodes=nodes)
+    np.testing.assert_array_equal(named.weight, WEIGHTS)
+    masked = dict(zip(ids(4), np.ma.masked_greater(MATRICES, 1), strict=True))
+    cohort = bnsp.ingest_connectomes(masked, TABLE, tmp_path / "b.zarr")
+    np.testing.assert_array_equal(cohort.weight, np.where(WEIGHTS > 1, np.nan, WEIGHTS))
+
+
 def test_a_column_may_have_any_name(tmp_path):
     names = ["weight", "subject", "a/b", "..", "zarr.json", "Age", "age"]
     table = pd.DataFrame(np.arange(28.0).reshape(4, 7), columns=names).assign(participant_id=ids(4))
@@ -84,6 +107,7 @@ def test_a_row_with_no_file_is_left_out_and_recorded(tmp_path):
         ("sub-03_conn.csv", "0,1,2\n5,0,3\n2,3,0", "03_conn.csv is not symmetric"),
         ("sub-03_conn.csv", "0,1,2\n1,0,3\n2,", "03_conn.csv has rows of different"),
         ("sub-03_conn.csv", "0,1,2\n1,0,x\n2,3,0", "03_conn.csv holds 'x'"),
+        ("sub-03_conn.csv", "0;1.200;2\n1.200;0;3\n2;3;0", "decimals or thousands"),
         ("sub-03_conn.csv", "", "03_conn.csv holds no matrix"),
         ("sub-03_gone.csv", None, r"No such file:\s+\S+sub-03_gone"),
     ],

@@ -52,12 +52,23 @@ def test_tables_as_people_save_them_read_the_same(text, read):
         (CLEAN.replace("\t40", ""), "line 4 has 2"),
         (CLEAN.replace("group", "age"), "more than one column named age"),
         (CLEAN.replace("participant_id", "who"), "no column named participant_id"),
+        (CLEAN.replace("\t", ";").replace("31.5", "1.250"), "decimals or thousands"),
+        (CLEAN.replace("31.5", "1,400,000").replace("40\tp", "85%\tp"), "line 2: '1,400,000'"),
+        (CLEAN.replace("None", '"').replace("a\tpatient", 'a\t"'), "not closed on its line"),
+        (CLEAN.replace("participant_id", "Subject").replace("age", "ID"), "Subject or ID"),
         ("", "no column named participant_id"),
     ],
 )
 def test_a_fault_in_a_table_is_named(text, message, read):
     with pytest.raises(BnspError, match=message):
         read(text)
+
+
+def test_a_data_frames_named_index_is_the_id_and_its_row_numbers_never_are():
+    frame = pd.DataFrame({"participant_id": [1, 2], "ID": [2, 1], "age": [10, 20]})
+    assert read_participants_table(frame.set_index("participant_id"), None).at["1", "age"] == 10
+    with pytest.raises(BnspError, match="no column named participant_id"):
+        read_participants_table(frame[["age"]].iloc[[1, 0]], None)
 
 
 def test_codes_can_be_declared(read):
@@ -71,6 +82,8 @@ def test_codes_can_be_declared(read):
         ("d/sub-10/ses-1/dwi/fa.nii.gz", "sub-10"),
         ("d/sub-99/1/fa.nii.gz", "sub-99"),
         ("d/10.csv", "10"),
+        ("d/10_ses-1.csv", "10"),
+        ("d/17_run-1.csv", "17_run-1.csv"),
         ("d/10/matrix.csv", "10"),
         ("d/fa_P_1.nii", "P_1"),
     ],
@@ -82,7 +95,7 @@ def test_a_files_subject_comes_from_its_path(path, subject, tmp_path):
 
 def test_a_file_that_names_two_subjects_is_refused(tmp_path):
     with pytest.raises(BnspError, match="could be 1 or 10"):
-        name_files([tmp_path / "10_run_1.csv"], pd.DataFrame(index=["1", "10"]))
+        name_files([tmp_path / "10_vs_1.csv"], pd.DataFrame(index=["1", "10"]))
 
 
 def test_users_names_stay_inert_in_files(tmp_path):

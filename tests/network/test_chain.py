@@ -6,7 +6,7 @@ from bnsp_dask.network.convergence import diagnose_edges, verdict
 from bnsp_dask.network.model import make_model
 from bnsp_dask.network.settings import NetworkSettings
 from bnsp_dask.network.simulation import low_rank_truth, simulate_subjects
-from bnsp_dask.network.summaries import node_probabilities
+from bnsp_dask.network.summaries import edge_qvalues, node_probabilities
 
 
 def sample(weights, response, rng, draws, adjustment=None, **options):
@@ -72,6 +72,15 @@ def test_a_node_with_no_partner_or_no_dimension_is_not_influential():
     )
     assert node_probabilities(active, ranks, "default").tolist() == [[0.25, 0.5, 0.25]]
     assert node_probabilities(active, ranks, "paper").tolist() == [[0.75, 0.75, 0.5]]
+
+
+def test_the_papers_rule_selects_the_large_means_and_never_skips_a_larger_one():
+    for rng in map(np.random.default_rng, range(20)):
+        truth = low_rank_truth(rng, 20, 2, 0.5).effects
+        means = truth + rng.laplace(0, 0.03, 190)
+        qvalues = edge_qvalues({"mean": means, "unit": 1.0}, "paper")
+        assert (np.diff(qvalues[np.argsort(np.abs(means))]) <= 1e-12).all()
+        assert (qvalues[np.abs(truth) > 1] <= 0.05).all()
 
 
 def test_the_verdict_sees_one_stuck_edge_and_one_disputed_node(rng):

@@ -7,6 +7,9 @@ import pytest
 import xarray as xr
 
 import bnsp_dask as bnsp
+from bnsp_dask.storage.draft import begin
+from bnsp_dask.storage.location import Location
+from bnsp_dask.storage.opening import open_kind
 from bnsp_dask.storage.variables import FORMAT_VERSION, VARIABLES
 from tests.cohorts import snapshot
 from tests.storage.specification import variable_tables
@@ -75,6 +78,33 @@ def test_a_changed_dataset_is_not_mistaken_for_its_store(image_cohort, tmp_path)
     for changed in (cohort.isel(subject=slice(20)), cohort.assign(value=cohort.value * 2)):
         with pytest.raises(bnsp.BnspError, match="not a whole, unchanged store"):
             bnsp.fit_voxelwise(changed, "age", tmp_path / "maps.zarr")
+
+
+def test_a_task_of_an_abandoned_run_cannot_write_into_the_next(tmp_path):
+    location = Location.of(tmp_path / "maps.zarr")
+    old = begin(location, "voxelwise result", "cohort", {"seed": 0}, overwrite=False)
+    new = begin(location, "voxelwise result", "cohort", {"seed": 1}, overwrite=True)
+    new.put({"model_size": [1.0]})
+    with pytest.raises(bnsp.BnspError, match="not this run's"):
+        old.write("model_size", 0, 2.0)
+    assert new.array("model_size")[0] == 1
+
+
+def test_a_cohort_that_is_being_replaced_is_not_read_as_missing(image_cohort, tmp_path):
+    cohort, _ = open_kind(shutil.copytree(image_cohort, tmp_path / "c.zarr"), "image cohort")
+    draft = begin(cohort.location, "image cohort", "again", {}, overwrite=True)
+    draft.create("value", {"subject": 40, "voxel": 10})
+    with pytest.raises(bnsp.BnspError, match="changed during the run"):
+        cohort.read("value", 0)
+
+
+def test_a_wrong_scheduler_does_not_cost_the_old_result(image_cohort, voxelwise_result):
+    before = snapshot(voxelwise_result)
+    with pytest.raises(bnsp.BnspError, match="No Dask scheduler"):
+        bnsp.fit_voxelwise(
+            image_cohort, "age", voxelwise_result, overwrite=True, scheduler="tpc://127.0.0.1:1"
+        )
+    assert snapshot(voxelwise_result) == before
 
 
 def test_a_later_format_and_a_wrong_kind_are_refused(connectome_cohort, tmp_path):

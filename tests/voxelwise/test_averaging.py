@@ -122,6 +122,17 @@ def test_informed_finds_a_pair_that_matters_only_together(rng):
     assert_matches_oracle("informed", terms, [1] * 10, np.zeros((200, 0)), y, 200.0, 0.01)
 
 
+def test_a_total_that_matters_only_with_its_three_parts_is_found(rng):
+    terms, gap = rng.normal(size=(200, 19)), rng.normal(size=200)
+    terms[:, 3] = terms[:, :3].sum(axis=1) + 0.05 * gap
+    design = make_design(terms, [1] * 19, np.zeros((200, 0)))
+    assert choose_method(make_problem(design, 200.0, 0.5), "auto") == "exact"
+    values = 0.7 * gap[:, None] + rng.normal(size=(200, 32))
+    exact, found = (average(terms, values, 200.0, 0.05, name) for name in ("exact", "informed"))
+    assert exact.pip[:4].mean() > 0.5
+    np.testing.assert_allclose(found.pip, exact.pip, atol=5 * 0.015)
+
+
 def test_constant_and_incomplete_voxels_leave_the_rest_unchanged():
     values = RESPONSES.to_numpy()[:, :5].copy()
     whole = average(COVARIATES.iloc[:, :6], values, 58.0, 0.5, "exact")

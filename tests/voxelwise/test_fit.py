@@ -64,6 +64,14 @@ def test_a_zero_is_a_hole_unless_it_is_declared_a_value(rng, tmp_path):
     assert list(whole.n_subjects.values) == [30, 30, 30]
 
 
+def test_tangled_terms_are_named_and_enumerated(rng, tmp_path, caplog):
+    table = reference("covariates").iloc[:, :18]
+    table["total"] = table["snp01"] + table["snp05"] + table["snp09"]
+    cohort = cohort_of(rng.normal(size=(58, 4)), table, tmp_path)
+    assert bnsp.fit_voxelwise(cohort, "*", tmp_path / "maps.zarr").attrs["method"] == "exact"
+    assert "determine snp01, snp05, snp09, total" in caplog.text
+
+
 def test_the_preset_is_the_papers(rng, tmp_path):
     cohort = cohort_of(rng.normal(size=(58, 4)), reference("covariates"), tmp_path)
     attrs = bnsp.fit_voxelwise(cohort, "*", tmp_path / "maps.zarr", preset="paper").attrs

@@ -40,7 +40,7 @@ def average_birth_death(
             for step in range(BATCH_STEPS):
                 uniforms[step] = rng.random()
             _run_batch(problem, model, given, tally, uniforms)
-            close_batch(tally, float(BATCH_STEPS))
+            close_batch(tally, float(BATCH_STEPS), int(batch >= WARMUP_BATCHES + KEPT_BATCHES // 2))
         write_averages(tally, out, voxel)
 
 

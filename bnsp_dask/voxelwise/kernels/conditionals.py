@@ -62,11 +62,15 @@ def new_conditionals(problem: Problem, padded: int) -> Conditionals:
 
 
 @inline
-def update_conditionals(problem: Problem, model: Model, given: Conditionals) -> None:
+def fit_terms(problem: Problem, model: Model, given: Conditionals) -> None:
     _fit_single_columns(problem, model, given)
     for index in range(len(given.wide_terms)):
         _fit_wide_term(problem, model, given, given.wide_terms[index])
 
+
+@inline
+def update_conditionals(problem: Problem, model: Model, given: Conditionals) -> None:
+    fit_terms(problem, model, given)
     shrinkage, terms = problem.shrinkage, model.counts[1]
     spread = 1.0 - shrinkage * model.explained[0]
     for start in range(0, len(model.diagonal), WIDTH):

@@ -3,7 +3,10 @@
 Every step flips a term, chosen at the rate (P(in | rest) + floor) / P(its current state | rest).
 A state counts with the inverse of its total rate, and contributes conditional probabilities
 rather than indicators. Even a certain term is dropped often, and the next step puts back
-either it or a term linked to it, so the chain needs no separate swap move.
+either it or a term linked to it, which swaps the two.
+
+Terms that matter only in threes or more can still form a mode that a chain does not find. So one
+chain starts from the empty model and one from a full one, and their disagreement counts as error.
 """
 
 import math
@@ -16,6 +19,7 @@ from bnsp_dask.numerics.lanes import aligned_zeros, if_above, lane_sum, store
 from bnsp_dask.voxelwise.kernels.conditionals import (
     HUGE,
     Conditionals,
+    fit_terms,
     new_conditionals,
     update_conditionals,
 )
@@ -49,23 +53,39 @@ def average_informed(
     problem: Problem, cross: Floats, tolerance: float, rng: np.random.Generator, out: Averages
 ) -> None:
     """Sample each voxel until every probability's standard error is within `tolerance`."""
-    model = new_model(problem)
-    padded = len(model.diagonal)
+    models = (new_model(problem), new_model(problem))
+    padded = len(models[0].diagonal)
     given, tally = new_conditionals(problem, padded), new_tally(padded)
     choice = _new_choice(problem, padded)
     uniforms = np.zeros(STEPS_PER_TERM * max(len(problem.log_term_factor), 16))
     for voxel in range(len(cross)):
-        start_voxel(model, cross, voxel)
-        batch, goal = -1, LEAST_BATCHES  # batch -1 is warm-up
+        start_voxel(models[0], cross, voxel)
+        start_voxel(models[1], cross, voxel)
+        _fill(problem, models[1], given, int(rng.random() * len(problem.log_term_factor)))
+        batch, goal = -2, LEAST_BATCHES  # the chains take turns, and each first warms up
         while batch < goal:
             if batch <= 0:
                 clear(tally)
             for step in range(len(uniforms)):
                 uniforms[step] = rng.random()
-            close_batch(tally, _run_batch(problem, model, given, choice, tally, uniforms))
+            weight = _run_batch(problem, models[batch % 2], given, choice, tally, uniforms)
+            close_batch(tally, weight, batch % 2)
             batch += 1
             if batch == goal and write_averages(tally, out, voxel) > tolerance:
-                goal = min(goal + goal // 2, MOST_BATCHES)
+                goal = min(goal + goal // 4 * 2, MOST_BATCHES)
+
+
+@inline
+def _fill(problem: Problem, model: Model, given: Conditionals, first: int) -> None:
+    """Put in all the terms that fit, short of saturation, where every model is a trap."""
+    terms = len(problem.log_term_factor)
+    for offset in range(terms):
+        term = (first + offset) % terms
+        start, stop = problem.term_start[term], problem.term_start[term + 1]
+        if 2 * (model.counts[0] + stop - start) <= problem.freedom:
+            fit_terms(problem, model, given)
+            if given.unit_variance[start] > 0:
+                flip(problem, model, term)
 
 
 @jit

@@ -12,19 +12,19 @@ from bnsp_dask.voxelwise.kernels.problem import Averages
 from bnsp_dask.voxelwise.kernels.swept import load
 
 # Rows of Tally.sums. The last two multiply a batch's sum by itself and by the batch's weight.
-BATCH, INCLUSION, MEAN, MEAN_SQUARE, BATCH_SQUARED, BATCH_WEIGHTED = range(6)
+BATCH, INCLUSION, SECOND_INCLUSION, MEAN, MEAN_SQUARE, BATCH_SQUARED, BATCH_WEIGHTED = range(7)
 # Entries of Tally.totals.
-WEIGHT, WEIGHT_SQUARED, BATCHES = range(3)
+WEIGHT, SECOND_WEIGHT, WEIGHT_SQUARED, BATCHES = range(4)
 
 
 class Tally(NamedTuple):
-    sums: Floats  # (6, padded column)
+    sums: Floats  # (7, padded column)
     totals: Floats
 
 
 @jit
 def new_tally(padded: int) -> Tally:
-    return Tally(aligned_zeros((6, padded)), np.zeros(3))
+    return Tally(aligned_zeros((7, padded)), np.zeros(4))
 
 
 @inline
@@ -32,7 +32,8 @@ def clear(tally: Tally) -> None:
     for row in range(len(tally.sums)):
         for column in range(tally.sums.shape[1]):
             tally.sums[row, column] = 0.0
-    tally.totals[WEIGHT] = tally.totals[WEIGHT_SQUARED] = tally.totals[BATCHES] = 0.0
+    for entry in range(len(tally.totals)):
+        tally.totals[entry] = 0.0
 
 
 @inline
@@ -44,14 +45,17 @@ def count(tally: Tally, given: Conditionals, start: int, weight_in: Lanes) -> No
 
 
 @inline
-def close_batch(tally: Tally, weight: float) -> None:
+def close_batch(tally: Tally, weight: float, second: int) -> None:
+    """`second` is 1 if the batch is of the second chain, or of the second half of the only one."""
     for column in range(tally.sums.shape[1]):
         batch = tally.sums[BATCH, column]
         tally.sums[INCLUSION, column] += batch
+        tally.sums[SECOND_INCLUSION, column] += batch * second
         tally.sums[BATCH_SQUARED, column] += batch * batch
         tally.sums[BATCH_WEIGHTED, column] += batch * weight
         tally.sums[BATCH, column] = 0.0
     tally.totals[WEIGHT] += weight
+    tally.totals[SECOND_WEIGHT] += weight * second
     tally.totals[WEIGHT_SQUARED] += weight * weight
     tally.totals[BATCHES] += 1
 
@@ -68,6 +72,9 @@ def write_averages(tally: Tally, out: Averages, voxel: int) -> float:
             + inclusion * inclusion * tally.totals[WEIGHT_SQUARED]
         )
         error = math.sqrt(max(scatter, 0.0) * batches / (batches - 1)) / weight
+        # Batch means miss a chain that is stuck; a gap too wide to be chance gives it away.
+        gap = abs(tally.sums[SECOND_INCLUSION, column] / tally.totals[SECOND_WEIGHT] - inclusion)
+        error = gap if gap > 3 * error else error
         out.inclusion[voxel, column] = inclusion
         out.mean[voxel, column] = tally.sums[MEAN, column] / weight
         out.mean_square[voxel, column] = tally.sums[MEAN_SQUARE, column] / weight
