@@ -67,11 +67,11 @@ def voxel_kernels(rng):
 
 
 def network_sweep(rng):
-    weights, response = simulate_subjects(rng, low_rank_truth(rng, 68, 3, 0.5), 79)
-    design, rows = np.asfortranarray(weights), {}
+    sample = simulate_subjects(rng, low_rank_truth(rng, 68, 3, 0.5), 79)
+    design, rows = np.asfortranarray(sample.weights), {}
     for preset in ("default", "paper"):
         settings = NetworkSettings(response="y", rank=9, preset=preset)
-        model = make_model(weights, response, np.zeros((79, 0)), settings)
+        model = make_model(sample, settings)
         state = dispersed_start(model, 9, rng)
         advance(model, state, rng, range(1000), 1000)
         sweeps, products = [], []

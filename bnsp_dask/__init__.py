@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     from bnsp_dask.ingest.connectomes import ingest_connectomes
     from bnsp_dask.ingest.images import ingest_images
     from bnsp_dask.network.fit import fit_network
+    from bnsp_dask.network.predict import predict
     from bnsp_dask.pipelines.demo import demo
+    from bnsp_dask.pipelines.validation import validate
     from bnsp_dask.results.export import export
     from bnsp_dask.results.info import info
     from bnsp_dask.storage.opening import open_store
@@ -26,6 +28,8 @@ __all__ = [
     "ingest_connectomes",
     "ingest_images",
     "open_store",
+    "predict",
+    "validate",
 ]
 
 # Loaded on first use, so that `bnsp --help` does not wait for Dask and numba.
@@ -38,6 +42,8 @@ _MODULES = {
     "ingest_connectomes": "ingest.connectomes",
     "ingest_images": "ingest.images",
     "open_store": "storage.opening",
+    "predict": "network.predict",
+    "validate": "pipelines.validation",
 }
 
 

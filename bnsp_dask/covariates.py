@@ -23,7 +23,11 @@ class Coded(NamedTuple):
     matrix: Floats  # (subject, coefficient)
     coefficients: list[str]
     widths: dict[str, int]  # by term
-    reference_levels: dict[str, str]
+    levels: dict[str, list[str]]  # by categorical term
+
+    @property
+    def reference_levels(self) -> dict[str, str]:
+        return {term: levels[0] for term, levels in self.levels.items()}
 
 
 def select_columns(table: pd.DataFrame, patterns: Sequence[str]) -> list[str]:
@@ -55,22 +59,44 @@ def complete_subjects(table: pd.DataFrame, columns: Sequence[str]) -> tuple[Floa
     return complete, left_out
 
 
+def as_level(value: str | float) -> str:
+    return value if isinstance(value, str) else f"{value:.15g}"
+
+
 def code_terms(table: pd.DataFrame, terms: Sequence[str]) -> Coded:
     constant = [term for term in terms if table[term].nunique() < 2]
     if constant:
         raise BnspError(f"Every subject has the same value of {listing(constant)}.")
-    columns, coefficients, widths, references = [np.empty((len(table), 0))], [], {}, {}
+    categorical = (term for term in terms if not pd.api.types.is_numeric_dtype(table[term]))
+    return code_with(table, terms, {term: sorted(table[term].unique()) for term in categorical})
+
+
+def code_with(table: pd.DataFrame, terms: Sequence[str], levels: dict[str, list[str]]) -> Coded:
+    """Code the terms with given levels, such as an earlier fit's."""
+    columns, coefficients, widths = [np.empty((len(table), 0))], [], {}
     for term in terms:
-        if pd.api.types.is_numeric_dtype(table[term]):
-            names, values = [term], table[[term]].to_numpy(float)
+        if term in levels:
+            names = [f"{term}[{level}]" for level in levels[term][1:]]
+            columns.append(_indicators(table[term], levels[term]))
+        elif pd.api.types.is_numeric_dtype(table[term]):
+            names = [term]
+            columns.append(table[[term]].to_numpy(float))
         else:
-            references[term], *levels = sorted(table[term].unique())
-            names = [f"{term}[{level}]" for level in levels]
-            values = np.column_stack([table[term] == level for level in levels])
-        columns.append(values)
+            raise BnspError(f"{term} was numeric in the fit, but is categorical here.")
         coefficients += names
         widths[term] = len(names)
-    return Coded(np.hstack(columns), coefficients, widths, references)
+    return Coded(np.hstack(columns), coefficients, widths, levels)
+
+
+def _indicators(column: pd.Series, levels: list[str]) -> Floats:
+    numbers = {level.casefold(): number for number, level in enumerate(levels)}
+    found = column.map(lambda value: numbers.get(as_level(value).casefold(), -1)).to_numpy(int)
+    if (found < 0).any():
+        raise BnspError(
+            f"{column.name} has the level {listing(column[found < 0].map(as_level).unique())}, "
+            f"which the fit has not seen. It knows {listing(levels)}."
+        )
+    return np.eye(len(levels))[found, 1:]
 
 
 def require_enough_subjects(subjects: int, adjustment: Coded, spare: int) -> None:
@@ -97,12 +123,17 @@ def require_independent(adjustment: Coded, others: Coded) -> None:
         )
 
 
+def redundant_columns(matrix: Floats) -> list[int]:
+    """Those that are constant, or follow from earlier ones."""
+    return _extend(np.empty((len(matrix), 0)), matrix)[1]
+
+
 def _extend(basis: Floats, columns: Floats) -> tuple[Floats, list[int]]:
     """Add centred columns to an orthonormal basis, and tell which of them add nothing."""
     faults = []
     for index, column in enumerate((columns - columns.mean(axis=0)).T):
         left = column - basis @ (basis.T @ column)
-        if np.linalg.norm(left) < _COLLINEAR * np.linalg.norm(column):
+        if np.ptp(column) == 0 or np.linalg.norm(left) < _COLLINEAR * np.linalg.norm(column):
             faults.append(index)
         else:
             basis = np.column_stack([basis, left / np.linalg.norm(left)])

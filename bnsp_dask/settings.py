@@ -1,5 +1,6 @@
 """The base of the settings that the Python functions, the commands and the stores share."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -24,10 +25,11 @@ class Settings(BaseModel):
     seed: int = Field(default=0, ge=0)
 
     @classmethod
-    def checked(cls, **values: Any) -> Self:
-        """Settings from a user's values, where None stands for the default."""
+    def among(cls, values: Mapping[str, Any]) -> Self:
+        """The settings among a function's arguments, where None stands for the default."""
+        given = (name for name in cls.model_fields if values.get(name) is not None)
         try:
-            return cls(**{name: value for name, value in values.items() if value is not None})
+            return cls(**{name: values[name] for name in given})
         except ValidationError as error:
             reasons: dict[str, list[str]] = {}
             for fault in error.errors():

@@ -74,6 +74,14 @@ def connectome_cohort(tmp_path_factory):
     weights[:, -1] = 7
     table["score"] = 10 + 3 * weights[:, [0, 1, 7]].sum(axis=1) + 0.5 * table["age"]
     table["score"] += rng.normal(0, 2, 60)
+    high = table["score"] > table["score"].median()
+    table = table.assign(
+        case=np.where(high, "yes", "no"), coded=1 + high, double=2 * table["score"]
+    )
+    table = table.assign(
+        flat=1, everyone="yes", rare=(table.index < 2) * 1, family=table.index // 3
+    )
+    table["sparse"] = table["score"][:8]
     out = tmp_path_factory.mktemp("connectomes") / "cohort.zarr"
     matrices = dict(zip(table["participant_id"], symmetric(weights), strict=True))
     bnsp.ingest_connectomes(matrices, table, out)
@@ -84,4 +92,11 @@ def connectome_cohort(tmp_path_factory):
 def network_result(connectome_cohort):
     out = connectome_cohort.with_name("network.zarr")
     bnsp.fit_network(connectome_cohort, "score", out, adjust="age,site", workers=2)
+    return out
+
+
+@pytest.fixture(scope="session")
+def binary_result(connectome_cohort):
+    out = connectome_cohort.with_name("binary.zarr")
+    bnsp.fit_network(connectome_cohort, "case", out, adjust="age")
     return out

@@ -1,4 +1,4 @@
-"""The commands that fit models. Their parameters are named as the Python functions' are."""
+"""`bnsp demo` and `bnsp voxelwise`. Parameters are named as the Python functions' are."""
 
 from typing import Annotated
 
@@ -42,34 +42,6 @@ def demo(
         print_info(result.encoding["source"])
         print_findings(title, findings)
     exit_unless_converged(run.network)
-
-
-def network(
-    cohort: Cohort,
-    response: Annotated[str, option("The participants' column to explain.", "COL")],
-    out: Out,
-    adjust: Adjust = None,
-    rank: Annotated[int | None, option("Most latent dimensions. Default: 5.", "R")] = None,
-    fdr: Annotated[
-        float | None, option("False discovery rate of edges. Default: 0.05.", "RATE")
-    ] = None,
-    preset: Preset = None,
-    standardize: Annotated[bool, option("Give every edge the same variance first.")] = True,
-    chains: Annotated[int | None, option("Independent chains. Default: 4.", "N")] = None,
-    warmup: Annotated[
-        int | None, option("Sweeps to discard, per chain. Default: 2000.", "N")
-    ] = None,
-    draws: Annotated[int | None, option("Sweeps to keep, per chain. Default: 2000.", "N")] = None,
-    seed: Seed = None,
-    overwrite: Overwrite = False,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-) -> None:
-    """Regress a trait on the connectomes, and find the regions and edges that matter."""
-    with without_convergence_warning():
-        result = bnsp.fit_network(**locals())
-    print_info(out)
-    exit_unless_converged(result)
 
 
 def voxelwise(

@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 import bnsp_dask as bnsp
-from bnsp_dask.cli import analyses, ingest
+from bnsp_dask.cli import analyses, ingest, network
 from bnsp_dask.cli.options import Overwrite, argument, option
-from bnsp_dask.cli.printing import print_info
+from bnsp_dask.cli.printing import exit_unless_converged, print_info, without_convergence_warning
 
 USER_ERROR = 2
 INTERRUPTED = 130
@@ -22,7 +22,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(ingest.app, name="ingest")
-for _command in (analyses.demo, analyses.network, analyses.voxelwise):
+for _command in (
+    analyses.demo,
+    network.network,
+    network.predict,
+    network.validate,
+    analyses.voxelwise,
+):
     app.command()(_command)
 
 
@@ -39,7 +45,9 @@ def export(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a result as NIfTI maps and TSV tables."""
-    typer.echo(f"Wrote {len(bnsp.export(result, out, overwrite=overwrite))} files to {out}.")
+    with without_convergence_warning():
+        typer.echo(f"Wrote {len(bnsp.export(result, out, overwrite=overwrite))} files to {out}.")
+    exit_unless_converged(bnsp.open_store(result))
 
 
 class _Notes(logging.Handler):

@@ -33,5 +33,5 @@ def without_convergence_warning() -> Iterator[None]:
 
 def exit_unless_converged(result: Any) -> None:
     if not result.attrs["converged"]:
-        typer.echo("The result is written, but it has not converged. Do not report it.", err=True)
+        typer.echo("This is written, but the fit has not converged. Do not report it.", err=True)
         raise typer.Exit(NOT_CONVERGED)

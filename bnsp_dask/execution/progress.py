@@ -24,7 +24,7 @@ def progress(label: str, done: int, total: int) -> Iterator[Callable[[], None]]:
     columns = (BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(elapsed_when_finished=True))
     # Tasks can take minutes, and rich forgets them after half of one.
     with Progress(
-        "{task.description:<22}", *columns, console=console, speed_estimate_period=3600
+        "{task.description:<24}", *columns, console=console, speed_estimate_period=3600
     ) as bar:
         row = bar.add_task(label, completed=done, total=total)
         yield lambda: bar.advance(row)

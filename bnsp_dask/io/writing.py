@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterable
-from pathlib import Path
 
 import pandas as pd
 
 
-def write_tsv(table: pd.DataFrame, path: Path) -> None:
-    table.map(_inert).to_csv(path, sep="\t", index=False, na_rep="n/a", float_format="%.8g")
+def as_tsv(table: pd.DataFrame) -> bytes:
+    return (
+        table.map(_inert).to_csv(sep="\t", index=False, na_rep="n/a", float_format="%.8g").encode()
+    )
 
 
 def _inert(cell: object) -> object:

@@ -1,32 +1,30 @@
 """Network regression, from a cohort store to a result store."""
 
+import logging
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
-from bnsp_dask.covariates import (
-    Coded,
-    code_terms,
-    complete_subjects,
-    require_enough_subjects,
-    require_independent,
-    select_columns,
-)
-from bnsp_dask.errors import BnspError, listing, warn_unless_converged
+from bnsp_dask.errors import warn_unless_converged
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.network.convergence import verdict
-from bnsp_dask.network.model import Units, usable_edges
+from bnsp_dask.network.model import Units
+from bnsp_dask.network.schedule import make_schedule
 from bnsp_dask.network.settings import NetworkSettings
+from bnsp_dask.network.subjects import Subjects, require_an_edge, select_subjects
 from bnsp_dask.network.summaries import edge_qvalues, node_probabilities
-from bnsp_dask.network.tasks import SEGMENT, Job
+from bnsp_dask.network.tasks import Job
+from bnsp_dask.numerics.jit import Floats
 from bnsp_dask.storage.draft import Draft, begin
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.opening import StoreLike, open_kind, open_store
 from bnsp_dask.storage.participants import read_participants
-from bnsp_dask.storage.variables import CHUNKS, POSTERIOR, VARIABLES, chunk_count, chunk_slice
+from bnsp_dask.storage.variables import POSTERIOR, chunk_count
+
+logger = logging.getLogger(__name__)
 
 
 def fit_network(
@@ -35,6 +33,7 @@ def fit_network(
     out: PathLike,
     *,
     adjust: str | Sequence[str] | None = None,
+    positive: str | float | None = None,
     rank: int | None = None,
     fdr: float | None = None,
     preset: str | None = None,
@@ -42,6 +41,7 @@ def fit_network(
     chains: int | None = None,
     warmup: int | None = None,
     draws: int | None = None,
+    max_draws: int | None = None,
     seed: int | None = None,
     overwrite: bool = False,
     workers: int | None = None,
@@ -52,18 +52,7 @@ def fit_network(
     The arguments are the options of `bnsp network`, and None stands for the default. A fit that
     has not converged is returned with a `ConvergenceWarning`.
     """
-    settings = NetworkSettings.checked(
-        response=response,
-        adjust=adjust,
-        rank=rank,
-        fdr=fdr,
-        preset=preset,
-        standardize=standardize,
-        chains=chains,
-        warmup=warmup,
-        draws=draws,
-        seed=seed,
-    )
+    settings = NetworkSettings.among(locals())
     with Runner(workers, scheduler) as runner:
         _fit(runner, cohort, settings, Location.of(out), overwrite)
     result = open_store(out)
@@ -75,96 +64,87 @@ def _fit(
     runner: Runner, cohort: StoreLike, settings: NetworkSettings, out: Location, overwrite: bool
 ) -> None:
     source, connectomes = open_kind(cohort, "connectome cohort")
-    table = read_participants(source.location)
-    response_name, adjust_names = _select(table, settings)
-    used, left_out = complete_subjects(table, [response_name, *adjust_names])
-    response = code_terms(table[used], [response_name])
-    adjustment = code_terms(table[used], adjust_names)
-    require_enough_subjects(int(used.sum()), adjustment, spare=5)
-    require_independent(adjustment, response)
-
-    blocks = chunk_count("edge", connectomes.sizes["edge"])
-
-    def require_an_edge() -> None:
-        weights = (source.read("weight", np.s_[:, chunk_slice("edge", n)]) for n in range(blocks))
-        if not any(usable_edges(block[used]).any() for block in weights):
-            raise BnspError("No edge varies between subjects and has a value in all of them.")
-
+    subjects = select_subjects(read_participants(source.location), settings)
+    edges = connectomes.sizes["edge"]
+    check = partial(require_an_edge, source, edges, subjects.used)
     draft = begin(
-        out, "network result", source.fingerprint, settings.model_dump(), overwrite, require_an_edge
+        out, "network result", source.fingerprint, settings.model_dump(), overwrite, check
     )
     if draft is None:
         return
-    _lay_out(draft, connectomes, adjustment, settings)
-    draft.save(
-        "subjects",
-        {"used": used, "response": response.matrix[:, 0], "adjustment": adjustment.matrix},
-    )
-    job = Job(source, draft, settings)
-    segments = settings.chains * len(job.segments())
+    subjects.save(draft)
+    job, blocks = Job(source, draft, settings), chunk_count("edge", edges)
     runner.run(draft, Stage("Preparing", 1, job.prepare))
-    runner.run(draft, Stage("Sampling", segments, job.sample, strands=settings.chains))
-    runner.run(draft, Stage("Summarising", blocks, job.summarise))
-    attributes = _write_summaries(draft, blocks, settings)
-    draft.publish(
-        {
-            **attributes,
-            "seed": settings.seed,
-            "response": response_name,
-            "adjusted_for": adjust_names,
-            "reference_levels": adjustment.reference_levels,
-            "subjects_used": int(used.sum()),
-            "subjects_left_out": left_out,
-        }
-    )
+    done, convergence = _sample(runner, job, blocks)
+    attributes = _write_draws(job, done, connectomes, subjects)
+    runner.run(draft, Stage("Summarising", 1 + blocks, partial(job.summarise, done)))
+    attributes |= _write_summaries(job, done, blocks)
+    draft.publish(subjects.attributes | convergence | attributes)
 
 
-def _select(table: pd.DataFrame, settings: NetworkSettings) -> tuple[str, list[str]]:
-    response, *others = select_columns(table, [settings.response])
-    if others:
-        raise BnspError(f"The response must be one column, not {listing([response, *others])}.")
-    if not pd.api.types.is_numeric_dtype(table[response]):
-        levels = listing(sorted(table[response].dropna().unique()))
-        raise BnspError(f"The response must be numeric, but {response} holds {levels}.")
-    return response, select_columns(table, settings.adjust)
+def _sample(runner: Runner, job: Job, blocks: int) -> tuple[int, dict[str, Any]]:
+    """Extend the chains until they converge. Returns each one's segments, and the verdict."""
+    chains, schedule = job.settings.chains, make_schedule(job.settings)
+    for done in schedule.checks:
+        sweeps = schedule.segments[done - 1].sweeps.stop
+        runner.run(job.draft, Stage("Sampling", done * chains, job.sample, strands=chains))
+        runner.run(job.draft, Stage(f"Checking {sweeps} sweeps", blocks, partial(job.check, done)))
+        edges = _joined(job.draft, f"checks/{done}-", blocks)
+        convergence = verdict(edges["rhat"], edges["ess"], _node_probabilities(job, done))
+        if convergence["converged"]:
+            break
+        logger.info("Not converged: %s.", "; ".join(convergence["convergence_faults"]))
+    return done, convergence
 
 
-def _lay_out(
-    draft: Draft, connectomes: xr.Dataset, adjustment: Coded, settings: NetworkSettings
-) -> None:
-    labels: dict[str, Any] = {
-        "chain": np.arange(settings.chains),
-        "draw": np.arange(settings.draws),
-        "node": connectomes["node"].values,
-        "edge": connectomes["edge"].values,
-    }
-    if adjustment.coefficients:
-        labels["covariate"] = adjustment.coefficients
+def _joined(draft: Draft, prefix: str, blocks: int) -> dict[str, Floats]:
+    parts = [draft.load(f"{prefix}{block}") for block in range(blocks)]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _node_probabilities(job: Job, done: int) -> Floats:
+    draws = job.other_draws(done, "node_active", "effective_rank")
+    return node_probabilities(draws["node_active"], draws["effective_rank"], job.settings.preset)
+
+
+def _write_draws(
+    job: Job, done: int, connectomes: xr.Dataset, subjects: Subjects
+) -> dict[str, Any]:
+    """Write the labels and the posterior, all but the edges' effects."""
+    draft, sweeps = job.draft, make_schedule(job.settings).window(done).sweeps
     draft.put(
         {str(name): own.values for name, own in connectomes.coords.items() if name != "subject"}
     )
-    draft.put({f"{POSTERIOR}/{dim}": values for dim, values in labels.items()})
-    sizes = {dim: len(values) for dim, values in labels.items()}
-    for entry in VARIABLES[draft.kind]:
-        if entry.group == POSTERIOR and set(entry.dims) <= sizes.keys():
-            draft.create_array(entry, sizes, CHUNKS | {"draw": SEGMENT})
+    labels = {
+        "chain": np.arange(job.settings.chains),
+        "draw": np.arange(len(sweeps)),
+        "node": connectomes["node"].values,
+        "edge": connectomes["edge"].values,
+    }
+    names = ["node_active", "intercept", "effective_rank"]
+    if not subjects.binary:
+        names.append("noise_sd")
+    if subjects.adjustment.coefficients:
+        labels["covariate"] = np.array(subjects.adjustment.coefficients)
+        names.append("adjustment_effect")
+    posterior = labels | job.other_draws(done, *names)
+    draft.put({f"{POSTERIOR}/{name}": values for name, values in posterior.items()})
+    draft.create(f"{POSTERIOR}/edge_effect", {dim: len(values) for dim, values in labels.items()})
+    return {
+        "sweeps": int(sweeps[-1] + 1),
+        "thinning": int(sweeps[1] - sweeps[0]),
+        "draws": len(sweeps),
+    }
 
 
-def _write_summaries(draft: Draft, blocks: int, settings: NetworkSettings) -> dict[str, Any]:
-    parts = [draft.load(f"summaries/{number}") for number in range(blocks)]
-    edges = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    units = Units(**draft.load("units"))
-    edges["unit"] = np.full(len(units.fitted_edges), np.nan)
-    edges["unit"][units.fitted_edges] = units.response_scale / units.edge_scales
-    qvalue = edge_qvalues(edges, settings.preset)
-
-    active = np.asarray(draft.array(f"{POSTERIOR}/node_active")[:])
-    ranks = np.asarray(draft.array(f"{POSTERIOR}/effective_rank")[:])
-    by_chain = node_probabilities(active, ranks, settings.preset)
-    probability = np.where(units.fitted_nodes, by_chain.mean(axis=0), np.nan)
-    draft.put(
-        {f"edge_{name}": edges[name] for name in ("mean", "sd", "lower", "upper", "rhat", "ess")}
-    )
+def _write_summaries(job: Job, done: int, blocks: int) -> dict[str, Any]:
+    draft, settings, units = job.draft, job.settings, Units(**job.draft.load("units"))
+    edges = _joined(draft, "summaries/", blocks) | _joined(draft, f"checks/{done}-", blocks)
+    qvalue = edge_qvalues(edges, units, settings.preset)
+    ranks = job.other_draws(done, "effective_rank")["effective_rank"].ravel()
+    probability = np.where(units.fitted_nodes, _node_probabilities(job, done).mean(axis=0), np.nan)
+    draft.put({f"edge_{name}": edges[name] for name in edges.keys() - {"two_sided"}})
+    draft.put(draft.load("positions"))
     draft.put(
         {
             "edge_qvalue": qvalue,
@@ -172,9 +152,7 @@ def _write_summaries(draft: Draft, blocks: int, settings: NetworkSettings) -> di
             "node_probability": probability,
             "node_selected": probability > 0.5,
             "rank": np.arange(settings.rank + 1),
-            "rank_probability": np.bincount(ranks.ravel(), minlength=settings.rank + 1)
-            / ranks.size,
+            "rank_probability": np.bincount(ranks, minlength=settings.rank + 1) / len(ranks),
         }
     )
-    fitted = {"edges_fitted": int(units.fitted_edges.sum())}
-    return fitted | verdict(edges["rhat"], edges["ess"], by_chain)
+    return {"edges_fitted": int(units.fitted_edges.sum())}

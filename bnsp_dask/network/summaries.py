@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
+from bnsp_dask.network.model import Units
 from bnsp_dask.numerics.discoveries import bayesian_qvalues, benjamini_hochberg
 from bnsp_dask.numerics.jit import Floats, Integers
 
@@ -20,9 +21,11 @@ def summarise_edges(effects: Floats) -> dict[str, Floats]:
     return {"mean": mean, "sd": sd, "lower": lower, "upper": upper, "two_sided": 2 * tail}
 
 
-def edge_qvalues(summary: dict[str, Floats], preset: str) -> Floats:
+def edge_qvalues(summary: dict[str, Floats], units: Units, preset: str) -> Floats:
     if preset == "paper":
-        return bayesian_qvalues(_lower_component(summary["mean"] / summary["unit"]))
+        standardised = summary["mean"].copy()
+        standardised[units.fitted_edges] *= units.edge_scales
+        return bayesian_qvalues(_lower_component(standardised))
     return benjamini_hochberg(summary["two_sided"])
 
 

@@ -1,61 +1,89 @@
-"""The tasks of a network fit."""
+"""The tasks of a network fit. Draws gather in the work group until the chains are long enough."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from bnsp_dask.execution.seeds import generator
-from bnsp_dask.network.chain import advance, dispersed_start, posterior_draws
-from bnsp_dask.network.convergence import diagnose_edges
+from bnsp_dask.network.chain import run_segment
 from bnsp_dask.network.kernels.state import Data, Prior, State
 from bnsp_dask.network.model import Model, Units, make_model
+from bnsp_dask.network.positions import aligned_positions
+from bnsp_dask.network.schedule import SEGMENT_DRAWS, make_schedule
 from bnsp_dask.network.settings import NetworkSettings
+from bnsp_dask.network.subjects import load_sample
 from bnsp_dask.network.summaries import summarise_edges
+from bnsp_dask.numerics.diagnostics import diagnose
+from bnsp_dask.numerics.jit import Floats
 from bnsp_dask.storage.draft import Draft
-from bnsp_dask.storage.opening import Published
-from bnsp_dask.storage.variables import POSTERIOR, chunk_slice
+from bnsp_dask.storage.opening import WORK, Published
+from bnsp_dask.storage.variables import CHUNKS, POSTERIOR, chunk_slice, variable
 
-SEGMENT = 500
+_EFFECTS = f"{POSTERIOR}/edge_effect"
+_ALL_EFFECTS = f"{WORK}/edge_effect"
 
 
 @dataclass(frozen=True)
 class Job:
+    """Where a method takes `done`, it is the number of segments that each chain has run."""
+
     cohort: Published
     draft: Draft
     settings: NetworkSettings
 
-    def segments(self) -> list[range]:
-        """One chain's sweeps, in the pieces between its checkpoints."""
-        warmup, end = self.settings.warmup, self.settings.warmup + self.settings.draws
-        starts = [*range(0, warmup, SEGMENT), *range(warmup, end, SEGMENT)]
-        return list(map(range, starts, [*starts[1:], end]))
-
     def prepare(self, number: int) -> None:
-        subjects = self.draft.load("subjects")
-        weights = self.cohort.read("weight", ...)[subjects["used"]]
-        model = make_model(weights, subjects["response"], subjects["adjustment"], self.settings)
+        model = make_model(load_sample(self.draft, self.cohort), self.settings)
         for name, part in model._asdict().items():
             self.draft.save(name, part._asdict())
+        last = make_schedule(self.settings).segments[-1]
+        sizes = {
+            "chain": self.settings.chains,
+            "draw": (last.slot or 0) + len(last.sweeps),
+            "edge": len(model.units.fitted_edges),
+        }
+        entry = variable(self.draft.kind, _EFFECTS)._replace(path=_ALL_EFFECTS)
+        self.draft.create_array(entry, sizes, CHUNKS | {"draw": SEGMENT_DRAWS})
 
-    def sample(self, number: int) -> None:
-        segment, chain = divmod(number, self.settings.chains)
-        load, warmup = self.draft.load, self.settings.warmup
+    def sample(self, task: int) -> None:
+        number, chain = divmod(task, self.settings.chains)
+        load = self.draft.load
         model = Model(Data(**load("data")), Prior(**load("prior")), Units(**load("units")))
-        rng = generator(self.settings.seed, "chain", chain, segment)
-        if segment == 0:
-            state = dispersed_start(model, self.settings.rank, rng)
-        else:
-            state = State(**load(f"checkpoints/{chain}-{segment - 1}"))
-        sweeps = self.segments()[segment]
-        trace = advance(model, state, rng, sweeps, warmup)
-        if sweeps.start >= warmup:
-            draws = slice(sweeps.start - warmup, sweeps.stop - warmup)
-            for name, values in posterior_draws(model, trace, rng).items():
-                if values.size:
-                    self.draft.write(f"{POSTERIOR}/{name}", (chain, draws), values)
-        self.draft.save(f"checkpoints/{chain}-{segment}", state._asdict())
+        earlier = State(**load(f"checkpoints/{chain}-{number - 1}")) if number else None
+        state, draws = run_segment(model, self.settings, chain, number, earlier)
+        if (slot := make_schedule(self.settings).segments[number].slot) is not None:
+            effects = draws.pop("edge_effect")
+            self.draft.write(_ALL_EFFECTS, np.s_[chain, slot : slot + len(effects)], effects)
+            self.draft.save(f"draws/{chain}-{number}", draws)
+        self.draft.save(f"checkpoints/{chain}-{number}", state._asdict())
 
-    def summarise(self, number: int) -> None:
-        edges = chunk_slice("edge", number)
-        effects = np.asarray(self.draft.array(f"{POSTERIOR}/edge_effect")[:, :, edges])
-        self.draft.save(f"summaries/{number}", summarise_edges(effects) | diagnose_edges(effects))
+    def check(self, done: int, block: int) -> None:
+        self.draft.save(f"checks/{done}-{block}", diagnose(self._effects(done, block)))
+
+    def summarise(self, done: int, task: int) -> None:
+        """Task 0 takes the nodes, and each of the others a block of edges."""
+        if task == 0:
+            draws = self.other_draws(done, "positions", "weights")
+            pooled = (values.reshape(-1, *values.shape[2:]) for values in draws.values())
+            self.draft.save("positions", aligned_positions(*pooled))
+            return
+        effects = self._effects(done, task - 1)
+        self.draft.write(_EFFECTS, np.s_[:, :, chunk_slice("edge", task - 1)], effects)
+        self.draft.save(f"summaries/{task - 1}", summarise_edges(effects))
+
+    def other_draws(self, done: int, *names: str) -> dict[str, Floats]:
+        """Draws of what is not on edges, and so is small."""
+        schedule = make_schedule(self.settings)
+        numbers = [n for n in range(done) if schedule.segments[n].slot is not None]
+        parts = [
+            [self.draft.load(f"draws/{chain}-{number}", names) for number in numbers]
+            for chain in range(self.settings.chains)
+        ]
+        slots = schedule.window(done).slots
+        return {
+            name: np.array([np.concatenate([part[name] for part in own])[slots] for own in parts])
+            for name in names
+        }
+
+    def _effects(self, done: int, block: int) -> Floats:
+        slots = make_schedule(self.settings).window(done).slots
+        span = np.s_[:, slots[0] : slots[-1] + 1, chunk_slice("edge", block)]
+        return np.asarray(self.draft.array(_ALL_EFFECTS)[span])[:, slots - slots[0]]

@@ -47,5 +47,20 @@ def draw_wishart(rng: np.random.Generator, freedom: float, rate: Floats, out: Fl
 
 
 @jit
+def normal_above(rng: np.random.Generator, bound: float) -> float:
+    """A standard normal above `bound`; in the tail, by Robert's (1995) exponential envelope."""
+    rate = (bound + math.sqrt(bound * bound + 4)) / 2
+    drawn, rejected = 0.0, True
+    while rejected:  # a bound of NaN rejects nothing, so the loop ends
+        if bound < 0:
+            drawn = rng.standard_normal()
+            rejected = drawn <= bound
+        else:
+            drawn = bound + rng.standard_exponential() / rate
+            rejected = (drawn - rate) ** 2 / 2 > rng.standard_exponential()
+    return drawn
+
+
+@jit
 def with_log_odds(rng: np.random.Generator, log_odds: float) -> bool:
     return rng.random() * (1 + math.exp(-log_odds)) < 1

@@ -39,7 +39,7 @@ def demo(
     scheduler: str | None = None,
 ) -> Demo:
     """Simulate a cohort in `folder`, and leave `network.zarr` and `voxelwise.zarr` there."""
-    seed = Settings.checked(seed=seed).seed
+    seed = Settings.among(locals()).seed
     root = Path(folder).expanduser().absolute()
     files = root / "data"
     _simulate(files, seed, overwrite)

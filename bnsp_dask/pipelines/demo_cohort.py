@@ -10,7 +10,7 @@ from nilearn.datasets import load_mni152_wm_template
 from scipy.ndimage import gaussian_filter
 
 from bnsp_dask.io.nodes import read_nodes
-from bnsp_dask.io.writing import write_tsv
+from bnsp_dask.io.writing import as_tsv
 from bnsp_dask.numerics.jit import Floats
 
 SUBJECTS = 120
@@ -55,7 +55,7 @@ def write_demo_cohort(folder: Path, rng: np.random.Generator) -> None:
     _write_images(folder, table, rng)
     from_edges = _write_connectomes(folder, table, rng)
     table["memory"] = (100 + from_edges - 0.2 * table["age"] + rng.normal(0, 2, SUBJECTS)).round(1)
-    write_tsv(table, folder / "participants.tsv")
+    (folder / "participants.tsv").write_bytes(as_tsv(table))
 
 
 def _write_images(folder: Path, table: pd.DataFrame, rng: np.random.Generator) -> None:

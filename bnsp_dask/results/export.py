@@ -8,9 +8,9 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from bnsp_dask.errors import BnspError
+from bnsp_dask.errors import BnspError, warn_unless_converged
 from bnsp_dask.io.volumes import Grid, to_image
-from bnsp_dask.io.writing import file_labels, write_tsv
+from bnsp_dask.io.writing import as_tsv, file_labels
 from bnsp_dask.storage.location import PathLike
 from bnsp_dask.storage.opening import StoreLike, locate, open_store
 from bnsp_dask.storage.variables import is_cohort
@@ -34,15 +34,17 @@ def export(result: StoreLike, out: PathLike, *, overwrite: bool = False) -> list
     dataset = open_store(location.url)
     if is_cohort(dataset.attrs["kind"]):
         raise BnspError(f"{location} is a cohort. Export takes the result of an analysis.")
-    network = dataset.attrs["kind"] == "network result"
-    contents = dict(_network_files(dataset) if network else _voxelwise_files(dataset))
+    contents = dict(_FILES[dataset.attrs["kind"]](dataset))
     folder = Path(out).expanduser()
     _make_room(folder, dataset.attrs["fingerprint"], list(contents), overwrite)
     manifest = json.dumps({"files": list(contents), **dataset.attrs}, indent=2)
     (folder / MANIFEST).write_text(manifest)
+    warn_unless_converged(dataset.attrs)
     for name, content in contents.items():
         if isinstance(content, pd.DataFrame):
-            write_tsv(content, folder / name)
+            (folder / name).write_bytes(
+                as_tsv(content.assign(converged=dataset.attrs["converged"]))
+            )
         else:
             index = tuple(dataset[axis].values for axis in "ijk")
             grid, fill = Grid(**dataset.attrs["grid"]), _MAPS[content.name][1]
@@ -75,8 +77,18 @@ def _network_files(result: xr.Dataset) -> Iterator[tuple[str, Any]]:
         labels = [label for label, own in result.coords.items() if own.dims == (dim,)]
         order = [dim, *sorted(str(label) for label in labels if label != dim)]
         order += [str(key) for key, own in result.data_vars.items() if own.dims == (dim,)]
-        table = pd.DataFrame({key: result[key].values for key in order})
-        yield name, table.assign(converged=result.attrs["converged"])
+        yield name, pd.DataFrame({key: result[key].values for key in order})
+    positions = result[["latent_position", "latent_position_sd"]].to_dataframe(
+        ["node", "dimension"]
+    )
+    yield "positions.tsv", positions.filter(regex="^(latent|dimension)_").reset_index()
+
+
+def _validation_files(result: xr.Dataset) -> Iterator[tuple[str, Any]]:
+    yield "scores.tsv", result["score"].to_dataset("metric").to_dataframe().reset_index()
+    predictions = result[["fold", "observed", "prediction", "lower", "upper"]]
+    table = predictions.to_dataframe(["method", "repeat", "subject"]).reset_index()
+    yield "predictions.tsv", table.rename(columns={"subject": "participant_id"})
 
 
 def _voxelwise_files(result: xr.Dataset) -> Iterator[tuple[str, Any]]:
@@ -97,3 +109,10 @@ def _voxelwise_files(result: xr.Dataset) -> Iterator[tuple[str, Any]]:
     coefficients = result["coefficient"].values
     named = {"coefficient": coefficients, "label": [labels[c] for c in coefficients]}
     yield "coefficients.tsv", pd.DataFrame(named)
+
+
+_FILES = {
+    "network result": _network_files,
+    "voxelwise result": _voxelwise_files,
+    "validation result": _validation_files,
+}

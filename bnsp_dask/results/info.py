@@ -29,7 +29,12 @@ def info(store: StoreLike) -> dict[str, str]:
         lines["Adjusted for"] = listing(dataset.attrs["adjusted_for"])
     if references := dataset.attrs["reference_levels"]:
         lines["Reference levels"] = listing(f"{term}: {to}" for term, to in references.items())
-    return lines | (_network(dataset) if kind == "network result" else _voxelwise(dataset))
+    if kind == "voxelwise result":
+        return lines | _voxelwise(dataset)
+    lines["Response"] = dataset.attrs["response"]
+    if classes := dataset.attrs["classes"]:
+        lines["Response"] += f", binary; the positive class is {classes[1]}, against {classes[0]}"
+    return lines | (_network(dataset) if kind == "network result" else _validation(dataset))
 
 
 def _progress(draft: Draft) -> dict[str, str]:
@@ -63,22 +68,45 @@ def _column(column: pd.Series) -> str:
     return f"categorical: {listing(levels, 6)}{missing}"
 
 
+def _verdict(result: xr.Dataset) -> str:
+    return (
+        "yes"
+        if result.attrs["converged"]
+        else f"NO: {'; '.join(result.attrs['convergence_faults'])}"
+    )
+
+
+def _validation(result: xr.Dataset) -> dict[str, str]:
+    settings = result.attrs["settings"]
+    together = f", keeping each {settings['groups']} together" if settings["groups"] else ""
+    lines = {
+        "Folds": f"{settings['folds']}{together}; repeats: {settings['repeats']}",
+        "Converged": _verdict(result),
+    }
+    for method, scores in result["score"].to_pandas().iterrows():
+        lines[method] = "  ".join(
+            f"{metric} {value:<7.3g}" for metric, value in scores.items()
+        ).strip()
+    return lines
+
+
 def _network(result: xr.Dataset) -> dict[str, str]:
     attrs, settings = result.attrs, result.attrs["settings"]
     figures = (
         f"largest R-hat {attrs['max_rhat']:.3f}, fewest effective draws {attrs['min_ess']:.0f}"
     )
-    verdict = "yes" if attrs["converged"] else f"NO: {'; '.join(attrs['convergence_faults'])}"
     probability = result["node_probability"].to_series().sort_values(ascending=False)
     nodes = [f"{name} ({p:.2f})" for name, p in probability[probability > 0.5].items()]
+    ranks = result["rank_probability"].to_series()
     unfitted = result.sizes["edge"] - attrs["edges_fitted"]
     return {
-        "Response": attrs["response"],
         "Prior": f"{settings['preset']}, rank at most {settings['rank']}",
-        "Chains": f"{settings['chains']}, each of {settings['draws']:,} draws after warm-up",
-        "Converged": f"{verdict} ({figures})",
+        "Chains": f"{settings['chains']} of {attrs['sweeps']:,} sweeps; "
+        f"{attrs['draws']:,} draws kept of each, thinned by {attrs['thinning']}",
+        "Converged": f"{_verdict(result)} ({figures})",
         "Edges fitted": f"{attrs['edges_fitted']:,}"
         + (f"; {unfitted:,} left out as constant or incomplete" if unfitted else ""),
+        "Effective rank": f"{ranks.idxmax()}, with probability {ranks.max():.2f}",
         "Regions selected": f"{len(nodes)} of {len(probability)}"
         + (f": {listing(nodes)}" if nodes else ""),
         "Edges selected": f"{result['edge_selected'].values.sum()} "
@@ -93,14 +121,13 @@ def _voxelwise(result: xr.Dataset) -> dict[str, str]:
     method = attrs["method"]
     if method != "exact":
         method += f"; largest Monte Carlo error of a probability {attrs['max_pip_error']:.3f}"
-    if not attrs["converged"]:
-        method += f"; NOT CONVERGED: {'; '.join(attrs['convergence_faults'])}"
     counts = result["significant"].sum("voxel").to_series()
     found = [f"{term} ({count:,})" for term, count in counts[counts > 0].items()]
     return {
         "Terms": listing(result["term"].values),
         "Prior": f"g = {attrs['g']:g}, inclusion {attrs['inclusion']}",
         "Method": method,
+        "Converged": _verdict(result),
         "Voxels fitted": f"{attrs['voxels_fitted']:,}"
         + (f"; {unfitted:,} left out as constant, or {gaps} in some subject" if unfitted else ""),
         "Voxels selected": f"{listing(found, 30) or 'none'}, "

@@ -58,6 +58,7 @@ class Draft:
     ) -> None:
         if self.location.read(f"{entry.path}/{METADATA}") is not None:
             return
+        self.plan()
         split = {} if entry.coordinate else chunks
         # Each array is its own Zarr store here; otherwise Zarr would write the groups above it.
         zarr.create_array(
@@ -95,13 +96,14 @@ class Draft:
         self.plan()
         self.location.write(f"{WORK}/{name}.npz", content.getvalue())
 
-    def load(self, name: str) -> dict[str, Any]:
+    def load(self, name: str, keys: Iterable[str] | None = None) -> dict[str, Any]:
         """What `save` kept. Numbers come back as Python's, so that kernels keep one signature."""
         content = self.location.read(f"{WORK}/{name}.npz")
         if content is None:
             raise BnspError(f"{self.location} has lost its record {name}. Run with --overwrite.")
         with np.load(io.BytesIO(content)) as saved:
-            return {key: array if array.ndim else array.item() for key, array in saved.items()}
+            arrays = {key: saved[key] for key in keys or saved}
+        return {key: array if array.ndim else array.item() for key, array in arrays.items()}
 
     def is_done(self, stage: str, number: int) -> bool:
         return self.location.read(f"{WORK}/done/{stage}/{number}") == self.fingerprint.encode()

@@ -4,7 +4,9 @@ from typing import Literal, NamedTuple
 
 FORMAT_VERSION = 1
 
-Kind = Literal["connectome cohort", "image cohort", "network result", "voxelwise result"]
+Kind = Literal[
+    "connectome cohort", "image cohort", "network result", "voxelwise result", "validation result"
+]
 
 PARTICIPANTS = "participants"
 POSTERIOR = "posterior"
@@ -58,7 +60,12 @@ _GRID = (
 _NETWORK = (
     _data("node_probability", "node", "float64", "Probability that the region is influential"),
     _data("node_selected", "node", "bool", "Whether that probability is above one half"),
-    _data("edge_mean", "edge", "float64", "Mean effect, in response units per unit of weight"),
+    _data(
+        "edge_mean",
+        "edge",
+        "float64",
+        "Mean effect, in response units or probits per unit of weight",
+    ),
     _data("edge_sd", "edge", "float64", "Standard deviation of the effect"),
     _data("edge_lower", "edge", "float64", "2.5% quantile of the effect"),
     _data("edge_upper", "edge", "float64", "97.5% quantile of the effect"),
@@ -68,8 +75,19 @@ _NETWORK = (
     _data("edge_ess", "edge", "float64", "Bulk effective sample size of the effect"),
     _label("rank", "rank", "int32", "Number of latent dimensions in use"),
     _data("rank_probability", "rank", "float64", "Probability of each effective rank"),
+    _label("dimension", "dimension", "int32", "Latent dimension, from the strongest"),
+    _label(
+        "dimension_sign", "dimension", "int8", "1 if like positions raise an edge's effect, else -1"
+    ),
+    _data(
+        "latent_position",
+        "node dimension",
+        "float64",
+        "Mean aligned position, in standardised units",
+    ),
+    _data("latent_position_sd", "node dimension", "float64", "Standard deviation of that position"),
     _label("posterior/chain", "chain", "int32", "Chain number"),
-    _label("posterior/draw", "draw", "int32", "Sweep number, from the end of warm-up"),
+    _label("posterior/draw", "draw", "int32", "Draw number, after thinning"),
     _label("posterior/node", "node", "str", "Region name"),
     _label("posterior/edge", "edge", "str", "The two regions, as in the root group"),
     _label("posterior/covariate", "covariate", "str", "Adjustment column", optional=True),
@@ -83,7 +101,13 @@ _NETWORK = (
         "Effect of the adjustment column, in response units per unit of it",
         optional=True,
     ),
-    _data("posterior/noise_sd", "chain draw", "float64", "Noise sd, in response units"),
+    _data(
+        "posterior/noise_sd",
+        "chain draw",
+        "float64",
+        "Noise sd of a numeric trait, in its units",
+        optional=True,
+    ),
     _data("posterior/effective_rank", "chain draw", "int8", "Latent dimensions in use"),
 )
 _VOXELWISE = (
@@ -103,6 +127,34 @@ _VOXELWISE = (
     _data("model_size", "voxel", "float64", "Mean number of terms in the model"),
     _data("n_subjects", "voxel", "int32", "Subjects fitted at the voxel; 0 if it was not fitted"),
 )
+_VALIDATION = (
+    _label("method", "method", "str", "Way of predicting"),
+    _label("repeat", "repeat", "int32", "Number of the split into folds"),
+    _label("subject", "subject", "str", "Participant id"),
+    _label("metric", "metric", "str", "Measure of the predictions"),
+    _data("observed", "subject", "float64", "The response; 1 for a binary trait's positive class"),
+    _data("fold", "repeat subject", "int32", "The fold in which the subject was tested"),
+    _data(
+        "prediction",
+        "method repeat subject",
+        "float64",
+        "Mean, or probability of the positive class",
+    ),
+    _data(
+        "lower",
+        "method repeat subject",
+        "float64",
+        "Lower end of the 95% interval, if there is one",
+    ),
+    _data(
+        "upper",
+        "method repeat subject",
+        "float64",
+        "Upper end of the 95% interval, if there is one",
+    ),
+    _data("score", "method metric", "float64", "Over all subjects, averaged over repeats"),
+    _data("unconverged_folds", "method", "int32", "Number of fits that did not converge"),
+)
 
 VARIABLES: dict[Kind, tuple[Variable, ...]] = {
     "connectome cohort": (
@@ -117,6 +169,7 @@ VARIABLES: dict[Kind, tuple[Variable, ...]] = {
     ),
     "network result": (*_GRAPH, *_NETWORK),
     "voxelwise result": (*_GRID, *_VOXELWISE),
+    "validation result": _VALIDATION,
 }
 
 

@@ -64,17 +64,7 @@ def fit_voxelwise(
 
     The arguments are the options of `bnsp voxelwise`, and None stands for the default.
     """
-    settings = VoxelwiseSettings.checked(
-        terms=terms,
-        adjust=adjust,
-        fdr=fdr,
-        preset=preset,
-        g=g,
-        inclusion=inclusion,
-        method=method,
-        zeros=zeros,
-        seed=seed,
-    )
+    settings = VoxelwiseSettings.among(locals())
     with Runner(workers, scheduler) as runner:
         _fit(runner, cohort, settings, Location.of(out), overwrite)
     result = open_store(out)

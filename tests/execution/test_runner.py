@@ -51,7 +51,7 @@ def test_an_interrupted_chain_ends_as_an_uninterrupted_one(
     @functools.wraps(sample)
     def fail_after_writing(job, number):
         sample(job, number)
-        if number == 21:
+        if number == 17:
             raise bnsp.BnspError("interrupted")
 
     with monkeypatch.context() as patch:

@@ -4,7 +4,7 @@ import pytest
 
 from bnsp_dask import BnspError
 from bnsp_dask.io.subjects import name_files, read_participants_table
-from bnsp_dask.io.writing import file_labels, write_tsv
+from bnsp_dask.io.writing import as_tsv, file_labels
 
 CLEAN = "participant_id\tage\tgroup\n007\t31.5\tNone\n7\tn/a\tpatient\n8\t40\tpatient\n"
 
@@ -98,7 +98,6 @@ def test_a_file_that_names_two_subjects_is_refused(tmp_path):
         name_files([tmp_path / "10_vs_1.csv"], pd.DataFrame(index=["1", "10"]))
 
 
-def test_users_names_stay_inert_in_files(tmp_path):
-    write_tsv(pd.DataFrame({"name": ["=1+1"], "value": [-1.0]}), tmp_path / "table.tsv")
-    assert (tmp_path / "table.tsv").read_text() == "name\tvalue\n'=1+1\t-1\n"
+def test_users_names_stay_inert_in_files():
+    assert as_tsv(pd.DataFrame({"name": ["=1+1"], "value": [-1.0]})) == b"name\tvalue\n'=1+1\t-1\n"
     assert list(file_labels(["../x", "X", "x_", "<>"]).values()) == ["x", "Xv2", "xv3", "unnamed"]

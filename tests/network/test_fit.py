@@ -1,9 +1,14 @@
 import arviz
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
 import bnsp_dask as bnsp
+from bnsp_dask.network import convergence
+from bnsp_dask.network.chain import sample_in_memory
+from bnsp_dask.network.model import Sample, make_model
+from bnsp_dask.network.settings import NetworkSettings
 
 
 def test_the_planted_triangle_is_found_in_the_users_units(network_result):
@@ -53,11 +58,54 @@ def test_a_short_run_warns_and_its_chains_differ(connectome_cohort, tmp_path):
     assert len(np.unique(bnsp.open_store(tmp_path / "r.zarr", "posterior").noise_sd)) == 80
 
 
+def test_the_fit_on_dask_is_the_fit_in_memory(connectome_cohort, tmp_path):
+    options = {"response": "score", "draws": 4100, "warmup": 100, "chains": 2}
+    result = bnsp.fit_network(connectome_cohort, out=tmp_path / "r.zarr", **options)
+    assert (result.attrs["thinning"], result.attrs["draws"]) == (3, 1366)
+    scores = bnsp.open_store(connectome_cohort, "participants").score.values
+    sample = Sample(bnsp.open_store(connectome_cohort).weight.values, np.zeros((60, 0)), scores)
+    settings = NetworkSettings(**options)
+    (draws,) = sample_in_memory(make_model(sample, settings), settings)
+    stored = bnsp.open_store(tmp_path / "r.zarr", "posterior")
+    np.testing.assert_allclose(stored.edge_effect, draws["edge_effect"], rtol=1e-5, atol=1e-8)
+    np.testing.assert_allclose(stored.noise_sd, draws["noise_sd"], rtol=1e-8)
+
+
+def test_chains_are_extended_until_they_converge_or_reach_the_cap(
+    connectome_cohort, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(convergence, "ESS_FOR_MOST", 1e9)
+    with pytest.warns(bnsp.ConvergenceWarning):
+        result = bnsp.fit_network(connectome_cohort, "score", tmp_path / "r.zarr", max_draws=5000)
+    assert [result.attrs[name] for name in ("sweeps", "thinning", "draws")] == [6000, 4, 1125]
+    with pytest.warns(bnsp.ConvergenceWarning):
+        tables = [path for path in bnsp.export(result, tmp_path / "out") if path.suffix == ".tsv"]
+    assert not any(pd.read_csv(path, sep="\t")["converged"].any() for path in tables)
+
+
+def test_a_binary_trait_is_recognised_and_its_positive_class_sets_the_sign(binary_result, tmp_path):
+    result, cohort = bnsp.open_store(binary_result), binary_result.with_name("cohort.zarr")
+    assert "the positive class is yes" in bnsp.info(binary_result)["Response"]
+    assert result.attrs["converged"]
+    assert (result.edge_lower[[0, 1, 7]] > 0).all()
+    flipped = bnsp.fit_network(cohort, "coded", tmp_path / "r.zarr", adjust="age", positive=1)
+    error = np.sqrt(1 / result.edge_ess + 1 / flipped.edge_ess) * result.edge_sd
+    assert (abs(result.edge_mean + flipped.edge_mean) / error).max() < 5
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"response": "Score"}, "Did you mean 'score'"),
         ({"response": "site"}, "site holds A, B, C"),
+        ({"response": "flat"}, "flat is constant"),
+        ({"response": "everyone"}, "one value or class is yes"),
+        ({"response": "rare"}, "class 1 of rare has 2"),
+        ({"response": "sparse"}, "Too few subjects: there are 8"),
+        ({"response": "score", "adjust": "double"}, "score can be computed"),
+        ({"response": "case", "adjust": "coded"}, "case can be computed"),
+        ({"response": "case", "positive": "Yes"}, "Did you mean 'yes'"),
+        ({"response": "case", "preset": "paper"}, "numeric traits only"),
         ({"response": "snp*"}, "one column"),
         ({"response": "score", "adjust": "score"}, "score can be computed"),
         ({"response": "score", "rank": 0}, "rank is 0"),

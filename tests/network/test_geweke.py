@@ -12,71 +12,109 @@ from scipy import stats
 from bnsp_dask.network.kernels import sweep as sweep_module
 from bnsp_dask.network.kernels.state import Data, Prior, State, new_workspace
 from bnsp_dask.network.kernels.sweep import empty_trace, run_sweeps
+from bnsp_dask.network.kernels.unstructured import LONGEST_TAIL
 
 NODES, RANK, SUBJECTS, SWEEPS = 4, 2, 5, 6
 NODE_A, NODE_B = (ends[:-1].copy() for ends in np.triu_indices(NODES, 1))  # one edge is absent
 EDGES = len(NODE_A)
+DEFAULT = Prior(
+    paper=False,
+    binary=False,
+    horseshoe=False,
+    noise_scale=1.0,
+    unstructured_scale=2.0,
+    weight_scale=3.0,
+    wishart_freedom=4.0,
+    inactive_weight=1.5,
+)
 PRIORS = {
-    "default": Prior(1.0, True, 3.0, 4.0, 3.0),
-    "paper": Prior(0.3, False, 1.0, 3.0, 1.0),
+    "default": DEFAULT,
+    "paper": DEFAULT._replace(
+        paper=True, noise_scale=0.3, wishart_freedom=3.0, inactive_weight=1.0
+    ),
+    "binary": DEFAULT._replace(binary=True, wishart_freedom=6.0, weight_scale=8.0),
+    "horseshoe": DEFAULT._replace(horseshoe=True),
 }
 LIMIT = 4.2  # in standard errors, for about 20 statistics
 
 
-def make_data(rng):
+def make_data(prior, rng):
     edge_of = np.full((NODES, NODES), -1)
     edge_of[NODE_A, NODE_B] = edge_of[NODE_B, NODE_A] = np.arange(EDGES)
-    design = rng.standard_normal((EDGES, SUBJECTS))
+    design, fixed = rng.standard_normal((EDGES, SUBJECTS)), rng.standard_normal((2, SUBJECTS))
+    if prior.binary:
+        return Data(design, fixed, np.zeros(SUBJECTS), SUBJECTS, NODE_A, NODE_B, edge_of)
     design[:, -1] = 0  # this row stands for three subjects, as when they outnumber the edges
-    return Data(design, np.zeros(SUBJECTS), SUBJECTS + 2, NODE_A, NODE_B, edge_of)
+    return Data(design, fixed[:0], np.zeros(SUBJECTS), SUBJECTS + 2, NODE_A, NODE_B, edge_of)
 
 
 def low_rank(state):
-    products = state.positions[NODE_A] * state.positions[NODE_B]
-    return state.scale * (products @ state.signs)
+    return state.positions[NODE_A] * state.positions[NODE_B] @ state.weights
 
 
 def prior_draws(prior, count, rng):
+    """States, with their effects and their coefficients."""
     precisions = stats.wishart(prior.wishart_freedom, np.eye(RANK)).rvs(count, random_state=rng)
-    totals = stats.betaprime(0.5, 1).rvs(count, random_state=rng)
-    for precision, total in zip(precisions, totals, strict=True):
+    totals = (
+        stats.chi2(1, scale=prior.unstructured_scale**2)
+        if prior.binary
+        else stats.betaprime(0.5, 1)
+    )
+    slab = rng.standard_normal if prior.binary else rng.standard_cauchy
+    for precision, total in zip(precisions, totals.rvs(count, random_state=rng), strict=True):
         active = (rng.random(NODES) < rng.beta(1, prior.inactive_weight)).astype(np.int64)
         root = np.linalg.cholesky(np.linalg.inv(precision))
         chances = [rng.dirichlet([(r + 1) ** 1.01, 1, 1]) for r in range(RANK)]
-        rate = 2 * EDGES / total if prior.adaptive else rng.exponential()
-        scale = abs(prior.low_rank_scale * rng.standard_cauchy()) if prior.adaptive else 1.0
+        signs = np.array([rng.multinomial(1, p) @ [0.0, 1.0, -1.0] for p in chances])
+        rate = rng.exponential() if prior.paper else 2 * EDGES / total
+        local = rng.standard_cauchy(EDGES) ** 2 if prior.horseshoe else rng.exponential(size=EDGES)
         state = State(
             positions=rng.standard_normal((NODES, RANK)) @ root.T * active[:, None],
             active=active,
-            signs=np.array([rng.multinomial(1, p) @ [0.0, 1.0, -1.0] for p in chances]),
+            weights=signs if prior.paper else signs * prior.weight_scale * slab(RANK),
             precision=precision,
-            scale=np.array([scale]),
-            local_variances=rng.exponential(2 / rate, EDGES),
+            local_variances=2 / rate * np.minimum(local, LONGEST_TAIL / 2),
             rate=np.array([rate]),
-            noise_variance=(prior.noise_scale * rng.standard_cauchy(1)) ** 2,
+            noise_variance=np.ones(1)
+            if prior.binary
+            else (prior.noise_scale * rng.standard_cauchy(1)) ** 2,
+            response=np.zeros(SUBJECTS),
             rescale_step=np.array([1.5]),
         )
         spread = np.sqrt(state.noise_variance * state.local_variances)
-        yield state, low_rank(state) + spread * rng.standard_normal(EDGES)
+        effects = low_rank(state) + spread * rng.standard_normal(EDGES)
+        yield state, effects, rng.standard_normal(2 * prior.binary)
 
 
-def simulate_response(data, state, effects, rng):
+def simulate_response(data, state, effects, coefficients, rng):
     noise = rng.standard_normal(SUBJECTS)
-    noise[-1] = np.sqrt(rng.chisquare(3))
-    data.response[:] = effects @ data.design + np.sqrt(state.noise_variance) * noise
+    if data.freedom > SUBJECTS:
+        noise[-1] = np.sqrt(rng.chisquare(3))
+    mean = effects @ data.design + coefficients @ data.fixed
+    state.response[:] = mean + np.sqrt(state.noise_variance) * noise
+    data.response[:] = np.sign(state.response) if len(coefficients) else state.response
 
 
-def statistics(data, state, effects):
-    noise_variance, signs = state.noise_variance[0], state.signs
-    residual = data.response - effects @ data.design
+def statistics(data, state, effects, coefficients):
+    noise_variance, signs = state.noise_variance[0], np.sign(state.weights)
+    residual = state.response - effects @ data.design - coefficients @ data.fixed
     departure = effects - low_rank(state)
     squares = np.einsum("kr,rs,ks->", state.positions, state.precision, state.positions)
-    logs = np.log([noise_variance, state.rate[0], state.scale[0], np.linalg.det(state.precision)])
+    logs = np.log(
+        [
+            noise_variance,
+            state.rate[0],
+            1 + np.abs(state.weights).sum(),
+            np.linalg.det(state.precision),
+        ]
+    )
     return [
         *logs,
         *np.tanh(logs / 2) ** 2,
         *np.abs(signs),
         signs.prod(),
+        coefficients @ coefficients,
+        np.mean(np.sign(state.response) == np.sign(data.response)),
         state.active.sum(),
         state.active.sum() * np.abs(signs).sum(),
         np.log(state.local_variances * state.rate).mean(),
@@ -90,21 +128,21 @@ def statistics(data, state, effects):
 
 
 def real_sweep(data, prior, state, rng):
-    trace = empty_trace(1, state)
-    assert run_sweeps(data, prior, state, rng, 0, 0, trace)
-    return trace.effects[0]
+    trace = empty_trace(1, data, state)
+    assert run_sweeps(data, prior, state, rng, 0, 1, 0, trace)
+    return trace.effects[0], trace.coefficients[0]
 
 
 def largest_drift(prior, chains, step=real_sweep, believed=None):
     rng = np.random.default_rng(0)
-    data, drifts = make_data(rng), []
-    for state, effects in prior_draws(prior, chains, rng):
-        simulate_response(data, state, effects, rng)
-        before = statistics(data, state, effects)
+    data, drifts = make_data(prior, rng), []
+    for state, *effects in prior_draws(prior, chains, rng):
+        simulate_response(data, state, *effects, rng)
+        before = statistics(data, state, *effects)
         for _ in range(SWEEPS):
-            simulate_response(data, state, effects, rng)
+            simulate_response(data, state, *effects, rng)
             effects = step(data, believed or prior, state, rng)
-        drifts.append(np.subtract(statistics(data, state, effects), before))
+        drifts.append(np.subtract(statistics(data, state, *effects), before))
     errors = np.std(drifts, axis=0) / np.sqrt(chains)
     return np.abs(np.mean(drifts, axis=0) / (errors + 1e-12)).max()
 
@@ -116,10 +154,16 @@ def test_the_sampler_keeps_the_joint_distribution(name, chains):
 
 
 @pytest.mark.parametrize(
-    "fault", [{"wishart_freedom": 4.5}, {"inactive_weight": 2.0}, {"low_rank_scale": 4.0}]
+    ("name", "fault"),
+    [
+        ("default", {"wishart_freedom": 4.5}),
+        ("default", {"weight_scale": 4.5}),
+        ("paper", {"inactive_weight": 1.5}),
+        ("binary", {"unstructured_scale": 2.5}),
+    ],
 )
-def test_a_conditional_with_a_wrong_constant_is_caught(fault):
-    prior = PRIORS["default"]
+def test_a_conditional_with_a_wrong_constant_is_caught(name, fault):
+    prior = PRIORS[name]
     assert largest_drift(prior, 3000, believed=prior._replace(**fault)) > LIMIT
 
 
@@ -134,7 +178,7 @@ def test_updating_nodes_against_a_stale_residual_is_caught(name, monkeypatch):
     def broken_sweep(data, prior, state, rng):
         work = new_workspace(data)
         sweep_module.sweep.py_func(data, prior, state, work, rng, 0.0, False)
-        return work.effects
+        return work.effects, work.coefficients
 
     monkeypatch.setattr(sweep_module, "update_nodes", forgetful)
     assert largest_drift(PRIORS[name], 5000, step=broken_sweep) > LIMIT

@@ -2,14 +2,16 @@ import os
 import subprocess
 import sys
 
+import arviz
 import numba
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import signal, stats
 
+from bnsp_dask.numerics.diagnostics import diagnose
 from bnsp_dask.numerics.discoveries import bayesian_qvalues, benjamini_hochberg
 from bnsp_dask.numerics.lanes import half_power, loader, store
-from bnsp_dask.numerics.variates import draw_wishart, reciprocal_inverse_gaussian
+from bnsp_dask.numerics.variates import draw_wishart, normal_above, reciprocal_inverse_gaussian
 
 load = loader(8)
 
@@ -33,6 +35,23 @@ def test_inverse_gaussian_holds_at_any_mean(mean, rng):
     law = stats.levy(scale=2.0) if mean > 1e6 else stats.invgauss(mean / 2.0, scale=2.0)
     assert draws.min() > 0
     assert stats.kstest(draws, law.cdf).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("bound", [-2.0, 0.0, 1.5, 30.0])
+def test_truncated_normal_holds_in_the_tail(bound, rng):
+    draws = [normal_above(rng, bound) for _ in range(5000)]
+    assert stats.kstest(draws, stats.truncnorm(bound, np.inf).cdf).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("memory", [0.0, 0.6, 0.95])
+def test_diagnostics_are_arvizs(memory, rng):
+    draws = signal.lfilter([1], [1, -memory], rng.standard_t(3, (4, 1001, 3)), axis=1)
+    draws[0, :, 1] += 0.3
+    draws[0, :, 2] *= 2
+    found = diagnose(draws)
+    for index, own in enumerate(np.moveaxis(draws, -1, 0)):
+        assert found["rhat"][index] == pytest.approx(float(arviz.rhat(own)), abs=1e-4)
+        assert found["ess"][index] == pytest.approx(float(arviz.ess(own)), rel=0.03)
 
 
 def test_wishart_has_scipys_moments(rng):

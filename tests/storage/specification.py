@@ -44,6 +44,7 @@ def freeze(folder):
     warnings.simplefilter("ignore", bnsp.ConvergenceWarning)
     short = {"chains": 2, "warmup": 10, "draws": 10}
     bnsp.fit_network(cohort, "age", folder / "network.zarr", adjust="site", **short, **again)
+    bnsp.validate(cohort, "age", folder / "validation.zarr", folds=4, methods="baseline", **again)
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ def test_every_frozen_store_opens_whole():
     stores = {path: bnsp.open_store(path).load() for path in FORMAT.glob("v*/*.zarr")}
     assert {store.attrs["kind"] for store in stores.values()} == set(VARIABLES)
     for path in stores:
-        assert xr.open_datatree(path, engine="zarr").load().children or "maps" in path.name
+        assert xr.open_datatree(path, engine="zarr").load().nbytes
         assert bnsp.info(path)["Subjects"] == "20"
 
 

@@ -1,20 +1,20 @@
-"""The sign of each latent dimension, and the scale that they share."""
+"""The weight of each latent dimension."""
 
 import math
 
 import numpy as np
 
 from bnsp_dask.network.kernels.state import Data, Prior, State, Workspace
-from bnsp_dask.numerics.jit import Floats, inline, jit
-from bnsp_dask.numerics.linalg import add_combination, dot, multiply, whiten_rows
-from bnsp_dask.numerics.variates import gamma
+from bnsp_dask.numerics.jit import Floats, jit
+from bnsp_dask.numerics.linalg import dot, multiply, whiten_rows
+from bnsp_dask.numerics.variates import gamma, with_log_odds
 
 
 @jit
 def dimension_fits(data: Data, state: State, work: Workspace) -> Floats:
-    """Each dimension's whitened fit at sign and scale one, on (dimension, row)."""
+    """Each dimension's whitened fit at weight one, on (dimension, row)."""
     edges, rows = data.design.shape
-    rank = len(state.signs)
+    rank = len(state.weights)
     products, fits = np.zeros((rank, edges)), np.zeros((rank, rows))
     for edge in range(edges):
         node_a, node_b = data.node_a[edge], data.node_b[edge]
@@ -28,45 +28,44 @@ def dimension_fits(data: Data, state: State, work: Workspace) -> Floats:
     return fits
 
 
-@inline
-def zero_weight(dimension: int) -> float:
-    """Prior weight of a zero sign, against one each for plus and minus."""
-    return (dimension + 1.0) ** 1.01
-
-
 @jit
-def update_signs(state: State, work: Workspace, fits: Floats, rng: np.random.Generator) -> None:
-    scale, noise_variance = state.scale[0], state.noise_variance[0]
-    for dimension, fit in enumerate(fits):
-        old = state.signs[dimension]
-        size = scale * scale * dot(fit, fit)
-        match = scale * dot(fit, work.residual) + old * size
-        log_plus = (match - size / 2) / noise_variance
-        log_minus = (-match - size / 2) / noise_variance
-        highest = max(0.0, log_plus, log_minus)
-        plus, minus = math.exp(log_plus - highest), math.exp(log_minus - highest)
-        target = rng.random() * (plus + minus + zero_weight(dimension) * math.exp(-highest))
-        new = 1.0 if target < plus else -1.0 if target < plus + minus else 0.0
-        state.signs[dimension] = new
-        for row in range(len(fit)):
-            work.residual[row] -= (new - old) * scale * fit[row]
-
-
-@jit
-def update_scale(
+def update_weights(
     prior: Prior, state: State, work: Workspace, fits: Floats, rng: np.random.Generator
 ) -> None:
-    """Draw the scale as a Cauchy, which is conjugate, and hand a minus over to the signs."""
-    old, noise_variance = state.scale[0], state.noise_variance[0]
-    fit = np.zeros(fits.shape[1])
-    add_combination(state.signs, fits, 1.0, fit)
-    size = dot(fit, fit)
-    precision = size / noise_variance + gamma(rng, 1.0, (prior.low_rank_scale**2 + old * old) / 2)
-    mean = (dot(fit, work.residual) + old * size) / noise_variance / precision
-    new = mean + rng.standard_normal() / math.sqrt(precision)
-    for row in range(len(fit)):
-        work.residual[row] -= (new - old) * fit[row]
-    state.scale[0] = abs(new)
-    if new < 0:
-        for dimension in range(len(state.signs)):
-            state.signs[dimension] = 0.0 - state.signs[dimension]
+    for dimension, fit in enumerate(fits):
+        old = state.weights[dimension]
+        # The log likelihood of a weight w is match * w - size * w^2 / 2.
+        size = dot(fit, fit) / state.noise_variance[0]
+        match = dot(fit, work.residual) / state.noise_variance[0] + old * size
+        zero_odds = (dimension + 1.0) ** 1.01 / 2
+        if prior.paper:
+            new = _draw_sign(size, match, zero_odds, rng)
+        else:
+            new = _draw_spike_or_slab(prior, old, size, match, zero_odds, rng)
+        state.weights[dimension] = new
+        for row in range(len(fit)):
+            work.residual[row] -= (new - old) * fit[row]
+
+
+@jit
+def _draw_sign(size: float, match: float, zero_odds: float, rng: np.random.Generator) -> float:
+    log_evidence = abs(match) + math.log1p(math.exp(-2 * abs(match))) - math.log(2) - size / 2
+    if not with_log_odds(rng, log_evidence - math.log(zero_odds)):
+        return 0.0
+    return 1.0 if with_log_odds(rng, 2 * match) else -1.0
+
+
+@jit
+def _draw_spike_or_slab(
+    prior: Prior, old: float, size: float, match: float, zero_odds: float, rng: np.random.Generator
+) -> float:
+    """A dimension can be born small and grow, or shrink and die: so chains change rank."""
+    slab = 1 / prior.weight_scale**2
+    if not prior.binary:
+        # A Cauchy is a normal whose precision is a gamma variate.
+        slab = gamma(rng, 1.0 if old else 0.5, (prior.weight_scale**2 + old * old) / 2)
+    precision = size + slab
+    log_evidence = (math.log(slab / precision) + match * match / precision) / 2
+    if not with_log_odds(rng, log_evidence - math.log(zero_odds)):
+        return 0.0
+    return match / precision + rng.standard_normal() / math.sqrt(precision)

@@ -24,7 +24,7 @@ def update_nodes(
     """Draw each node's indicator with its position integrated out, and then the position."""
     nodes, rank = state.positions.shape
     rows = len(work.residual)
-    used = np.flatnonzero(state.signs)
+    used = np.flatnonzero(state.weights)
     design, edge_rows = np.zeros((len(used), rows)), np.zeros((nodes, rows))
     loadings = np.zeros((len(used), nodes))
     precision, position = np.zeros((rank, rank)), np.zeros(rank)
@@ -74,7 +74,7 @@ def _node_design(
         edge = data.edge_of[node, other]
         if state.active[other] and edge >= 0:
             for index, dimension in enumerate(used):
-                weight = state.scale[0] * state.signs[dimension]
+                weight = state.weights[dimension]
                 loadings[index, partners] = weight * state.positions[other, dimension]
             for row in range(edge_rows.shape[1]):
                 edge_rows[partners, row] = data.design[edge, row]

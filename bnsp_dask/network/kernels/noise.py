@@ -22,39 +22,43 @@ def update_noise(
     """
     # A half-Cauchy tau is an inverse gamma tau^2 whose scale is this gamma variate.
     mixing = gamma(rng, 1.0, 1 / prior.noise_scale**2 + 1 / state.noise_variance[0])
-    log_ratio = state.rescale_step[0] * rng.standard_normal()
-    ratio = math.exp(log_ratio)
+    ratio = math.exp(state.rescale_step[0] * rng.standard_normal())
+    # Labels fix only a latent response's signs, so half the time it grows with the rest.
+    stretch = math.sqrt(ratio) if prior.binary and rng.random() < 0.5 else 1.0
     _form_covariances(data, state, work, ratio)
     low_rank_effects(data, state, work.effects)
-    _copy(data.response, work.residual)
+    _copy(state.response, work.residual, 1.0)
     add_combination(work.effects, data.design, -1.0, work.residual)
-    spare_residual = work.residual.copy()
+    spare_residual = np.zeros(len(work.residual))
+    _copy(work.residual, spare_residual, stretch)
 
     edges, rate = len(data.design), state.rate[0]
-    current = _log_evidence(work.factor, work.residual, data.freedom, mixing)
-    proposed = _log_evidence(work.spare_factor, spare_residual, data.freedom, mixing)
+    current = _log_evidence(prior, work.factor, work.residual, data.freedom, mixing)
+    proposed = _log_evidence(prior, work.spare_factor, spare_residual, data.freedom, mixing)
     current += _log_prior_of_log_rate(prior, rate, edges)
     proposed += _log_prior_of_log_rate(prior, rate / ratio, edges)
-    accepted = math.log(rng.random()) < proposed - current
+    accepted = math.log(rng.random()) < proposed - current + _log_stretch(prior, state, stretch)
     if accepted:
-        for edge in range(edges):
-            state.local_variances[edge] *= ratio
         state.rate[0] /= ratio
-        _copy(spare_residual, work.residual)
+        _copy(state.local_variances, state.local_variances, ratio)
+        _copy(state.response, state.response, stretch)
+        _copy(state.weights, state.weights, stretch)
+        _copy(spare_residual, work.residual, 1.0)
         for row in range(len(work.factor)):
-            _copy(work.spare_factor[row], work.factor[row])
+            _copy(work.spare_factor[row], work.factor[row], 1.0)
     state.rescale_step[0] *= math.exp(tuning * (accepted - TARGET_ACCEPTANCE))
 
-    squares = dot(work.residual, work.residual)
-    state.noise_variance[0] = 1 / gamma(rng, (data.freedom + 1) / 2, mixing + squares / 2)
     if math.isnan(current):
         state.noise_variance[0] = math.nan  # the factorisation failed; the chain stops
+    elif not prior.binary:
+        squares = dot(work.residual, work.residual)
+        state.noise_variance[0] = 1 / gamma(rng, (data.freedom + 1) / 2, mixing + squares / 2)
 
 
 @inline
-def _copy(source: Floats, target: Floats) -> None:
+def _copy(source: Floats, target: Floats, factor: float) -> None:
     for index in range(len(source)):
-        target[index] = source[index]
+        target[index] = factor * source[index]
 
 
 @inline
@@ -67,22 +71,40 @@ def _form_covariances(data: Data, state: State, work: Workspace, ratio: float) -
     column_products(work.scaled_design, work.factor)
     for row in range(rows):
         for column in range(rows):
-            work.spare_factor[row, column] = ratio * work.factor[row, column]
-        work.factor[row, row] += 1.0
-        work.spare_factor[row, row] += 1.0
+            work.spare_factor[row, column] = (
+                work.base[row, column] + ratio * work.factor[row, column]
+            )
+            work.factor[row, column] += work.base[row, column]
 
 
 @jit
-def _log_evidence(covariance: Floats, residual: Floats, freedom: int, mixing: float) -> float:
+def _log_evidence(
+    prior: Prior, covariance: Floats, residual: Floats, freedom: int, mixing: float
+) -> float:
     """Factorises the covariance and whitens the residual on the way."""
     log_determinant = factorise(covariance)
     whiten(covariance, residual)
-    return -log_determinant - (freedom + 1) / 2 * math.log(mixing + dot(residual, residual) / 2)
+    misfit = dot(residual, residual) / 2
+    if prior.binary:
+        return -log_determinant - misfit
+    return -log_determinant - (freedom + 1) / 2 * math.log(mixing + misfit)
 
 
 @inline
 def _log_prior_of_log_rate(prior: Prior, rate: float, edges: int) -> float:
-    if prior.adaptive:
-        # The unstructured part's total variance, 2 edges / rate, is BetaPrime(1/2, 1).
-        return math.log(rate) - 1.5 * math.log1p(rate / (2 * edges))
-    return math.log(rate) - rate
+    total = 2 * edges / rate  # the unstructured part's variance, in units of the noise's
+    if prior.paper:
+        return math.log(rate) - rate
+    if prior.binary:
+        return math.log(total) / 2 - total / (2 * prior.unstructured_scale**2)
+    return math.log(total) / 2 - 1.5 * math.log1p(total)  # BetaPrime(1/2, 1)
+
+
+@inline
+def _log_stretch(prior: Prior, state: State, stretch: float) -> float:
+    """The Jacobian of stretching the latent response and the weights, and the weights' prior."""
+    stretched = len(state.response)
+    for weight in state.weights:
+        stretched += weight != 0
+    size = dot(state.weights, state.weights) / prior.weight_scale**2
+    return stretched * math.log(stretch) - (stretch * stretch - 1) * size / 2

@@ -1,10 +1,12 @@
 """What the sampler takes, and what it carries from sweep to sweep.
 
-    response = design' (low rank + unstructured) + noise
-    low rank[k, l] = scale * sum over r of signs[r] * positions[k, r] * positions[l, r]
+    response = design' (low rank + unstructured) + fixed' coefficients + noise
+    low rank[k, l] = sum over r of weights[r] * positions[k, r] * positions[l, r]
     unstructured[edge] ~ Normal(0, noise_variance * local_variances[edge])
 
-The intercept and the adjustment covariates are already integrated out of the data.
+For a numeric trait, the intercept and the adjustment are already integrated out, and `fixed` is
+empty. For a binary one, the response is latent, the noise has variance one, and the coefficients
+are standard normal. With no dimension r, this is the Bayesian lasso or the horseshoe.
 """
 
 from typing import NamedTuple
@@ -12,11 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from bnsp_dask.numerics.jit import Floats, Integers, inline, jit
+from bnsp_dask.numerics.linalg import column_products
 
 
 class Data(NamedTuple):
     design: Floats  # (edge, row)
-    response: Floats  # (row)
+    fixed: Floats  # (coefficient, row)
+    response: Floats  # (row); for a binary trait, 1 or -1
     freedom: int  # subjects, less the columns integrated out; there may be fewer rows
     node_a: Integers  # (edge)
     node_b: Integers
@@ -24,9 +28,12 @@ class Data(NamedTuple):
 
 
 class Prior(NamedTuple):
-    noise_scale: float  # of the half-Cauchy on tau
-    adaptive: bool  # the default prior, rather than the paper's kappa = 1, theta ~ Gamma(1, 1)
-    low_rank_scale: float  # of the half-Cauchy on kappa, if adaptive
+    paper: bool  # weights of 0, 1 or -1, and theta ~ Gamma(1, 1)
+    binary: bool
+    horseshoe: bool  # local variances are squared half-Cauchy rather than exponential
+    noise_scale: float  # numeric: of the half-Cauchy on tau
+    unstructured_scale: float  # binary: of the half-normal on sqrt(2 edges / theta)
+    weight_scale: float  # of a weight that is not zero: Cauchy, or normal if binary
     wishart_freedom: float  # nu
     inactive_weight: float  # Delta ~ Beta(1, this)
 
@@ -36,22 +43,24 @@ class State(NamedTuple):
 
     positions: Floats  # u, (node, dimension); zero for an inactive node
     active: Integers  # xi, (node)
-    signs: Floats  # lambda, (dimension)
+    weights: Floats  # lambda, (dimension)
     precision: Floats  # inverse of M, (dimension, dimension)
-    scale: Floats  # kappa
     local_variances: Floats  # s, (edge)
     rate: Floats  # theta
     noise_variance: Floats  # tau^2
+    response: Floats  # (row): the data's, or the latent one
     rescale_step: Floats  # sd of the Metropolis step on log theta
 
 
 class Workspace(NamedTuple):
-    """Rebuilt in every sweep. Sigma = I + design' diag(local_variances) design."""
+    """Rebuilt in every sweep. Sigma = base + design' diag(local_variances) design."""
 
+    base: Floats  # I + fixed' fixed
     factor: Floats  # of Sigma
     residual: Floats  # response less the low-rank fit, whitened by the factor
     effects: Floats  # gamma, (edge)
     unstructured: Floats  # r, (edge)
+    coefficients: Floats
     # Scratch:
     scaled_design: Floats
     spare_factor: Floats
@@ -60,11 +69,17 @@ class Workspace(NamedTuple):
 @jit
 def new_workspace(data: Data) -> Workspace:
     edges, rows = data.design.shape
+    base = np.zeros((rows, rows))
+    column_products(data.fixed, base)
+    for row in range(rows):
+        base[row, row] += 1.0
     return Workspace(
+        base,
         np.zeros((rows, rows)),
         np.zeros(rows),
         np.zeros(edges),
         np.zeros(edges),
+        np.zeros(len(data.fixed)),
         np.zeros((edges, rows)),
         np.zeros((rows, rows)),
     )
@@ -75,8 +90,8 @@ def low_rank_effects(data: Data, state: State, out: Floats) -> None:
     for edge in range(len(out)):
         node_a, node_b, total = data.node_a[edge], data.node_b[edge], 0.0
         if state.active[node_a] and state.active[node_b]:
-            for dimension, sign in enumerate(state.signs):
+            for dimension, weight in enumerate(state.weights):
                 total += (
-                    sign * state.positions[node_a, dimension] * state.positions[node_b, dimension]
+                    weight * state.positions[node_a, dimension] * state.positions[node_b, dimension]
                 )
-        out[edge] = state.scale[0] * total
+        out[edge] = total

@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnsp_dask.network.kernels.dimensions import dimension_fits, update_scale, update_signs
+from bnsp_dask.network.kernels.dimensions import dimension_fits, update_weights
+from bnsp_dask.network.kernels.latent import update_latent
 from bnsp_dask.network.kernels.nodes import update_nodes, update_precision
 from bnsp_dask.network.kernels.noise import update_noise
 from bnsp_dask.network.kernels.state import Data, Prior, State, Workspace, new_workspace
 from bnsp_dask.network.kernels.unstructured import (
     update_effects,
+    update_horseshoe,
     update_local_variances,
     update_rate,
 )
@@ -21,16 +23,20 @@ class Trace(NamedTuple):
     """Draws, on the first axis, in the sampler's units."""
 
     effects: Floats
+    coefficients: Floats
     active: Integers
-    signs: Floats
+    positions: Floats
+    weights: Floats
     noise_variance: Floats
 
 
-def empty_trace(draws: int, state: State) -> Trace:
+def empty_trace(draws: int, data: Data, state: State) -> Trace:
     return Trace(
-        np.zeros((draws, len(state.local_variances))),
+        np.zeros((draws, len(data.design))),
+        np.zeros((draws, len(data.fixed))),
         np.zeros((draws, len(state.active)), np.int64),
-        np.zeros((draws, len(state.signs))),
+        np.zeros((draws, *state.positions.shape)),
+        np.zeros((draws, len(state.weights))),
         np.zeros(draws),
     )
 
@@ -43,21 +49,26 @@ def sweep(
     work: Workspace,
     rng: np.random.Generator,
     tuning: float,
-    hold_signs: bool,
+    hold_weights: bool,
 ) -> None:
     # These updates integrate the unstructured part out ...
     update_noise(data, prior, state, work, rng, tuning)
-    update_nodes(data, prior, state, work, rng)
-    fits = dimension_fits(data, state, work)
-    if not hold_signs:
-        update_signs(state, work, fits, rng)
-    if prior.adaptive:
-        update_scale(prior, state, work, fits, rng)
+    if math.isnan(state.noise_variance[0]):
+        return
+    if prior.binary:
+        update_latent(data, state, work, rng)
+    if len(state.weights):
+        update_nodes(data, prior, state, work, rng)
+        update_precision(prior, state, rng)
+        if not hold_weights:
+            update_weights(prior, state, work, dimension_fits(data, state, work), rng)
     # ... so it is redrawn before anything conditions on it.
     update_effects(data, state, work, rng)
-    update_local_variances(state, work, rng)
-    update_rate(prior, state, rng)
-    update_precision(prior, state, rng)
+    if prior.horseshoe:
+        update_horseshoe(state, work, rng)
+    else:
+        update_local_variances(state, work, rng)
+        update_rate(prior, state, rng)
 
 
 @kernel
@@ -67,18 +78,19 @@ def run_sweeps(
     state: State,
     rng: np.random.Generator,
     first: int,
+    thin: int,
     warmup: int,
     trace: Trace,
 ) -> bool:
     """Fill the trace, from sweep number `first`. Returns False if the arithmetic broke down."""
     work = new_workspace(data)
     for draw in range(len(trace.effects)):
-        number = first + draw
-        tuning = 1 / math.sqrt(number + 4) if number < warmup else 0.0
-        # A dimension that is switched off early seldom returns, so all stay on for a while.
-        sweep(data, prior, state, work, rng, tuning, number < warmup // 2)
-        if not math.isfinite(state.noise_variance[0] + state.rate[0]):
-            return False
+        for number in range(first + draw * thin, first + (draw + 1) * thin):
+            tuning = 1 / math.sqrt(number + 4) if number < warmup else 0.0
+            # Under the paper's prior a dimension that is switched off early seldom returns.
+            sweep(data, prior, state, work, rng, tuning, prior.paper and number < warmup // 2)
+            if not math.isfinite(state.noise_variance[0] + state.rate[0]):
+                return False
         _record(state, work, trace, draw)
     return True
 
@@ -87,8 +99,12 @@ def run_sweeps(
 def _record(state: State, work: Workspace, trace: Trace, draw: int) -> None:
     for edge, effect in enumerate(work.effects):
         trace.effects[draw, edge] = effect
+    for index, coefficient in enumerate(work.coefficients):
+        trace.coefficients[draw, index] = coefficient
     for node, active in enumerate(state.active):
         trace.active[draw, node] = active
-    for dimension, sign in enumerate(state.signs):
-        trace.signs[draw, dimension] = sign
+        for dimension in range(len(state.weights)):
+            trace.positions[draw, node, dimension] = state.positions[node, dimension]
+    for dimension, weight in enumerate(state.weights):
+        trace.weights[draw, dimension] = weight
     trace.noise_variance[draw] = state.noise_variance[0]

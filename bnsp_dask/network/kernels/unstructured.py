@@ -6,8 +6,11 @@ import numpy as np
 
 from bnsp_dask.network.kernels.state import Data, Prior, State, Workspace, low_rank_effects
 from bnsp_dask.numerics.jit import jit
-from bnsp_dask.numerics.linalg import add_combination, back_substitute, project, whiten
+from bnsp_dask.numerics.linalg import add_combination, back_substitute, dot, project, whiten
 from bnsp_dask.numerics.variates import gamma, reciprocal_inverse_gaussian
+
+# Bounds a horseshoe's local scale, squared, so that the covariance can still be factorised.
+LONGEST_TAIL = 1e10
 
 
 @jit
@@ -22,10 +25,15 @@ def update_effects(data: Data, state: State, work: Workspace, rng: np.random.Gen
     for row in range(rows):
         mismatch[row] = noise_sd * rng.standard_normal()
     add_combination(work.unstructured, data.design, -1.0, mismatch)
+    for index in range(len(data.fixed)):
+        work.coefficients[index] = rng.standard_normal()
+    add_combination(work.coefficients, data.fixed, -1.0, mismatch)
     whiten(work.factor, mismatch)
     for row in range(rows):
         mismatch[row] += work.residual[row]
     back_substitute(work.factor, mismatch)
+    for index, column in enumerate(data.fixed):
+        work.coefficients[index] += dot(column, mismatch)
     pull = np.zeros(edges)
     project(data.design, mismatch, pull)
     low_rank_effects(data, state, work.effects)
@@ -46,7 +54,29 @@ def update_local_variances(state: State, work: Workspace, rng: np.random.Generat
 
 @jit
 def update_rate(prior: Prior, state: State, rng: np.random.Generator) -> None:
-    edges = len(state.local_variances)
-    # A beta prime is a gamma whose rate is a gamma variate.
-    prior_rate = gamma(rng, 1.5, 2 * edges + state.rate[0]) if prior.adaptive else 1.0
-    state.rate[0] = gamma(rng, edges + 1.0, prior_rate + state.local_variances.sum() / 2)
+    edges, spent = len(state.local_variances), state.local_variances.sum() / 2
+    if prior.binary:
+        # Metropolis, proposing from all of the conditional but the half-normal's tail.
+        proposed = gamma(rng, edges - 0.5, spent)
+        growth = 2 * edges * (1 / proposed - 1 / state.rate[0])
+        if rng.random() < math.exp(-growth / (2 * prior.unstructured_scale**2)):
+            state.rate[0] = proposed
+    else:
+        # A beta prime is a gamma whose rate is a gamma variate.
+        prior_rate = 1.0 if prior.paper else gamma(rng, 1.5, 2 * edges + state.rate[0])
+        state.rate[0] = gamma(rng, edges + 1.0, prior_rate + spent)
+
+
+@jit
+def update_horseshoe(state: State, work: Workspace, rng: np.random.Generator) -> None:
+    """Local variances as 2 / theta times a squared half-Cauchy (Makalic and Schmidt 2016).
+
+    Theta itself moves only in the joint rescaling.
+    """
+    overall = 2 / state.rate[0]
+    for edge, effect in enumerate(work.unstructured):
+        mixing = rng.standard_exponential() / (1 + overall / state.local_variances[edge])
+        signal = effect * effect / (2 * overall * state.noise_variance[0])
+        local = (mixing + signal) / rng.standard_exponential()
+        if local < LONGEST_TAIL:
+            state.local_variances[edge] = overall * local

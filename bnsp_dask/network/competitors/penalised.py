@@ -1,0 +1,175 @@
+"""Ridge, lasso, the network lasso of Arroyo Relión et al. (2019), and covariates alone.
+
+All see the edges on our model's scale, leave the adjustment unpenalised, and are tuned by
+cross-validation within the training subjects.
+"""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+from scipy.special import expit
+
+from bnsp_dask.network.competitors.folds import Outcome, Split, assign_folds
+from bnsp_dask.network.kernels.proximal import Penalty, Regression, minimise
+from bnsp_dask.network.model import edge_scales, fitted_graph, usable_edges
+from bnsp_dask.network.predictive import Predictions
+from bnsp_dask.numerics.jit import Floats, Integers
+
+TUNING_FOLDS = 5
+_TOLERANCE = 1e-5  # of the gradient, for a response of unit variance
+_FREE_SD = 10.0  # the prior sd, in logits, that keeps a separating covariate finite
+# A path is left when its tuning loss has risen for this many penalties in a row.
+_PATIENCE = 5
+
+
+class Columns(NamedTuple):
+    """Scaled as the training subjects dictate. Those come first, and the test subjects after."""
+
+    free: Floats  # (subject, column)
+    edges: Floats  # (subject, column)
+    edge_of: Integers
+
+
+class Solver:
+    """Fits some of the subjects, starting each fit from the last."""
+
+    def __init__(self, columns: Columns, response: Floats, binary: bool, rows: Integers) -> None:
+        edges = columns.edges[rows]
+        # The step suits the edges' largest singular value, so the free columns get that too.
+        boost = max(np.linalg.norm(edges, 2) / np.sqrt(len(rows)), 1) if edges.size else 1.0
+        self._design = np.column_stack([columns.free * boost, columns.edges])
+        curvature = np.linalg.norm(self._design[rows], 2) ** 2 / len(rows) / (4 if binary else 1)
+        self._problem = Regression(
+            np.ascontiguousarray(self._design[rows].T),
+            response[rows],
+            binary,
+            columns.free.shape[1],
+            float(binary * (boost / _FREE_SD) ** 2 / len(rows)),
+            columns.edge_of,
+            float(1 / curvature),
+        )
+        self.estimate = np.zeros(self._design.shape[1])
+        self.converged = True
+
+    def linear_predictor(self, penalty: Penalty) -> Floats:
+        """For all the subjects."""
+        self.converged = minimise(self._problem, penalty, _TOLERANCE, self.estimate)
+        return self._design @ self.estimate
+
+
+def predict_penalised(method: str, split: Split, rng: np.random.Generator) -> Outcome:
+    training, count = split.training, len(split.groups)
+    if method == "baseline" and not training.binary:
+        return Outcome(_least_squares(split))
+    centre, scale = (0, 1) if training.binary else (training.response.mean(), _adjusted_sd(split))
+    response, columns = (training.response - centre) / scale, make_columns(method, split)
+    path, loss = [Penalty(0.0, 0.0, 0.0)], np.nan
+    if method != "baseline":
+        paths = _paths(method, columns, response)
+        path, loss = _tune(paths, columns, response, training.binary, split.groups, rng)
+    solver = Solver(columns, response, training.binary, np.arange(count))
+    for penalty in path:
+        linear = solver.linear_predictor(penalty)[count:]
+    if training.binary:
+        no_interval = np.full(len(linear), np.nan)
+        return Outcome(Predictions(expit(linear), no_interval, no_interval), solver.converged)
+    mean, margin = centre + scale * linear, 1.96 * scale * np.sqrt(loss)
+    return Outcome(Predictions(mean, mean - margin, mean + margin), solver.converged)
+
+
+def make_columns(method: str, split: Split) -> Columns:
+    training, count = split.training, len(split.groups)
+    free = np.vstack([training.adjustment, split.adjustment])
+    free = np.column_stack([np.ones(len(free)), free - free[:count].mean(axis=0)])
+    free = free @ np.linalg.inv(np.asarray(np.linalg.qr(free[:count], mode="r"))) * np.sqrt(count)
+    if method == "baseline":
+        return Columns(free, free[:, :0], np.zeros((0, 0), int))
+    usable = usable_edges(training.weights)
+    edges = np.vstack([training.weights, split.weights])[:, usable]
+    edges = edges / edge_scales(edges[:count])
+    # The free columns absorb this part of the edges, so taking it out only helps the solver.
+    edges -= free @ (free[:count].T @ edges[:count] / count)
+    if method == "ridge":
+        # A ridge estimate lies in the span of the training subjects.
+        edges = edges @ np.linalg.svd(edges[:count], full_matrices=False).Vh.T
+    return Columns(free, edges, fitted_graph(usable)[-1])
+
+
+def _paths(method: str, columns: Columns, response: Floats) -> list[list[Penalty]]:
+    """Each goes from a penalty that leaves nothing, or next to it, to a very light one."""
+    edges = columns.edges[: len(response)]
+    if method == "ridge":
+        typical = np.sum(edges**2) / len(edges) / min(edges.shape)
+        return [[Penalty(ridge, 0.0, 0.0) for ridge in typical * np.geomspace(1e3, 1e-4, 29)]]
+    gradient = np.abs(response @ edges) / len(edges)
+    falling = np.geomspace(1, 1e-3, 31)
+    if method == "lasso":
+        return [[Penalty(0.0, lasso, 0.0) for lasso in gradient.max() * falling]]
+    by_node = np.linalg.norm(np.append(gradient, 0)[columns.edge_of], axis=1).max() / 2
+    return [
+        [Penalty(ridge * f, share * gradient.max() * f, (1 - share) * by_node * f) for f in falling]
+        for share in (0.0, 0.5, 0.9)
+        for ridge in (0.0, 1.0)
+    ]
+
+
+def _tune(
+    paths: list[list[Penalty]],
+    columns: Columns,
+    response: Floats,
+    binary: bool,
+    groups: Integers,
+    rng: np.random.Generator,
+) -> tuple[list[Penalty], float]:
+    """The path up to the best penalty, and that one's mean squared error or log loss."""
+    most = np.bincount(response.astype(int)).max() if binary else len(response)
+    count = min(TUNING_FOLDS, len(np.unique(groups)), most)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class")
+        folds = assign_folds(response, binary, groups, count, rng)
+    solvers = {
+        fold: Solver(columns, response, binary, np.flatnonzero(folds != fold))
+        for fold in np.unique(folds)
+    }
+    tried = []
+    for path in paths:
+        losses = []
+        for solver in solvers.values():
+            solver.estimate[:] = 0
+        for penalty in path:
+            linear = np.empty(len(response))
+            for fold, solver in solvers.items():
+                linear[folds == fold] = solver.linear_predictor(penalty)[: len(folds)][
+                    folds == fold
+                ]
+            errors = (
+                np.logaddexp(0, linear) - response * linear if binary else (linear - response) ** 2
+            )
+            losses.append(float(errors.mean()))
+            recent = losses[-_PATIENCE - 1 :]
+            if (
+                len(recent) > _PATIENCE
+                and min(np.diff(recent)) > 0
+                and losses[-1] > 1.2 * min(losses)
+            ):
+                break
+        tried.append((path[: np.argmin(losses) + 1], min(losses)))
+    return min(tried, key=lambda each: each[1])
+
+
+def _least_squares(split: Split) -> Predictions:
+    response, free = split.training.response, make_columns("baseline", split).free
+    count, width = len(response), free.shape[1]
+    mean = free[count:] @ (response @ free[:count]) / count
+    leverage = np.sum(free[count:] ** 2, axis=1) / count
+    margin = stats.t.ppf(0.975, count - width) * _adjusted_sd(split) * np.sqrt(1 + leverage)
+    return Predictions(mean, mean - margin, mean + margin)
+
+
+def _adjusted_sd(split: Split) -> float:
+    response = split.training.response
+    free = make_columns("baseline", split).free[: len(response)]
+    left = response - free @ (response @ free) / len(response)
+    return float(np.sqrt(left @ left / (len(response) - free.shape[1])))

@@ -1,0 +1,37 @@
+"""The latent response of a binary trait (Albert and Chib 1993)."""
+
+import math
+
+import numpy as np
+
+from bnsp_dask.network.kernels.state import Data, State, Workspace
+from bnsp_dask.numerics.jit import jit
+from bnsp_dask.numerics.linalg import dot, whiten_rows
+from bnsp_dask.numerics.variates import normal_above
+
+# A pass costs far less than the whitening that it needs.
+PASSES = 3
+
+
+@jit
+def update_latent(data: Data, state: State, work: Workspace, rng: np.random.Generator) -> None:
+    """Each subject given the others, with the unstructured part integrated out.
+
+    Given the effects instead, it would hardly move when the classes are separable (Holmes and
+    Held 2006).
+    """
+    rows = len(work.residual)
+    directions = work.spare_factor  # how the whitened residual moves with each subject
+    for row in range(rows):
+        for column in range(rows):
+            directions[row, column] = row == column
+    whiten_rows(work.factor, directions)
+    for _ in range(PASSES):
+        for row, direction in enumerate(directions):
+            variance, label = 1 / dot(direction, direction), data.response[row]
+            mean = state.response[row] - variance * dot(direction, work.residual)
+            sd = math.sqrt(variance)
+            drawn = mean + label * sd * normal_above(rng, -label * mean / sd)
+            for column in range(rows):
+                work.residual[column] += (drawn - state.response[row]) * direction[column]
+            state.response[row] = drawn

@@ -1,0 +1,108 @@
+"""Predicting new subjects from a saved fit."""
+
+import logging
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bnsp_dask.covariates import code_with, complete_subjects
+from bnsp_dask.errors import BnspError, listing, warn_unless_converged
+from bnsp_dask.execution.runner import Runner
+from bnsp_dask.io.writing import as_tsv
+from bnsp_dask.network.predictive import Predictions, edge_contributions, summarise_predictive
+from bnsp_dask.numerics.jit import Floats, Integers
+from bnsp_dask.storage.location import PathLike
+from bnsp_dask.storage.opening import Published, StoreLike, open_kind
+from bnsp_dask.storage.participants import read_participants
+from bnsp_dask.storage.variables import POSTERIOR, chunk_count, chunk_slice
+
+logger = logging.getLogger(__name__)
+
+
+def predict(
+    result: StoreLike,
+    cohort: StoreLike,
+    out: PathLike | None = None,
+    *,
+    overwrite: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> xr.Dataset:
+    """`prediction`, `lower` and `upper` for each subject of a cohort, and as a TSV file if `out`.
+
+    A subject who lacks an adjustment covariate, or an edge that was fitted, gets NaN.
+    """
+    fit, summaries = open_kind(result, "network result")
+    source, connectomes = open_kind(cohort, "connectome cohort")
+    edges = _align_edges(summaries["node"].values.tolist(), connectomes["node"].values.tolist())
+    table = read_participants(source.location)
+    adjustment = _adjustment(table, summaries.attrs["adjusted_for"], summaries.attrs["levels"])
+    task = partial(_predict_chunk, fit, source, edges, summaries.attrs["classes"] is not None)
+    chunks = [
+        (rows, adjustment[rows])
+        for rows in (chunk_slice("subject", n) for n in range(chunk_count("subject", len(table))))
+    ]
+    with Runner(workers, scheduler) as runner:
+        parts = dict(runner.map("Predicting", task, chunks, here=False))
+    columns = np.hstack([parts[number] for number in range(len(chunks))])
+    frame = pd.DataFrame(columns.T, table.index.rename("subject"), Predictions._fields)
+    gaps = frame.index[frame["prediction"].isna() & np.isfinite(adjustment).all(axis=1)]
+    if len(gaps):
+        logger.warning("Left out for lacking a fitted edge (%d): %s.", len(gaps), listing(gaps))
+    if out is not None:
+        _write(frame, summaries.attrs["converged"], Path(out).expanduser(), overwrite)
+    warn_unless_converged(summaries.attrs)
+    described = ("response", "classes", "converged", "convergence_faults")
+    return frame.to_xarray().assign_attrs({name: summaries.attrs[name] for name in described})
+
+
+def _align_edges(fitted: list[str], given: list[str]) -> Integers:
+    """For each edge of the fit, its number in the cohort."""
+    if set(fitted) != set(given):
+        parts = {"lacks": sorted({*fitted} - {*given}), "adds": sorted({*given} - {*fitted})}
+        found = (f"{verb} {listing(names, 5)}" for verb, names in parts.items() if names)
+        raise BnspError(f"The cohort's regions are not the fit's: it {', and '.join(found)}.")
+    upper, order = np.triu_indices(len(given), 1), pd.Index(given).get_indexer(fitted)
+    numbers = np.zeros((len(given), len(given)), int)
+    numbers[upper] = np.arange(len(upper[0]))
+    return (numbers + numbers.T)[np.ix_(order, order)][upper]
+
+
+def _adjustment(table: pd.DataFrame, terms: list[str], levels: dict[str, list[str]]) -> Floats:
+    if lacking := [term for term in terms if term not in table]:
+        raise BnspError(f"The fit adjusts for {listing(lacking)}, which the cohort's table lacks.")
+    complete, _ = complete_subjects(table, terms)
+    coded = code_with(table[complete], terms, levels).matrix
+    whole = np.full((len(table), coded.shape[1]), np.nan)
+    whole[complete] = coded
+    return whole
+
+
+def _predict_chunk(
+    fit: Published, cohort: Published, edges: Integers, binary: bool, chunk: tuple[slice, Floats]
+) -> Floats:
+    """The draws are in the users' units, so they carry the scaling of the training data."""
+
+    def pooled(name: str, index: object = ...) -> Floats:
+        return np.concatenate(fit.read(f"{POSTERIOR}/{name}", index))
+
+    rows, adjustment = chunk
+    weights = cohort.read("weight", rows)[:, edges]
+    linear = pooled("intercept")[:, None] + np.zeros(len(weights))
+    if adjustment.shape[1]:
+        linear += pooled("adjustment_effect") @ adjustment.T
+    for block in (chunk_slice("edge", n) for n in range(chunk_count("edge", len(edges)))):
+        linear += edge_contributions(pooled("edge_effect", np.s_[:, :, block]), weights[:, block])
+    return np.array(summarise_predictive(linear, None if binary else pooled("noise_sd")))
+
+
+def _write(frame: pd.DataFrame, converged: bool, path: Path, overwrite: bool) -> None:
+    table = frame.rename_axis("participant_id").reset_index()
+    content = as_tsv(table if converged else table.assign(converged=False))
+    if path.exists() and not overwrite and path.read_bytes() != content:
+        raise BnspError(f"{path} exists. Choose another --out, or replace it with --overwrite.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)

@@ -1,0 +1,64 @@
+"""How chains are cut into segments, when they are checked, and which draws count.
+
+A segment keeps the same number of draws however long it is, so a long run stores little more than
+a short one. Unless `draws` is set, the thinning doubles after every four segments.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bnsp_dask.network.settings import NetworkSettings
+from bnsp_dask.numerics.jit import Integers
+
+SEGMENT_DRAWS = 250
+MOST_DRAWS = 2000  # kept of a chain
+_WARMUP_SEGMENT = 500
+
+
+class Segment(NamedTuple):
+    sweeps: range  # steps by the thinning; the last sweep of each step is kept
+    slot: int | None  # where its draws start among the chain's; None in warm-up
+
+
+class Window(NamedTuple):
+    """The draws that a result is made of."""
+
+    slots: Integers
+    sweeps: Integers
+
+
+class Schedule(NamedTuple):
+    segments: list[Segment]
+    checks: list[int]  # numbers of segments
+    fixed: bool
+
+    def window(self, done: int) -> Window:
+        """Evenly spaced draws. A chain that needed extending may have been slow to warm up too,
+        so its first quarter goes."""
+        kept = [each.sweeps for each in self.segments[:done] if each.slot is not None]
+        sweeps = np.concatenate([np.array(each) + each.step - 1 for each in kept])
+        chosen = (sweeps[-1] - sweeps) % kept[-1].step == 0
+        if not self.fixed:
+            chosen &= sweeps >= kept[-1].stop // 4
+        return Window(np.flatnonzero(chosen), sweeps[chosen])
+
+
+def make_schedule(settings: NetworkSettings) -> Schedule:
+    warmup, draws = settings.warmup, settings.draws
+    segments = [
+        Segment(range(start, min(start + _WARMUP_SEGMENT, warmup)), None)
+        for start in range(0, warmup, _WARMUP_SEGMENT)
+    ]
+    checks: list[int] = []
+    start, slot = warmup, 0
+    end = warmup + (draws or settings.max_draws)
+    while True:
+        thin = -(-draws // MOST_DRAWS) if draws else 2 ** (slot // (4 * SEGMENT_DRAWS))
+        count = min(SEGMENT_DRAWS, (end - start) // thin)
+        if count == 0:
+            return Schedule(segments, sorted({*checks, len(segments)}), draws is not None)
+        segments.append(Segment(range(start, start + count * thin, thin), slot))
+        start, slot = start + count * thin, slot + count
+        if not draws and slot >= 4 * SEGMENT_DRAWS and slot % (2 * SEGMENT_DRAWS) == 0:
+            checks.append(len(segments))

@@ -1,0 +1,87 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import bnsp_dask as bnsp
+from tests.cohorts import participants, symmetric
+
+NODES = [f"node{n + 1}" for n in range(8)]
+
+
+@pytest.fixture
+def new(rng):
+    """More subjects than one chunk holds, from the law of the `connectome_cohort` fixture."""
+    table, weights = participants(rng, 300), rng.normal(5, 2, (300, 28))
+    table["truth"] = 10 + 3 * weights[:, [0, 1, 7]].sum(axis=1) + 0.5 * table["age"]
+    return table.set_index("participant_id"), weights
+
+
+def ingest(table, weights, out, order=NODES, names=NODES):
+    frames = (pd.DataFrame(matrix, names, names).loc[order, order] for matrix in symmetric(weights))
+    return bnsp.ingest_connectomes(dict(zip(table.index, frames, strict=True)), table, out)
+
+
+def test_predictions_follow_the_draws_whatever_the_order_of_regions(
+    network_result, new, tmp_path, rng
+):
+    table, weights = new
+    cohort = ingest(table, weights, tmp_path / "new.zarr", order=NODES[::-1])
+    found = bnsp.predict(network_result, cohort, tmp_path / "p.tsv").sel(subject=list(table.index))
+
+    draws = bnsp.open_store(network_result, "posterior").load().stack(all=["chain", "draw"])
+    covariates = np.column_stack([table["age"], table["site"] == "B", table["site"] == "C"])
+    linear = (
+        weights @ draws.edge_effect.fillna(0).values + covariates @ draws.adjustment_effect.values
+    )
+    linear += draws.intercept.values
+    np.testing.assert_allclose(found.prediction, linear.mean(axis=1), rtol=1e-9)
+    for end, level in ((found.lower, 0.025), (found.upper, 0.975)):
+        reached = stats.norm.cdf(end.values[:, None], linear, draws.noise_sd.values).mean(axis=1)
+        np.testing.assert_allclose(reached, level, atol=1e-6)
+    observed = table["truth"].to_numpy() + rng.normal(0, 2, 300)
+    assert 0.88 < ((found.lower < observed) & (observed < found.upper)).mean() < 0.995
+    written = pd.read_csv(tmp_path / "p.tsv", sep="\t")
+    assert list(written.columns) == ["participant_id", "prediction", "lower", "upper"]
+
+
+def test_a_binary_fit_gives_probabilities(binary_result, new, tmp_path):
+    table, weights = new
+    found = bnsp.predict(binary_result, ingest(table, weights, tmp_path / "new.zarr"))
+    probability = found.prediction.sel(subject=list(table.index)).values
+    assert ((probability >= 0) & (probability <= 1)).all()
+    assert np.mean((probability > 0.5) == (table["truth"] > 75)) > 0.8
+
+
+def test_a_subject_with_a_gap_gets_no_prediction_and_the_rest_do(
+    network_result, new, tmp_path, caplog
+):
+    table, weights = new[0][:6].copy(), new[1][:6]
+    table.loc["sub-02", "age"], weights[3, 0], weights[4, -1] = np.nan, np.nan, np.nan
+    found = bnsp.predict(network_result, ingest(table, weights, tmp_path / "new.zarr"))
+    assert list(found.subject[found.prediction.isnull()].values) == ["sub-02", "sub-04"]
+    assert "sub-02" in caplog.text
+    assert "sub-04" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("change", "names", "message"),
+    [
+        (lambda table: table, [*NODES[:7], "pons"], "lacks node8, and adds pons"),
+        (lambda table: table.assign(site="D"), NODES, "site has the level D"),
+        (lambda table: table.drop(columns="age"), NODES, "adjusts for age"),
+        (lambda table: table.assign(age="old"), NODES, "age was numeric"),
+    ],
+)
+def test_a_cohort_unlike_the_fits_is_refused(change, names, message, network_result, new, tmp_path):
+    cohort = ingest(change(new[0][:4]), new[1][:4], tmp_path / "new.zarr", names, names)
+    with pytest.raises(bnsp.BnspError, match=message):
+        bnsp.predict(network_result, cohort)
+
+
+def test_another_file_is_not_replaced_unasked(command, network_result, connectome_cohort, tmp_path):
+    out = tmp_path / "participants.tsv"
+    out.write_text("precious")
+    arguments = ("predict", network_result, connectome_cohort, "--out", out)
+    assert (command(*arguments)[0], out.read_text()) == (2, "precious")
+    assert command(*arguments, "--overwrite")[0] == command(*arguments)[0] == 0

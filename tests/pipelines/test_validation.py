@@ -1,0 +1,79 @@
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from sklearn.metrics import r2_score, roc_auc_score
+
+import bnsp_dask as bnsp
+from tests.cohorts import participants, symmetric
+
+ALL = "bnsp,bnsp-paper,ridge,lasso,bayesian-lasso,horseshoe,network-lasso,baseline"
+
+
+def test_every_method_beats_the_baseline_where_edges_matter(connectome_cohort, tmp_path):
+    options = {"adjust": "age,site", "folds": 3, "groups": "family", "methods": ALL}
+    result = bnsp.validate(connectome_cohort, "score", tmp_path / "v.zarr", **options).load()
+    r2 = result.score.sel(metric="r2").to_series()
+    assert r2.drop("baseline").min() > 0.7
+    assert r2["baseline"] < 0.3
+    assert r2["bnsp"] == pytest.approx(r2_score(result.observed, result.prediction[0, 0]))
+    covered = (result.lower <= result.observed) & (result.observed <= result.upper)
+    np.testing.assert_allclose(
+        result.score.sel(metric="coverage"), covered.mean(["repeat", "subject"])
+    )
+    assert (result.fold.values.reshape(20, 3).std(axis=1) == 0).all()
+    bnsp.export(result, tmp_path / "tables")
+    scores = pd.read_csv(tmp_path / "tables" / "scores.tsv", sep="\t", index_col="method")
+    np.testing.assert_allclose(scores["r2"], r2, rtol=1e-6)
+
+
+def test_a_binary_trait_gets_stratified_repeats(command, connectome_cohort, tmp_path):
+    out = tmp_path / "v.zarr"
+    options = ("--response", "case", "--folds", 3, "--repeats", 2, "--out", out)
+    status, printed = command("validate", connectome_cohort, *options)
+    result = bnsp.open_store(out).load()
+    assert (status, "positive class is yes" in printed) == (0, True)
+    assert list(result.method.values) == ["bnsp", "ridge", "lasso", "baseline"]
+    by_repeat = [
+        roc_auc_score(result.observed, own) for own in result.prediction.sel(method="bnsp")
+    ]
+    assert result.score.sel(method="bnsp", metric="auc") == pytest.approx(np.mean(by_repeat))
+    assert np.mean(by_repeat) > 0.5 + 2.5 * 0.075  # the standard error under chance
+    assert (result.fold[0] != result.fold[1]).any()
+    assert list(np.bincount(result.fold[1][result.observed == 1])) == [10, 10, 10]
+
+
+def test_nothing_of_a_tested_subject_reaches_the_fit(rng, tmp_path):
+    table, weights = participants(rng, 30), rng.normal(size=(30, 10))
+    table["y"] = weights[:, 0] + rng.normal(size=30)
+    table.loc[0, "site"] = "lonely"
+
+    def run(name, workers):
+        matrices = dict(zip(table["participant_id"], symmetric(weights), strict=True))
+        cohort = bnsp.ingest_connectomes(matrices, table, tmp_path / f"{name}.zarr")
+        options = {"adjust": "age,site", "folds": 3, "workers": workers}
+        return bnsp.validate(cohort, "y", tmp_path / f"{name}-v.zarr", **options).load()
+
+    before = run("before", 1)
+    table.loc[0, ["y", "age"]], weights[0] = 1000, 50
+    after = run("after", 2)
+    mates = np.flatnonzero(before.fold[0] == before.fold[0, 0])[1:]
+    xr.testing.assert_allclose(
+        before.prediction[..., mates], after.prediction[..., mates], rtol=1e-9
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"groups": "site"}, "only 3 groups of site"),
+        ({"groups": "site", "adjust": "site", "folds": 3}, "both --groups and adjusted"),
+        ({"folds": 61}, "only 60 subjects"),
+        ({"methods": "bnsp,forest"}, "'network-lasso' or 'baseline'"),
+        ({"response": "case", "methods": "bnsp-paper"}, "numeric traits only"),
+    ],
+)
+def test_a_bad_request_is_named(options, message, connectome_cohort, tmp_path):
+    with pytest.raises(bnsp.BnspError, match=message):
+        bnsp.validate(connectome_cohort, out=tmp_path / "v", **({"response": "score"} | options))
+    assert not (tmp_path / "v").exists()
