@@ -54,7 +54,10 @@ def measure(training, test, truth):
         if converged:
             break
     edges = summarise_edges(draws["edge_effect"])
-    selected, real = edge_qvalues(edges, model.units, "default") <= SETTINGS.fdr, truth.effects != 0
+    selected, real = (
+        edge_qvalues(edges, nodes.mean(axis=0), model.units, "default") <= SETTINGS.fdr,
+        truth.effects != 0,
+    )
     linear = edge_contributions(np.concatenate(draws["edge_effect"]), test.weights)
     mean, lower, upper = summarise_predictive(
         linear + draws["intercept"].reshape(-1, 1), draws["noise_sd"].ravel()

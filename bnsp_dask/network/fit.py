@@ -140,9 +140,10 @@ def _write_draws(
 def _write_summaries(job: Job, done: int, blocks: int) -> dict[str, Any]:
     draft, settings, units = job.draft, job.settings, Units(**job.draft.load("units"))
     edges = _joined(draft, "summaries/", blocks) | _joined(draft, f"checks/{done}-", blocks)
-    qvalue = edge_qvalues(edges, units, settings.preset)
+    nodes = _node_probabilities(job, done).mean(axis=0)
+    qvalue = edge_qvalues(edges, nodes, units, settings.preset)
     ranks = job.other_draws(done, "effective_rank")["effective_rank"].ravel()
-    probability = np.where(units.fitted_nodes, _node_probabilities(job, done).mean(axis=0), np.nan)
+    probability = np.where(units.fitted_nodes, nodes, np.nan)
     draft.put({f"edge_{name}": edges[name] for name in edges.keys() - {"two_sided"}})
     draft.put(draft.load("positions"))
     draft.put(

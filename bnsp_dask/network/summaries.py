@@ -9,6 +9,9 @@ from bnsp_dask.network.model import Units
 from bnsp_dask.numerics.discoveries import bayesian_qvalues, benjamini_hochberg
 from bnsp_dask.numerics.jit import Floats, Integers
 
+# The share of the false discovery budget that is spread over all edges alike.
+_EVEN_SHARE = 0.2
+
 
 def summarise_edges(effects: Floats) -> dict[str, Floats]:
     pooled = effects.reshape(-1, effects.shape[-1]).astype(np.float64)
@@ -21,12 +24,16 @@ def summarise_edges(effects: Floats) -> dict[str, Floats]:
     return {"mean": mean, "sd": sd, "lower": lower, "upper": upper, "two_sided": 2 * tail}
 
 
-def edge_qvalues(summary: dict[str, Floats], units: Units, preset: str) -> Floats:
+def edge_qvalues(summary: dict[str, Floats], nodes: Floats, units: Units, preset: str) -> Floats:
+    """`nodes` are the regions' probabilities of being influential."""
     if preset == "paper":
         standardised = summary["mean"].copy()
         standardised[units.fitted_edges] *= units.edge_scales
         return bayesian_qvalues(_lower_component(standardised))
-    return benjamini_hochberg(summary["two_sided"])
+    # Edges between influential regions get most of the error budget (Genovese et al. 2006).
+    likely = np.outer(nodes, nodes)[np.triu_indices(len(nodes), 1)] + 1e-12
+    weights = _EVEN_SHARE + (1 - _EVEN_SHARE) * likely / likely[units.fitted_edges].mean()
+    return np.minimum(benjamini_hochberg(summary["two_sided"] / weights), 1)
 
 
 def _lower_component(means: Floats) -> Floats:

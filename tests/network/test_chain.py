@@ -163,7 +163,7 @@ def test_the_papers_rule_selects_the_large_means_and_never_skips_a_larger_one():
         truth = low_rank_truth(rng, 20, 2, 0.5).effects
         means = truth + rng.laplace(0, 0.03, 190)
         qvalues = edge_qvalues(
-            {"mean": means}, SimpleNamespace(fitted_edges=..., edge_scales=1), "paper"
+            {"mean": means}, None, SimpleNamespace(fitted_edges=..., edge_scales=1), "paper"
         )
         assert (np.diff(qvalues[np.argsort(np.abs(means))]) <= 1e-12).all()
         assert (qvalues[np.abs(truth) > 1] <= 0.05).all()
