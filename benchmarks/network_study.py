@@ -20,7 +20,7 @@ from bnsp_dask.execution.blas import single_threaded_blas
 from bnsp_dask.execution.seeds import generator
 from bnsp_dask.network.chain import sample_in_memory
 from bnsp_dask.network.convergence import verdict
-from bnsp_dask.network.model import Sample, make_model
+from bnsp_dask.network.model import Sample, make_model, trusted_range
 from bnsp_dask.network.predictive import edge_contributions, summarise_predictive
 from bnsp_dask.network.settings import NetworkSettings
 from bnsp_dask.network.simulation import Truth, full_rank_truth, low_rank_truth, simulate_subjects
@@ -58,7 +58,8 @@ def measure(training, test, truth):
         edge_qvalues(edges, nodes.mean(axis=0), model.units, "default") <= SETTINGS.fdr,
         truth.effects != 0,
     )
-    linear = edge_contributions(np.concatenate(draws["edge_effect"]), test.weights)
+    weights = np.clip(test.weights, *trusted_range(training.weights))
+    linear = edge_contributions(np.concatenate(draws["edge_effect"]), weights)
     mean, lower, upper = summarise_predictive(
         linear + draws["intercept"].reshape(-1, 1), draws["noise_sd"].ravel()
     )

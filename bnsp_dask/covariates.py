@@ -30,6 +30,22 @@ class Coded(NamedTuple):
         return {term: levels[0] for term, levels in self.levels.items()}
 
 
+def average_unseen_levels(coded: Coded, tested: Floats) -> tuple[Floats, list[str]]:
+    """The matrix, where a tested subject whose level no other subject has gets their average.
+
+    Also gives those levels.
+    """
+    matrix, unseen = coded.matrix.copy(), []
+    blocks = np.hsplit(matrix, np.cumsum(list(coded.widths.values()), dtype=int))
+    for term, block in zip(coded.widths, blocks, strict=False):
+        if term in coded.levels:
+            numbers = (block @ np.arange(1, block.shape[1] + 1)).astype(int)
+            new = ~np.isin(numbers, numbers[~tested])
+            block[new] = block[~tested].mean(axis=0)
+            unseen += [f"{term}[{coded.levels[term][n]}]" for n in np.unique(numbers[new])]
+    return matrix, unseen
+
+
 def select_columns(table: pd.DataFrame, patterns: Sequence[str]) -> list[str]:
     """The columns with these names, where `*` and `?` are wildcards."""
     selected: list[str] = []

@@ -34,4 +34,7 @@ def without_convergence_warning() -> Iterator[None]:
 def exit_unless_converged(result: Any) -> None:
     if not result.attrs["converged"]:
         typer.echo("This is written, but the fit has not converged. Do not report it.", err=True)
+        if "max_draws" in (settings := result.attrs.get("settings", {})):
+            longer = "leave out --draws" if settings["draws"] else "raise --max-draws"
+            typer.echo(f"To sample for longer, {longer} and fit again with --overwrite.", err=True)
         raise typer.Exit(NOT_CONVERGED)

@@ -58,6 +58,16 @@ def usable_edges(weights: Floats) -> Integers:
     return np.ptp(weights, axis=0) > 1e-12 * np.abs(weights).max(axis=0)
 
 
+def trusted_range(weights: Floats) -> Floats:
+    """On (2, edge): the range of the fitted subjects, made twice as wide.
+
+    New weights are held within it. An edge that is nearly always zero has a tiny scale, and one
+    ordinary count on it would swamp a prediction.
+    """
+    low, high = weights.min(axis=0), weights.max(axis=0)
+    return np.array([low - (high - low) / 2, high + (high - low) / 2])
+
+
 def make_model(sample: Sample, settings: NetworkSettings) -> Model:
     fitted_edges = usable_edges(sample.weights)
     sample = sample._replace(weights=sample.weights[:, fitted_edges])

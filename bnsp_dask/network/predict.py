@@ -21,6 +21,8 @@ from bnsp_dask.storage.variables import POSTERIOR, chunk_count, chunk_slice
 
 logger = logging.getLogger(__name__)
 
+_OTHER_UNITS = 0.2  # a share of the edges
+
 
 def predict(
     result: StoreLike,
@@ -47,8 +49,9 @@ def predict(
     ]
     with Runner(workers, scheduler) as runner:
         parts = dict(runner.map("Predicting", task, chunks, here=False))
-    columns = np.hstack([parts[number] for number in range(len(chunks))])
-    frame = pd.DataFrame(columns.T, table.index.rename("subject"), Predictions._fields)
+    *columns, beyond = np.hstack([parts[number] for number in range(len(chunks))])
+    _check_range(table.index, beyond)
+    frame = pd.DataFrame(np.transpose(columns), table.index.rename("subject"), Predictions._fields)
     gaps = frame.index[frame["prediction"].isna() & np.isfinite(adjustment).all(axis=1)]
     if len(gaps):
         logger.warning("Left out for lacking a fitted edge (%d): %s.", len(gaps), listing(gaps))
@@ -57,6 +60,20 @@ def predict(
     warn_unless_converged(summaries.attrs)
     described = ("response", "classes", "converged", "convergence_faults")
     return frame.to_xarray().assign_attrs({name: summaries.attrs[name] for name in described})
+
+
+def _check_range(subjects: pd.Index, beyond: Floats) -> None:
+    if np.median(beyond) > _OTHER_UNITS:
+        raise BnspError(
+            f"A typical subject has {np.median(beyond):.0%} of their weights far outside the fit's "
+            "range. Are the two cohorts in the same units, and from the same pipeline?"
+        )
+    if beyond.any():
+        logger.warning(
+            "Weights far outside the fit's range were capped, up to %.1f%% of a subject's, in: %s.",
+            100 * beyond.max(),
+            listing(subjects[beyond > 0]),
+        )
 
 
 def _align_edges(fitted: list[str], given: list[str]) -> Integers:
@@ -84,19 +101,25 @@ def _adjustment(table: pd.DataFrame, terms: list[str], levels: dict[str, list[st
 def _predict_chunk(
     fit: Published, cohort: Published, edges: Integers, binary: bool, chunk: tuple[slice, Floats]
 ) -> Floats:
-    """The draws are in the users' units, so they carry the scaling of the training data."""
+    """The draws are in the users' units, so they carry the scaling of the training data.
+
+    After the predictions comes each subject's share of edges that are beyond the trusted range.
+    """
 
     def pooled(name: str, index: object = ...) -> Floats:
         return np.concatenate(fit.read(f"{POSTERIOR}/{name}", index))
 
     rows, adjustment = chunk
     weights = cohort.read("weight", rows)[:, edges]
+    floor, ceiling = fit.read("weight_floor", ...), fit.read("weight_ceiling", ...)
+    beyond = ((weights < floor) | (weights > ceiling)).sum(axis=1) / np.isfinite(floor).sum()
+    weights = np.clip(weights, floor, ceiling)
     linear = pooled("intercept")[:, None] + np.zeros(len(weights))
     if adjustment.shape[1]:
         linear += pooled("adjustment_effect") @ adjustment.T
     for block in (chunk_slice("edge", n) for n in range(chunk_count("edge", len(edges)))):
         linear += edge_contributions(pooled("edge_effect", np.s_[:, :, block]), weights[:, block])
-    return np.array(summarise_predictive(linear, None if binary else pooled("noise_sd")))
+    return np.array([*summarise_predictive(linear, None if binary else pooled("noise_sd")), beyond])
 
 
 def _write(frame: pd.DataFrame, converged: bool, path: Path, overwrite: bool) -> None:

@@ -11,6 +11,7 @@ from bnsp_dask.numerics.jit import Floats, Integers
 
 # The share of the false discovery budget that is spread over all edges alike.
 _EVEN_SHARE = 0.2
+_LEAST_SHARING = 10  # edges, among which the rest is spread
 
 
 def summarise_edges(effects: Floats) -> dict[str, Floats]:
@@ -30,10 +31,14 @@ def edge_qvalues(summary: dict[str, Floats], nodes: Floats, units: Units, preset
         standardised = summary["mean"].copy()
         standardised[units.fitted_edges] *= units.edge_scales
         return bayesian_qvalues(_lower_component(standardised))
-    # Edges between influential regions get most of the error budget (Genovese et al. 2006).
-    likely = np.outer(nodes, nodes)[np.triu_indices(len(nodes), 1)] + 1e-12
-    weights = _EVEN_SHARE + (1 - _EVEN_SHARE) * likely / likely[units.fitted_edges].mean()
-    return np.minimum(benjamini_hochberg(summary["two_sided"] / weights), 1)
+    # Edges between influential regions get most of the error budget. The weights come from the
+    # same data, so they are bounded, and no edge is selected on its weight alone.
+    likely = np.outer(nodes, nodes)[np.triu_indices(len(nodes), 1)] * units.fitted_edges
+    edges = units.fitted_edges.sum()
+    shares = likely / max(likely.sum(), min(_LEAST_SHARING, edges))
+    weights = (1 - (1 - _EVEN_SHARE) * shares.sum()) + (1 - _EVEN_SHARE) * shares * edges
+    tails = summary["two_sided"]
+    return np.clip(benjamini_hochberg(tails / weights), tails, 1)
 
 
 def _lower_component(means: Floats) -> Floats:

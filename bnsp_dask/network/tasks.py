@@ -6,7 +6,7 @@ import numpy as np
 
 from bnsp_dask.network.chain import run_segment
 from bnsp_dask.network.kernels.state import Data, Prior, State
-from bnsp_dask.network.model import Model, Units, make_model
+from bnsp_dask.network.model import Model, Units, make_model, trusted_range
 from bnsp_dask.network.positions import aligned_positions
 from bnsp_dask.network.schedule import SEGMENT_DRAWS, make_schedule
 from bnsp_dask.network.settings import NetworkSettings
@@ -31,7 +31,10 @@ class Job:
     settings: NetworkSettings
 
     def prepare(self, number: int) -> None:
-        model = make_model(load_sample(self.draft, self.cohort), self.settings)
+        sample = load_sample(self.draft, self.cohort)
+        model = make_model(sample, self.settings)
+        floor, ceiling = np.where(model.units.fitted_edges, trusted_range(sample.weights), np.nan)
+        self.draft.put({"weight_floor": floor, "weight_ceiling": ceiling})
         for name, part in model._asdict().items():
             self.draft.save(name, part._asdict())
         last = make_schedule(self.settings).segments[-1]

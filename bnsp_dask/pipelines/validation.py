@@ -1,5 +1,6 @@
 """Repeated k-fold cross-validation of network regression, beside its competitors."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +11,8 @@ import pandas as pd
 import xarray as xr
 from pydantic import BeforeValidator, Field
 
-from bnsp_dask.errors import BnspError, warn_unless_converged
+from bnsp_dask.covariates import average_unseen_levels
+from bnsp_dask.errors import BnspError, listing, warn_unless_converged
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.execution.seeds import generator
 from bnsp_dask.network.competitors.bayesian import BAYESIAN_METHODS, predict_bayesian
@@ -34,6 +36,8 @@ from bnsp_dask.storage.draft import Draft, begin
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.opening import Published, StoreLike, open_kind, open_store
 from bnsp_dask.storage.participants import read_participants
+
+logger = logging.getLogger(__name__)
 
 Method = Literal[
     "bnsp",
@@ -105,7 +109,8 @@ class _Job:
     def test_fold(self, task: int) -> None:
         number, repeat, fold = map(int, np.unravel_index(task, self.shape))
         method, assigned = self.settings.methods[number], self.draft.load("folds")
-        sample = load_sample(self.draft, self.cohort)
+        adjustment = self.draft.load(f"adjustment/{repeat}-{fold}")
+        sample = load_sample(self.draft, self.cohort)._replace(**adjustment)
         # An edge that any subject lacks could not be used to predict that subject.
         sample.weights[:, ~usable_edges(sample.weights)] = 0
         split = split_off(sample, assigned["groups"], assigned["fold"][repeat] == fold)
@@ -140,6 +145,7 @@ def _validate(
         return
     subjects.save(draft)
     draft.save("folds", {"fold": fold, "groups": groups})
+    _save_adjustments(draft, subjects, fold, settings.folds)
     job = _Job(source, draft, settings)
     runner.run(draft, Stage("Testing folds", int(np.prod(job.shape)), job.test_fold))
     labels = {"method": settings.methods, "repeat": np.arange(len(fold)), "subject": table.index}
@@ -188,6 +194,19 @@ def _split(
     return fold
 
 
+def _save_adjustments(draft: Draft, subjects: Subjects, fold: Integers, folds: int) -> None:
+    unseen: set[str] = set()
+    for repeat, number in np.ndindex(len(fold), folds):
+        matrix, levels = average_unseen_levels(subjects.adjustment, fold[repeat] == number)
+        draft.save(f"adjustment/{repeat}-{number}", {"adjustment": matrix})
+        unseen.update(levels)
+    if unseen:
+        logger.warning(
+            "Tested by a fit that has not seen it, and so taken as the average level: %s.",
+            listing(sorted(unseen)),
+        )
+
+
 def _write_predictions(job: _Job, subjects: Subjects, fold: Integers) -> dict[str, Any]:
     methods = job.settings.methods
     values, unconverged = np.empty((3, len(methods), *fold.shape)), np.zeros(len(methods), int)
@@ -197,7 +216,8 @@ def _write_predictions(job: _Job, subjects: Subjects, fold: Integers) -> dict[st
         unconverged[method] += not saved["converged"]
     scores = pd.DataFrame(
         pd.DataFrame(
-            score(subjects.response, Predictions(*own), subjects.binary) for own in repeats
+            score(subjects.response, Predictions(*own), subjects.binary, folds)
+            for own, folds in zip(repeats, fold, strict=True)
         ).mean()
         for repeats in np.moveaxis(values, 0, 2)
     )

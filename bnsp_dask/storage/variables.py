@@ -73,6 +73,8 @@ _NETWORK = (
     _data("edge_selected", "edge", "bool", "Whether the q-value is within the chosen rate"),
     _data("edge_rhat", "edge", "float64", "Rank-normalised split R-hat of the effect"),
     _data("edge_ess", "edge", "float64", "Bulk effective sample size of the effect"),
+    _data("weight_floor", "edge", "float64", "Least weight that a prediction takes as it is"),
+    _data("weight_ceiling", "edge", "float64", "Greatest weight that a prediction takes as it is"),
     _label("rank", "rank", "int32", "Number of latent dimensions in use"),
     _data("rank_probability", "rank", "float64", "Probability of each effective rank"),
     _label("dimension", "dimension", "int32", "Latent dimension, from the strongest"),
@@ -152,7 +154,7 @@ _VALIDATION = (
         "float64",
         "Upper end of the 95% interval, if there is one",
     ),
-    _data("score", "method metric", "float64", "Over all subjects, averaged over repeats"),
+    _data("score", "method metric", "float64", "Averaged over repeats"),
     _data("unconverged_folds", "method", "int32", "Number of fits that did not converge"),
 )
 

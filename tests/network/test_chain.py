@@ -169,6 +169,15 @@ def test_the_papers_rule_selects_the_large_means_and_never_skips_a_larger_one():
         assert (qvalues[np.abs(truth) > 1] <= 0.05).all()
 
 
+def test_edges_between_influential_nodes_are_favoured_but_need_their_own_evidence():
+    units, tails = SimpleNamespace(fitted_edges=np.ones(190, bool)), np.full(190, 0.9)
+    tails[[0, 1, 189]], tails[100:130] = (0.02, 0.3, 0.02), 1e-6
+    plain = edge_qvalues({"two_sided": tails}, np.zeros(20), units, "default")
+    np.testing.assert_allclose(plain, stats.false_discovery_control(tails))
+    qvalues = edge_qvalues({"two_sided": tails}, np.arange(20) < 3, units, "default")
+    assert list(qvalues[[0, 1, 189]] <= 0.05) == [True, False, False]
+
+
 def test_the_verdict_sees_one_stuck_edge_and_one_disputed_node(rng):
     effects, agreed = rng.normal(size=(4, 1000, 40)), np.full((4, 3), 0.5)
     assert verdict(**diagnose(effects), node_probabilities=agreed)["converged"]

@@ -79,6 +79,18 @@ def test_a_cohort_unlike_the_fits_is_refused(change, names, message, network_res
         bnsp.predict(network_result, cohort)
 
 
+def test_a_wild_weight_is_capped_and_a_cohort_in_other_units_is_refused(
+    network_result, new, tmp_path
+):
+    table, weights = new[0][:4], new[1][:4].copy()
+    weights[0, 0] = 1e6
+    assert (
+        bnsp.predict(network_result, ingest(table, weights, tmp_path / "a")).prediction.max() < 150
+    )
+    with pytest.raises(bnsp.BnspError, match="same units"):
+        bnsp.predict(network_result, ingest(table, 1000 * weights, tmp_path / "b"))
+
+
 def test_another_file_is_not_replaced_unasked(command, network_result, connectome_cohort, tmp_path):
     out = tmp_path / "participants.tsv"
     out.write_text("precious")

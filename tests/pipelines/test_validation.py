@@ -35,8 +35,10 @@ def test_a_binary_trait_gets_stratified_repeats(command, connectome_cohort, tmp_
     assert (status, "positive class is yes" in printed) == (0, True)
     assert list(result.method.values) == ["bnsp", "ridge", "lasso", "baseline"]
     by_repeat = [
-        roc_auc_score(result.observed, own) for own in result.prediction.sel(method="bnsp")
+        np.mean([roc_auc_score(result.observed[fold == n], own[fold == n]) for n in range(3)])
+        for own, fold in zip(result.prediction.sel(method="bnsp"), result.fold.values, strict=True)
     ]
+    assert result.score.sel(method="baseline", metric="auc") == 0.5
     assert result.score.sel(method="bnsp", metric="auc") == pytest.approx(np.mean(by_repeat))
     assert np.mean(by_repeat) > 0.5 + 2.5 * 0.075  # the standard error under chance
     assert (result.fold[0] != result.fold[1]).any()
@@ -61,6 +63,22 @@ def test_nothing_of_a_tested_subject_reaches_the_fit(rng, tmp_path):
     xr.testing.assert_allclose(
         before.prediction[..., mates], after.prediction[..., mates], rtol=1e-9
     )
+
+
+def test_a_rare_edge_and_an_unseen_levels_name_do_not_sway_predictions(rng, tmp_path, caplog):
+    table, weights = participants(rng, 40), rng.normal(size=(40, 10))
+    table["y"] = weights[:, 0] + 3 * (table["site"] == "B") + rng.normal(size=40)
+    weights[:, 9] = [1, 5000] + [0] * 38
+    results = []
+    for name in ("AA", "0", "Z"):
+        table.loc[5, "site"] = name
+        matrices = dict(zip(table["participant_id"], symmetric(weights), strict=True))
+        cohort = bnsp.ingest_connectomes(matrices, table, tmp_path / name)
+        options = {"adjust": "site", "folds": 8, "methods": "ridge,baseline"}
+        results.append(bnsp.validate(cohort, "y", tmp_path / f"{name}-v", **options).prediction)
+    assert "site[Z]" in caplog.text
+    assert abs(results[0]).max() < 10
+    np.testing.assert_allclose(results[1:], [results[0]] * 2, atol=1e-2)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, StratifiedKFold
 
 from bnsp_dask.covariates import redundant_columns
-from bnsp_dask.network.model import Sample
+from bnsp_dask.network.model import Sample, trusted_range
 from bnsp_dask.network.predictive import Predictions
 from bnsp_dask.numerics.jit import Floats, Integers
 
@@ -50,4 +50,9 @@ def split_off(sample: Sample, groups: Integers, tested: Integers) -> Split:
     training = Sample(
         sample.weights[~tested], adjustment[~tested], sample.response[~tested], sample.binary
     )
-    return Split(training, groups[~tested], sample.weights[tested], adjustment[tested])
+    return Split(
+        training,
+        groups[~tested],
+        np.clip(sample.weights[tested], *trusted_range(training.weights)),
+        adjustment[tested],
+    )
