@@ -15,12 +15,8 @@ from bnsp_dask.network.chain import advance, dispersed_start
 from bnsp_dask.network.model import make_model
 from bnsp_dask.network.settings import NetworkSettings
 from bnsp_dask.network.simulation import low_rank_truth, simulate_subjects
-from bnsp_dask.voxelwise.averaging import (
-    average_models,
-    make_design,
-    make_problem,
-    sum_over_subjects,
-)
+from bnsp_dask.voxelwise.averaging import Plan, average_models
+from bnsp_dask.voxelwise.sums import make_design, sum_over_subjects
 
 HERE = Path(__file__).parent
 REFERENCE = HERE.parent / "tests" / "reference"
@@ -53,15 +49,15 @@ def voxel_kernels(rng):
     bms = np.loadtxt(printed.splitlines())
     rows = {"BMS": row(bms[:, 0].sum(), bms[:, 1:])}
     design = make_design(terms.to_numpy(float), [1] * 24, np.zeros((58, 0)))
-    problem = make_problem(design, 576.0, 0.5)
 
     def fit(method, voxels):
-        return average_models(design, problem, sum_over_subjects(design, [voxels]), method, rng)
+        plan = Plan(np.full(24, 0.5), method, g=576.0)
+        return average_models(design, sum_over_subjects(design, [voxels]), plan, rng)
 
     for method, passes in (("informed", 80), ("birth-death", 40), ("exact", 2)):
-        fit(method, np.zeros((58, 0)))
+        fit(method, values.to_numpy()[:, :1])
         seconds, posterior = timed(fit, method, np.tile(values, passes))
-        rows[method] = row(seconds, posterior.pip.T)
+        rows[method] = row(seconds, posterior["pip"].T)
     table = pd.DataFrame.from_dict(rows, orient="index")
     return table.assign(**{"times BMS": table.at["BMS", "ms per voxel"] / table["ms per voxel"]})
 

@@ -50,6 +50,7 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    importlib.import_module(f"{__name__}.results.accessor")  # gives datasets their `.bnsp`
     return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 

@@ -46,7 +46,11 @@ def average_unseen_levels(coded: Coded, tested: Floats) -> tuple[Floats, list[st
     return matrix, unseen
 
 
-def select_columns(table: pd.DataFrame, patterns: Sequence[str]) -> list[str]:
+def select_columns(
+    table: pd.DataFrame,
+    patterns: Sequence[str],
+    heading: str = "The participants table has no column",
+) -> list[str]:
     """The columns with these names, where `*` and `?` are wildcards."""
     selected: list[str] = []
     unknown = []
@@ -56,7 +60,7 @@ def select_columns(table: pd.DataFrame, patterns: Sequence[str]) -> list[str]:
         selected += [pattern] if pattern in table.columns else found
         if not found:
             unknown.append(f"{pattern!r}. {suggestion(pattern, table.columns)}")
-    refuse_if_any(unknown, "The participants table has no column")
+    refuse_if_any(unknown, heading)
     return list(dict.fromkeys(selected))
 
 

@@ -59,14 +59,31 @@ def voxelwise(
         float | None, option("Zellner's g. Default: the number of subjects.", "NUMBER")
     ] = None,
     inclusion: Annotated[
-        str | None, option("A term's prior: beta-binomial (default) or a probability.", "PRIOR")
+        str | None,
+        option("A term's prior: learned (default), beta-binomial or a probability.", "PRIOR"),
     ] = None,
     method: Annotated[
         str | None, option("auto (default), exact, informed or birth-death.", "NAME")
     ] = None,
     zeros: Annotated[
-        str | None, option("What an exact zero is: missing (default) or value.", "MEANING")
+        str | None, option("missing (default) or value. Needed where zeros are common.", "MEANING")
     ] = None,
+    min_coverage: Annotated[
+        float | None, option("Share of the subjects that a voxel needs. Default: 0.8.", "SHARE")
+    ] = None,
+    spatial: Annotated[
+        bool | None, option("Pool evidence over neighbours. Default: on; off under the preset.")
+    ] = None,
+    smoothing: Annotated[
+        float | None, option("Sd of the pooling. Default: one voxel.", "MM")
+    ] = None,
+    connectivity: Annotated[int | None, option("Of clusters: 6, 18 or 26 (default).", "N")] = None,
+    min_cluster: Annotated[
+        int | None, option("Fewest voxels in a cluster. Default: 20.", "N")
+    ] = None,
+    split_signs: Annotated[bool, option("Keep opposite effects in separate clusters.")] = True,
+    diagnostics: Annotated[bool, option("Store the birth-death chain's diagnostics.")] = False,
+    compare: Annotated[bool, option("Compare fit and prediction with the full model.")] = False,
     seed: Seed = None,
     overwrite: Overwrite = False,
     workers: Workers = None,

@@ -41,6 +41,10 @@ def images(
     mask: Annotated[
         str | None, option("Voxels to keep. Default: those with a value in any subject.", "IMG")
     ] = None,
+    atlas: Annotated[
+        str | None, option("A label image in the same space, on any grid.", "IMG")
+    ] = None,
+    atlas_labels: Annotated[str | None, option("Its columns index and name.", "TABLE")] = None,
     categorical: Categorical = None,
     overwrite: Overwrite = False,
     workers: Workers = None,

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from bnsp_dask.errors import BnspError, refuse_if_any
 from bnsp_dask.execution.runner import Runner
 from bnsp_dask.ingest.cohort import digest, fault_of, survey, write_cohort
+from bnsp_dask.io.atlas import read_region_names, regions_at
 from bnsp_dask.io.subjects import (
     Source,
     as_sources,
@@ -23,7 +24,7 @@ from bnsp_dask.io.subjects import (
     read_participants_table,
 )
 from bnsp_dask.io.tables import TableLike
-from bnsp_dask.io.volumes import Grid, on_grid, read_volume
+from bnsp_dask.io.volumes import Grid, Volume, on_grid, read_volume
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.opening import open_store
@@ -43,6 +44,8 @@ def ingest_images(
     out: PathLike,
     *,
     mask: PathLike | SpatialImage | None = None,
+    atlas: PathLike | SpatialImage | None = None,
+    atlas_labels: TableLike | None = None,
     categorical: str | Sequence[str] | None = None,
     overwrite: bool = False,
     workers: int | None = None,
@@ -60,6 +63,10 @@ def ingest_images(
         joined = join(name_files(find_files(files), table), table)
     grid = _usual_grid(joined.sources)
     inside = None if mask is None else _read_mask(mask, grid)
+    if atlas is None and atlas_labels is not None:
+        raise BnspError("--atlas-labels needs --atlas.")
+    atlas_volume = None if atlas is None else _read_named("The atlas", atlas, lambda volume: volume)
+    region_names = None if atlas_labels is None else read_region_names(atlas_labels)
 
     with Runner(workers, scheduler) as runner:
         digests, covered = _check_all(runner, joined.sources, grid)
@@ -68,13 +75,16 @@ def ingest_images(
             raise BnspError("The images hold only zeros and NaN inside the mask.")
         index = np.argwhere(inside)
         millimetres = apply_affine(grid.affine, index)
+        labels = dict(zip("ijkxyz", [*index.T, *millimetres.T], strict=True))
+        if atlas_volume is not None:
+            labels["region"] = regions_at(atlas_volume, region_names, millimetres)
         write_cohort(
             runner,
             Location.of(out),
             "image cohort",
             joined,
             digests=digests,
-            labels=dict(zip("ijkxyz", [*index.T, *millimetres.T], strict=True)),
+            labels=labels,
             read_rows=functools.partial(_read_rows, grid),
             attributes={"grid": grid._asdict()},
             overwrite=overwrite,
@@ -96,15 +106,19 @@ def _usual_grid(sources: list[Source]) -> Grid:
     return max(grids, key=lambda grid: sum(map(grid.matches, grids)))
 
 
-def _read_mask(mask: PathLike | SpatialImage, grid: Grid) -> NDArray[np.bool_]:
-    on_disk = isinstance(mask, str | os.PathLike)
-    name, content = (f"The mask {mask}", find_files(mask)[0]) if on_disk else ("The mask", mask)
+def _read_named(role: str, image: PathLike | SpatialImage, use: Callable[[Volume], Any]) -> Any:
+    on_disk = isinstance(image, str | os.PathLike)
+    name, content = (f"{role} {image}", find_files(image)[0]) if on_disk else (role, image)
     try:
-        inside = _has_value(on_grid(read_volume(content), grid))
+        return use(read_volume(content))
     except BnspError as error:
         raise BnspError(f"{name} {error}.") from None
+
+
+def _read_mask(mask: PathLike | SpatialImage, grid: Grid) -> NDArray[np.bool_]:
+    inside = _read_named("The mask", mask, lambda volume: _has_value(on_grid(volume, grid)))
     if not inside.any():
-        raise BnspError(f"{name} is empty.")
+        raise BnspError("The mask is empty.")
     return inside
 
 

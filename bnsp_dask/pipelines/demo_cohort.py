@@ -7,11 +7,11 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 from nilearn.datasets import load_mni152_wm_template
-from scipy.ndimage import gaussian_filter
 
 from bnsp_dask.io.nodes import read_nodes
 from bnsp_dask.io.writing import as_tsv
 from bnsp_dask.numerics.jit import Floats
+from bnsp_dask.voxelwise.simulation import smooth_noise
 
 SUBJECTS = 120
 # These regions' connections with each other raise the memory score.
@@ -65,8 +65,7 @@ def _write_images(folder: Path, table: pd.DataFrame, rng: np.random.Generator) -
     nib.save(nib.Nifti1Image(mask.astype(np.uint8), template.affine), folder / "mask.nii.gz")
     millimetres = nib.affines.apply_affine(template.affine, np.argwhere(mask))
     for subject in table.to_dict("records"):
-        noise = gaussian_filter(rng.standard_normal(mask.shape), 0.85)[mask]
-        values = 0.3 + 0.3 * white[mask] + 0.03 * noise / noise.std()
+        values = 0.3 + 0.3 * white[mask] + 0.03 * smooth_noise(rng, mask, 1)[0]
         values += 0.02 * (subject["site"] == "south")
         for term, ball in BALLS.items():
             values += ball.effect * subject[term] * within_ball(millimetres, ball)

@@ -11,6 +11,7 @@ import xarray as xr
 from bnsp_dask.errors import BnspError, warn_unless_converged
 from bnsp_dask.io.volumes import Grid, to_image
 from bnsp_dask.io.writing import as_tsv, file_labels
+from bnsp_dask.results.accessor import Queries
 from bnsp_dask.storage.location import PathLike
 from bnsp_dask.storage.opening import StoreLike, locate, open_store
 from bnsp_dask.storage.variables import is_cohort
@@ -21,10 +22,14 @@ _MAPS = {
     "pip": ("pip", 0),
     "qvalue": ("qvalue", 1),
     "significant": ("significant", 0),
+    "cluster": ("cluster", 0),
     "effect_mean": ("effect", 0),
     "effect_sd": ("sd", 0),
     "model_size": ("modelsize", 0),
     "n_subjects": ("nsubjects", 0),
+    "any_significant": ("anysignificant", 0),
+    "acceptance": ("acceptance", 0),
+    "frequency_correlation": ("frequencycorrelation", 0),
 }
 
 
@@ -93,8 +98,10 @@ def _validation_files(result: xr.Dataset) -> Iterator[tuple[str, Any]]:
 
 def _voxelwise_files(result: xr.Dataset) -> Iterator[tuple[str, Any]]:
     labels = file_labels(dict.fromkeys([*result["term"].values, *result["coefficient"].values]))
-    for name, (stat, _) in _MAPS.items():
-        maps, ending = result[name], f"stat-{stat}_statmap.nii.gz"
+    queries = Queries(result)
+    result = result.assign(any_significant=queries.any_significant())
+    for name in (name for name in _MAPS if name in result):
+        maps, ending = result[name], f"stat-{_MAPS[name][0]}_statmap.nii.gz"
         if maps.ndim == 1:
             yield ending, maps
             continue
@@ -102,6 +109,7 @@ def _voxelwise_files(result: xr.Dataset) -> Iterator[tuple[str, Any]]:
             yield f"term-{labels[single[maps.dims[0]].item()]}_{ending}", single
     terms = result["term"].values
     counts = {
+        "prior_probability": result["prior_probability"].values,
         "voxels_significant": result["significant"].sum("voxel").values,
         "mean_pip": result["pip"].mean("voxel").values,
     }
@@ -109,6 +117,15 @@ def _voxelwise_files(result: xr.Dataset) -> Iterator[tuple[str, Any]]:
     coefficients = result["coefficient"].values
     named = {"coefficient": coefficients, "label": [labels[c] for c in coefficients]}
     yield "coefficients.tsv", pd.DataFrame(named)
+    for name, needs, table in (
+        ("clusters", "cluster", queries.clusters),
+        ("regions", "region", queries.regions),
+        ("chain_summary", "acceptance", queries.chain_summary),
+        ("model_fit", "dic", queries.model_fit),
+        ("full_model", "dic", queries.full_model),
+    ):
+        if needs in result:
+            yield f"{name}.tsv", table()
 
 
 _FILES = {

@@ -1,5 +1,6 @@
 """What a store holds, in words."""
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -115,21 +116,37 @@ def _network(result: xr.Dataset) -> dict[str, str]:
 
 
 def _voxelwise(result: xr.Dataset) -> dict[str, str]:
-    attrs = result.attrs
-    unfitted = result.sizes["voxel"] - attrs["voxels_fitted"]
-    gaps = "missing or zero" if attrs["settings"]["zeros"] == "missing" else "missing"
-    method = attrs["method"]
-    if method != "exact":
+    attrs, settings, method = result.attrs, result.attrs["settings"], result.attrs["method"]
+    if attrs["max_pip_error"]:
         method += f"; largest Monte Carlo error of a probability {attrs['max_pip_error']:.3f}"
-    counts = result["significant"].sum("voxel").to_series()
-    found = [f"{term} ({count:,})" for term, count in counts[counts > 0].items()]
+    subjects, fitted = result["n_subjects"].values, f"{attrs['voxels_fitted']:,}"
+    if partial := np.count_nonzero((subjects > 0) & (subjects < attrs["subjects_used"])):
+        fitted += f", {partial:,} of them without some subjects"
+    if unfitted := np.count_nonzero(subjects == 0):
+        fitted += (
+            f"; {unfitted:,} left out as constant or under {settings['min_coverage']:.0%} covered"
+        )
+    rule = "the Bayesian rule"
+    if pooling := attrs["pooling"]:
+        rule = (
+            f"pooling over {pooling['smoothing']:.3g} mm and {pooling['permutations']} permutations"
+        )
+    counts, clusters = (
+        result["significant"].sum("voxel").values,
+        result["cluster"].max("voxel").values,
+    )
+    found = (
+        f"{term} ({count:,}; clusters: {number})"
+        for term, count, number in zip(result["term"].values, counts, clusters, strict=True)
+        if count
+    )
     return {
         "Terms": listing(result["term"].values),
+        **({"Cautions": "; ".join(attrs["cautions"][:10])} if attrs["cautions"] else {}),
         "Prior": f"g = {attrs['g']:g}, inclusion {attrs['inclusion']}",
         "Method": method,
         "Converged": _verdict(result),
-        "Voxels fitted": f"{attrs['voxels_fitted']:,}"
-        + (f"; {unfitted:,} left out as constant, or {gaps} in some subject" if unfitted else ""),
-        "Voxels selected": f"{listing(found, 30) or 'none'}, "
-        f"at a false discovery rate of {attrs['settings']['fdr']:g} for each term",
+        "Voxels fitted": fitted,
+        "Selection": f"{rule}, at a false discovery rate of {settings['fdr']:g} for each term",
+        "Voxels selected": listing(found, 30) or "none",
     }

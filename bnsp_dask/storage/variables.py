@@ -10,6 +10,7 @@ Kind = Literal[
 
 PARTICIPANTS = "participants"
 POSTERIOR = "posterior"
+UNLABELLED = "unlabelled"
 
 # Fixed by the data, never by the cluster. Other dimensions are not split.
 CHUNKS = {"subject": 256, "voxel": 4096, "edge": 512, "term": 1, "coefficient": 1, "chain": 1}
@@ -55,6 +56,7 @@ _GRAPH = (
 _GRID = (
     *(_label(a, "voxel", "int32", f"Index {a} of the voxel in the image, from 0") for a in "ijk"),
     *(_label(a, "voxel", "float64", f"Centre of the voxel, {a} in mm (RAS)") for a in "xyz"),
+    _label("region", "voxel", "str", f"Atlas region, or {UNLABELLED}", optional=True),
 )
 
 _NETWORK = (
@@ -112,13 +114,43 @@ _NETWORK = (
     ),
     _data("posterior/effective_rank", "chain draw", "int8", "Latent dimensions in use"),
 )
+DIAGNOSTICS = (
+    _data("acceptance", "voxel", "float32", "Share of the chain's proposals that it took", True),
+    _data(
+        "frequency_correlation",
+        "voxel",
+        "float32",
+        "Of visits with posterior weights, over the 500 best models visited",
+        True,
+    ),
+)
+COMPARISON = (
+    _label("model", "model", "str", "The average over models, or the one with all terms", True),
+    _label("test_share", "test_share", "float64", "Share of the subjects held out", True),
+    _data("dic", "model voxel", "float64", "Approximate deviance information criterion", True),
+    _data("bic", "model voxel", "float64", "Bayesian information criterion", True),
+    _data(
+        "lps", "model test_share voxel", "float64", "Minus the mean log predictive density", True
+    ),
+    _data("full_effect_mean", "coefficient voxel", "float64", "Effect in the full model", True),
+    _data(
+        "full_significant",
+        "coefficient voxel",
+        "bool",
+        "Whether its 95% interval excludes zero",
+        True,
+    ),
+)
 _VOXELWISE = (
     _label("term", "term", "str", "Covariate that may enter the model"),
     _label("coefficient", "coefficient", "str", "A numeric term, or a level as term[level]"),
+    _label("term_of", "coefficient", "str", "The term that the coefficient belongs to"),
+    _data("prior_probability", "term", "float64", "Prior inclusion probability, learned or given"),
     _data("pip", "term voxel", "float64", "Posterior inclusion probability"),
     _data("pip_error", "term voxel", "float32", "Monte Carlo standard error of pip; 0 if exact"),
     _data("qvalue", "term voxel", "float64", "Least false discovery rate that selects the voxel"),
     _data("significant", "term voxel", "bool", "Whether the q-value is within the chosen rate"),
+    _data("cluster", "term voxel", "int32", "Cluster number, from the largest; 0 if in none"),
     _data(
         "effect_mean",
         "coefficient voxel",
@@ -170,7 +202,7 @@ VARIABLES: dict[Kind, tuple[Variable, ...]] = {
         _data("value", "subject voxel", "float32", "Image value as read; NaN if missing"),
     ),
     "network result": (*_GRAPH, *_NETWORK),
-    "voxelwise result": (*_GRID, *_VOXELWISE),
+    "voxelwise result": (*_GRID, *_VOXELWISE, *DIAGNOSTICS, *COMPARISON),
     "validation result": _VALIDATION,
 }
 

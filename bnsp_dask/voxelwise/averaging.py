@@ -1,19 +1,18 @@
-"""Model averaging for a block of voxels: sums over subjects in, posteriors in users' units out."""
+"""Model averaging for a block of voxels: sums in, posteriors in the users' units out."""
 
-from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.special import betaln, logit
 
-from bnsp_dask.errors import BnspError
 from bnsp_dask.numerics.jit import Floats, Integers
 from bnsp_dask.voxelwise.kernels.birth_death import average_birth_death
-from bnsp_dask.voxelwise.kernels.exact import average_exactly
+from bnsp_dask.voxelwise.kernels.exact import WIDTH, average_exactly
 from bnsp_dask.voxelwise.kernels.informed import average_informed
 from bnsp_dask.voxelwise.kernels.problem import Averages, Problem, empty_averages
+from bnsp_dask.voxelwise.sums import Design, Group, Sums, fittable_groups
 
-Method = Literal["exact", "informed", "birth-death"]
+Method = Literal["auto", "exact", "informed", "birth-death"]
 
 # The informed sampler runs until every inclusion probability has at most this standard error.
 TOLERANCE = 0.015
@@ -23,148 +22,99 @@ MOST_EXACT_TERMS = 26
 MOST_EXACT_COLUMNS = 64
 
 
-class Design(NamedTuple):
-    """The covariates, with the adjustment projected out of the terms."""
+class Plan(NamedTuple):
+    """How to fit a voxel, whichever subjects it has."""
 
-    basis: Floats  # (subject, adjustment): orthonormal, the intercept included
-    columns: Floats  # (subject, column): of unit length
-    lengths: Floats  # (column): before scaling
-    term_start: Integers
+    inclusion: Floats | Literal["beta-binomial"]  # each term's prior probability
+    method: Method = "auto"
+    g: float = 0.0  # if zero, the voxel's subjects or `least_g`, whichever is more
+    least_g: float = 0.0
+    least_subjects: int = 1
+    prefer_exact: bool = False  # for `auto`, even where it is the slower
+    diagnostics: bool = False
 
-
-class Sums(NamedTuple):
-    """All that the kernels need of the voxels. A voxel that cannot be fitted has NaN."""
-
-    cross: Floats  # (voxel, column): correlations, after adjustment
-    lengths: Floats  # (voxel): of the adjusted values
-
-
-class Posterior(NamedTuple):
-    pip: Floats  # (term, voxel)
-    pip_error: Floats  # (term, voxel)
-    effect_mean: Floats  # (coefficient, voxel)
-    effect_sd: Floats  # (coefficient, voxel)
+    def g_for(self, subjects: int) -> float:
+        return self.g or max(float(subjects), self.least_g)
 
 
-def make_design(terms: Floats, widths: Iterable[int], adjustment: Floats) -> Design:
-    basis = np.linalg.qr(np.column_stack([np.ones(len(terms)), adjustment - adjustment.mean(0)])).Q
-    centred = terms - terms.mean(axis=0)
-    adjusted = centred - basis @ (basis.T @ centred)
-    lengths = np.linalg.norm(adjusted, axis=0)
-    return Design(basis, adjusted / lengths, lengths, np.cumsum([0, *widths]))
-
-
-def make_problem(design: Design, g: float, inclusion: float | Literal["beta-binomial"]) -> Problem:
-    widths = np.diff(design.term_start)
+def make_problem(design: Design, group: Group, plan: Plan) -> Problem:
+    g, widths = plan.g_for(group.subjects), np.diff(design.term_start)
     log_term_factor = -widths / 2 * np.log1p(g)
     sizes = np.arange(len(widths) + 1)
-    if inclusion == "beta-binomial":
+    if isinstance(plan.inclusion, str):
         log_size_factor = betaln(1 + sizes, 1 + len(widths) - sizes)
     else:
         log_size_factor = np.zeros(len(sizes))
-        log_term_factor += logit(inclusion)
+        log_term_factor += logit(plan.inclusion)
     return Problem(
-        gram=design.columns.T @ design.columns,
-        term_start=design.term_start,
-        freedom=design.basis.shape[0] - design.basis.shape[1],
-        shrinkage=g / (1 + g),
-        log_term_factor=log_term_factor,
-        log_size_factor=log_size_factor,
+        group.gram, design.term_start, group.freedom, g / (1 + g), log_term_factor, log_size_factor
     )
 
 
-def can_enumerate(problem: Problem) -> bool:
-    # Enumeration multiplies the terms' factors without logs.
-    in_range = np.abs(problem.log_term_factor).sum() < 600
-    few = len(problem.log_term_factor) <= MOST_EXACT_TERMS
-    return bool(few and len(problem.gram) <= MOST_EXACT_COLUMNS and in_range)
+def few_enough_to_enumerate(term_start: Integers) -> bool:
+    return bool(len(term_start) - 1 <= MOST_EXACT_TERMS and term_start[-1] <= MOST_EXACT_COLUMNS)
 
 
-def tangled_terms(problem: Problem) -> Integers:
-    """A mask of the terms that several others nearly determine, as parts do their total.
-
-    Equally good models then differ in many terms at once, and a sampler may see only one.
-    """
-    gram, leads = problem.gram, problem.term_start[:-1]
-    left_by_all = 1 / np.diag(np.linalg.inv(gram + 1e-10 * np.eye(len(gram))))
-    left_by_nearest = 1 - (gram**2 - np.eye(len(gram))).max(axis=1)
-    return np.logical_or.reduceat(left_by_all < 0.05 * left_by_nearest, leads)
-
-
-def choose_method(problem: Problem, asked: Method | Literal["auto"]) -> Method:
-    terms, feasible = len(problem.log_term_factor), can_enumerate(problem)
-    if asked == "auto":
-        worthwhile = terms <= EXACT_IS_FASTER or tangled_terms(problem).any()
-        return "exact" if feasible and worthwhile else "informed"
-    if asked == "exact" and not feasible:
-        raise BnspError(
-            f"The exact method takes at most {MOST_EXACT_TERMS} terms in {MOST_EXACT_COLUMNS} "
-            f"columns, and no extreme prior; here are {terms} terms in {len(problem.gram)} "
-            "columns. Use --method informed."
-        )
-    return asked
-
-
-def sum_over_subjects(design: Design, batches: Iterable[Floats]) -> Sums:
-    """Stream over consecutive batches of subjects, each on (subject, voxel)."""
-    both = np.column_stack([design.basis, design.columns])
-    seen = 0
-    for batch in batches:
-        if seen == 0:
-            # The intercept absorbs a shift, which keeps a large mean from swamping the variance.
-            shift = batch[0].astype(np.float64)
-            products = np.zeros((len(shift), both.shape[1]))
-            squares = np.zeros(len(shift))
-        shifted = batch - shift
-        products += shifted.T @ both[seen : seen + len(batch)]
-        squares += np.einsum("sv,sv->v", shifted, shifted)
-        seen += len(batch)
-    adjustment, cross = np.hsplit(products, [design.basis.shape[1]])
-    left = squares - (adjustment**2).sum(axis=1)
-    lengths = np.sqrt(np.where(left > 1e-10 * squares, left, np.nan))
-    return Sums(cross / lengths[:, None], lengths)
+def choose_method(term_start: Integers, plan: Plan, voxels: int = WIDTH) -> Method:
+    """Enumeration takes as long for one voxel as for a whole vector of them."""
+    if plan.method != "auto":
+        return plan.method
+    faster = len(term_start) - 1 <= EXACT_IS_FASTER + np.log2(min(voxels / WIDTH, 1))
+    wanted = faster or (plan.prefer_exact and voxels >= WIDTH // 4)
+    return "exact" if wanted and few_enough_to_enumerate(term_start) else "informed"
 
 
 def average_models(
-    design: Design, problem: Problem, sums: Sums, method: Method, rng: np.random.Generator
-) -> Posterior:
-    fitted = np.isfinite(sums.lengths)
-    cross = np.ascontiguousarray(sums.cross[fitted])
+    design: Design, sums: Sums, plan: Plan, rng: np.random.Generator
+) -> dict[str, Floats]:
+    """A result's variables, with voxels last. What cannot be fitted or tested is NaN."""
+    voxels, widths, leads = len(sums.squares), np.diff(design.term_start), design.term_start[:-1]
+    inclusion, mean, square, error = whole = np.full((4, voxels, widths.sum()), np.nan)
+    subjects, checks = np.zeros(voxels, int), np.full((voxels, 2 * plan.diagnostics), np.nan)
+    for group in fittable_groups(design, sums, plan.least_subjects):
+        problem = make_problem(design, group, plan)
+        method = choose_method(design.term_start, plan, len(group.voxels))
+        own_checks = checks[group.voxels]
+        averages = _run_kernel(problem, group.cross, method, rng, own_checks)
+        units = group.value_lengths[:, None] / (group.column_lengths * design.lengths)
+        averages.mean[:] *= units
+        averages.mean_square[:] *= units**2
+        whole[:, group.voxels] = np.where(np.repeat(group.testable, widths), averages, np.nan)
+        subjects[group.voxels], checks[group.voxels] = group.subjects, own_checks
+    pip = np.minimum(inclusion[:, leads].T, 1)
+    return {
+        "pip": pip,
+        "pip_error": error[:, leads].T,
+        "effect_mean": mean.T,
+        "effect_sd": np.sqrt(np.maximum(square - mean**2, 0)).T,
+        "model_size": np.where(subjects > 0, np.nansum(pip, axis=0), np.nan),
+        "n_subjects": subjects,
+        **dict(zip(("acceptance", "frequency_correlation"), checks.T, strict=False)),
+    }
+
+
+def _run_kernel(
+    problem: Problem, cross: Floats, method: Method, rng: np.random.Generator, checks: Floats
+) -> Averages:
     averages = empty_averages(*cross.shape)
-    if method == "exact":
-        average_exactly(problem, cross, _least_spread(problem, cross), averages)
-    elif method == "informed":
-        average_informed(problem, cross, TOLERANCE, rng, averages)
-        _enumerate_unsettled(problem, cross, averages)
-    else:
-        average_birth_death(problem, cross, rng, averages)
-
-    def on_all_voxels(values: Floats) -> Floats:
-        whole = np.full((values.shape[1], len(fitted)), np.nan)
-        whole[:, fitted] = values.T
-        return whole
-
-    leads = design.term_start[:-1]
-    units = sums.lengths[fitted, None] / design.lengths
-    variance = np.maximum(averages.mean_square - averages.mean**2, 0)
-    return Posterior(
-        pip=on_all_voxels(np.minimum(averages.inclusion[:, leads], 1)),
-        pip_error=on_all_voxels(averages.inclusion_error[:, leads]),
-        effect_mean=on_all_voxels(averages.mean * units),
-        effect_sd=on_all_voxels(np.sqrt(variance) * units),
-    )
-
-
-def _enumerate_unsettled(problem: Problem, cross: Floats, averages: Averages) -> None:
+    if method == "birth-death":
+        average_birth_death(problem, cross, rng, averages, checks)
+        return averages
+    # Enumeration multiplies the terms' factors without logs, so they must stay in range.
+    in_range = np.abs(problem.log_term_factor).sum() < 600
+    if method == "exact" and in_range:
+        return _enumerate(problem, cross)
+    average_informed(problem, cross, TOLERANCE, rng, averages)
     unsettled = ~(averages.inclusion_error.max(axis=1) <= TOLERANCE)
-    if unsettled.any() and can_enumerate(problem):
-        exact = empty_averages(*cross[unsettled].shape)
-        average_exactly(problem, cross[unsettled], _least_spread(problem, cross[unsettled]), exact)
-        for sampled, known in zip(averages, exact, strict=True):
+    if unsettled.any() and in_range and few_enough_to_enumerate(problem.term_start):
+        for sampled, known in zip(averages, _enumerate(problem, cross[unsettled]), strict=True):
             sampled[unsettled] = known
+    return averages
 
 
-def _least_spread(problem: Problem, cross: Floats) -> Floats:
+def _enumerate(problem: Problem, cross: Floats) -> Averages:
     inverse = np.linalg.pinv(problem.gram, rtol=1e-10, hermitian=True)
-    explained = np.einsum("vc,vc->v", cross @ inverse, cross)
-    return 1 - problem.shrinkage * np.minimum(explained, 1)
+    most_explained = np.minimum(np.einsum("vc,vc->v", cross @ inverse, cross), 1)
+    averages = empty_averages(*cross.shape)
+    average_exactly(problem, cross, 1 - problem.shrinkage * most_explained, averages)
+    return averages

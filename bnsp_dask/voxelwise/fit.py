@@ -1,44 +1,41 @@
 """Voxelwise model averaging, from a cohort store to a result store."""
 
-import itertools
+import dataclasses
 import logging
+import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bnsp_dask.covariates import (
-    Coded,
-    code_terms,
-    complete_subjects,
-    require_enough_subjects,
-    require_independent,
-    select_columns,
-)
-from bnsp_dask.errors import BnspError, listing, refuse_if_any, warn_unless_converged
+from bnsp_dask.covariates import Coded, code_terms, complete_subjects, select_columns
+from bnsp_dask.errors import BnspError, listing, warn_unless_converged
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.storage.draft import Draft, begin
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.opening import StoreLike, open_kind, open_store
 from bnsp_dask.storage.participants import read_participants
-from bnsp_dask.storage.variables import VARIABLES, chunk_count
+from bnsp_dask.storage.variables import COMPARISON, DIAGNOSTICS, VARIABLES
+from bnsp_dask.voxelwise import checks, learning
 from bnsp_dask.voxelwise.averaging import (
-    EXACT_IS_FASTER,
+    MOST_EXACT_COLUMNS,
+    MOST_EXACT_TERMS,
+    Plan,
     choose_method,
-    make_design,
-    make_problem,
-    sum_over_subjects,
-    tangled_terms,
+    few_enough_to_enumerate,
 )
-from bnsp_dask.voxelwise.kernels.problem import SINGULAR, Problem
+from bnsp_dask.voxelwise.comparison import MODELS, TEST_SHARES
+from bnsp_dask.voxelwise.pooling import permutation_count
 from bnsp_dask.voxelwise.settings import VoxelwiseSettings
-from bnsp_dask.voxelwise.tasks import Job, read_block
+from bnsp_dask.voxelwise.smoothing import neighbourhood, voxel_size
+from bnsp_dask.voxelwise.sums import Design, fittable_groups, make_design, sum_over_subjects
+from bnsp_dask.voxelwise.tasks import LEARNING_TASKS, Images, Job
 
 logger = logging.getLogger(__name__)
 
-MOST_COLUMNS = 1000
 # A fit has not converged if more than this share of voxels have an error beyond this.
 UNSETTLED_SHARE, UNSETTLED_ERROR = 0.01, 0.1
 
@@ -55,6 +52,14 @@ def fit_voxelwise(
     inclusion: str | float | None = None,
     method: str | None = None,
     zeros: str | None = None,
+    min_coverage: float | None = None,
+    spatial: bool | None = None,
+    smoothing: float | None = None,
+    connectivity: int | None = None,
+    min_cluster: int | None = None,
+    split_signs: bool | None = None,
+    diagnostics: bool = False,
+    compare: bool = False,
     seed: int | None = None,
     overwrite: bool = False,
     workers: int | None = None,
@@ -75,67 +80,150 @@ def fit_voxelwise(
 def _fit(
     runner: Runner, cohort: StoreLike, settings: VoxelwiseSettings, out: Location, overwrite: bool
 ) -> None:
-    source, images = open_kind(cohort, "image cohort")
+    source, dataset = open_kind(cohort, "image cohort")
     table = read_participants(source.location)
-    term_names, adjust_names = _select(table, settings)
-    used, left_out = complete_subjects(table, term_names + adjust_names)
-    terms, adjustment = code_terms(table[used], term_names), code_terms(table[used], adjust_names)
-    subjects = int(used.sum())
-    _check_design(subjects, terms, adjustment)
-
-    paper = settings.preset == "paper"
-    g = settings.g or float(max(subjects, len(term_names) ** 2) if paper else subjects)
-    inclusion = settings.inclusion or (0.5 if paper else "beta-binomial")
+    names, adjust = _select(table, settings)
+    used, left_out = complete_subjects(table, names + adjust)
+    terms, adjustment = code_terms(table[used], names), code_terms(table[used], adjust)
+    checks.check_terms(int(used.sum()), terms, adjustment)
     design = make_design(terms.matrix, terms.widths.values(), adjustment.matrix)
-    problem = make_problem(design, g, inclusion)
-    _require_distinct(problem, term_names)
-    method = choose_method(problem, settings.method or ("birth-death" if paper else "auto"))
+    cautions = checks.design_cautions(design, table[used][names])
+    inclusion = settings.inclusion or (0.5 if settings.preset == "paper" else "learned")
+    plan, smoothing = _make_plan(design, settings, inclusion), _smoothing(dataset, settings)
+    images = Images(source, used, dataset.sizes["voxel"], settings.zeros != "value")
 
-    blocks = chunk_count("voxel", images.sizes["voxel"])
-    if (tangled := tangled_terms(problem)).any() and len(term_names) > EXACT_IS_FASTER:
-        effect = "all models are enumerated" if method == "exact" else "sampling may miss models"
-        names = listing(np.array(term_names)[tangled])
-        logger.warning("Other terms nearly determine %s, so %s.", names, effect)
-
-    def require_a_voxel() -> None:
-        batches = (read_block(source, used, number, settings.zeros) for number in range(blocks))
-        if all(np.isnan(sum_over_subjects(design, each).lengths).all() for each in batches):
-            raise BnspError(
-                "No voxel can be fitted: each is constant, or is missing in some subject. "
-                "If zeros are real values in these images, run with --zeros value."
-            )
-
+    check = partial(_check_values, images, design, plan, settings)
     draft = begin(
-        out,
-        "voxelwise result",
-        source.fingerprint,
-        settings.model_dump(),
-        overwrite,
-        require_a_voxel,
+        out, "voxelwise result", source.fingerprint, settings.model_dump(), overwrite, check
     )
     if draft is None:
         return
-    _lay_out(draft, images, terms)
+    for caution in cautions:
+        logger.warning("Note: %s.", caution)
+    _lay_out(draft, dataset, terms, settings)
     draft.save("design", design._asdict())
-    draft.save("problem", problem._asdict())
-    draft.save("subjects", {"used": used})
-    job = Job(source, draft, settings, method)
-    runner.run(draft, Stage("Fitting voxels", blocks, job.fit_block))
-    runner.run(draft, Stage("Selecting voxels", len(term_names), job.select_voxels))
+    job = Job(images, draft, settings, dataset.attrs["grid"]["affine"], smoothing)
+    held_fixed = _run_stages(runner, job, plan, inclusion == "learned", names)
     draft.publish(
         {
-            "grid": images.attrs["grid"],
+            "grid": dataset.attrs["grid"],
             "seed": settings.seed,
-            "g": g,
+            "g": plan.g_for(int(used.sum())),
             "inclusion": inclusion,
-            "method": method,
-            "adjusted_for": adjust_names,
+            "method": choose_method(design.term_start, plan),
+            "pooling": smoothing
+            and {
+                "smoothing": smoothing,
+                "permutations": permutation_count(settings.fdr),
+                "held_fixed": held_fixed,
+            },
+            "cautions": cautions,
+            "adjusted_for": adjust,
             "reference_levels": terms.reference_levels | adjustment.reference_levels,
-            "subjects_used": subjects,
+            "subjects_used": int(used.sum()),
             "subjects_left_out": left_out,
-            **_accuracy(draft, blocks),
+            **_accuracy(draft, images.blocks),
         }
     )
+
+
+def _run_stages(runner: Runner, job: Job, plan: Plan, learn: bool, terms: list[str]) -> list[str]:
+    """Returns the terms that the pooled tests held fixed."""
+    draft, blocks, held_fixed = job.draft, job.images.blocks, []
+    runner.run(draft, Stage("Reading voxels", blocks, job.sum_block))
+    for number in range(learning.ROUNDS if learn else 0):
+        quick = plan._replace(method="auto", prefer_exact=False, diagnostics=False)
+        task = partial(job.learn, quick, number)
+        runner.run(draft, Stage(f"Learning the prior, {number + 1}", LEARNING_TASKS, task))
+        pip = [draft.load(f"learning/{number}-{n}")["pip"] for n in range(LEARNING_TASKS)]
+        plan = plan._replace(inclusion=learning.improve(np.asarray(plan.inclusion), np.hstack(pip)))
+    prior = 0.5 if isinstance(plan.inclusion, str) else plan.inclusion
+    draft.put({"prior_probability": np.broadcast_to(prior, len(terms))})
+    runner.run(draft, Stage("Fitting voxels", blocks, partial(job.fit_block, plan)))
+    if job.smoothing is not None:
+        runner.run(draft, Stage("Screening terms", 1, job.screen))
+        held_fixed = [terms[term] for term in draft.load("screened")["terms"]]
+    runner.run(draft, Stage("Selecting voxels", len(terms), job.select))
+    if job.settings.compare:
+        runner.run(draft, Stage("Comparing models", blocks, partial(job.compare_block, plan)))
+    return held_fixed
+
+
+def _select(table: pd.DataFrame, settings: VoxelwiseSettings) -> tuple[list[str], list[str]]:
+    """A wildcard among the terms passes over the adjustment covariates."""
+    terms, adjust = select_columns(table, settings.terms), select_columns(table, settings.adjust)
+    both = [name for name in adjust if name in settings.terms]
+    terms = [name for name in terms if name not in adjust]
+    if both or not terms:
+        raise BnspError(f"{listing(both or adjust)} cannot be both a term and adjusted for.")
+    return terms, adjust
+
+
+def _make_plan(design: Design, settings: VoxelwiseSettings, inclusion: str | float) -> Plan:
+    paper, terms = settings.preset == "paper", len(design.term_start) - 1
+    subjects, size = design.matrix.shape
+    method = settings.method or ("birth-death" if paper else "auto")
+    if method == "exact" and not few_enough_to_enumerate(design.term_start):
+        raise BnspError(
+            f"The exact method takes at most {MOST_EXACT_TERMS} terms in {MOST_EXACT_COLUMNS} "
+            f"columns; here are {terms} in {len(design.lengths)}. Use --method informed."
+        )
+    if settings.diagnostics and method != "birth-death":
+        raise BnspError("--diagnostics describes the paper's chain. Add --method birth-death.")
+    if settings.compare:
+        checks.require_full_model(design)
+    priors: dict[Any, Any] = {"learned": learning.first_guess(terms), "beta-binomial": inclusion}
+    # Terms that crowd the subjects are all tangled, but a learned prior keeps models small.
+    harmless = inclusion == "learned" and size >= 0.7 * subjects
+    return Plan(
+        inclusion=priors.get(inclusion, np.full(terms, inclusion)),
+        method=method,
+        g=settings.g or 0.0,
+        least_g=float(terms**2) if paper else 0.0,
+        least_subjects=math.ceil(round(settings.min_coverage * subjects, 6)),
+        prefer_exact=not harmless and bool(checks.tangled_terms(design).any()),
+        diagnostics=settings.diagnostics,
+    )
+
+
+def _smoothing(dataset: xr.Dataset, settings: VoxelwiseSettings) -> float | None:
+    """The sd in mm over which evidence is pooled, or None for the Bayesian rule."""
+    if not (settings.preset != "paper" if settings.spatial is None else settings.spatial):
+        if settings.smoothing:
+            raise BnspError("--smoothing needs spatial pooling, which is off. Add --spatial.")
+        return None
+    affine = dataset.attrs["grid"]["affine"]
+    smoothing = settings.smoothing or round(voxel_size(affine), 6)
+    neighbourhood(affine, smoothing, dataset.sizes["voxel"])  # refuses what is too wide
+    return smoothing
+
+
+def _check_values(images: Images, design: Design, plan: Plan, settings: VoxelwiseSettings) -> None:
+    if settings.zeros is None:
+        as_read = dataclasses.replace(images, zeros_missing=False)
+        spread = np.unique(np.linspace(0, images.blocks - 1, 16).round().astype(int))
+        checks.require_rare_zeros(next(as_read.stream(int(block))) for block in spread)
+    for block in range(images.blocks):
+        sums = sum_over_subjects(design, images.stream(block))
+        if next(fittable_groups(design, sums, plan.least_subjects), None):
+            return
+    raise BnspError(
+        f"No voxel can be fitted: each is constant, or has under {plan.least_subjects} subjects. "
+        "See --zeros and --min-coverage."
+    )
+
+
+def _lay_out(draft: Draft, cohort: xr.Dataset, terms: Coded, settings: VoxelwiseSettings) -> None:
+    labels: dict[str, Any] = {"term": list(terms.widths), "coefficient": terms.coefficients}
+    if settings.compare:
+        labels |= {"model": MODELS, "test_share": TEST_SHARES}
+    draft.put({str(name): own.values for name, own in cohort.coords.items() if name != "subject"})
+    draft.put(labels | {"term_of": np.repeat(labels["term"], list(terms.widths.values()))})
+    sizes = {"voxel": cohort.sizes["voxel"]} | {dim: len(values) for dim, values in labels.items()}
+    wanted = DIAGNOSTICS * settings.diagnostics + COMPARISON * settings.compare
+    for entry in VARIABLES[draft.kind]:
+        if not entry.optional or entry in wanted:
+            draft.create(entry.path, sizes)
 
 
 def _accuracy(draft: Draft, blocks: int) -> dict[str, Any]:
@@ -149,48 +237,3 @@ def _accuracy(draft: Draft, blocks: int) -> dict[str, Any]:
         "converged": bool(share <= UNSETTLED_SHARE),
         "convergence_faults": [] if share <= UNSETTLED_SHARE else [fault],
     }
-
-
-def _select(table: pd.DataFrame, settings: VoxelwiseSettings) -> tuple[list[str], list[str]]:
-    """A wildcard among the terms passes over the adjustment covariates."""
-    terms, adjust = select_columns(table, settings.terms), select_columns(table, settings.adjust)
-    both = [name for name in adjust if name in settings.terms]
-    terms = [name for name in terms if name not in adjust]
-    if both or not terms:
-        raise BnspError(f"{listing(both or adjust)} cannot be both a term and adjusted for.")
-    return terms, adjust
-
-
-def _check_design(subjects: int, terms: Coded, adjustment: Coded) -> None:
-    require_enough_subjects(subjects, adjustment, spare=3)
-    room = subjects - len(adjustment.coefficients) - 3
-    refuse_if_any(
-        (f"{term} has {width + 1}" for term, width in terms.widths.items() if width > room),
-        f"Some terms have too many levels for {subjects} subjects:",
-    )
-    if len(terms.coefficients) > MOST_COLUMNS:
-        raise BnspError(
-            f"The terms make {len(terms.coefficients)} columns, and the limit is {MOST_COLUMNS}."
-        )
-    require_independent(adjustment, terms)
-
-
-def _require_distinct(problem: Problem, terms: list[str]) -> None:
-    owners = np.repeat(terms, np.diff(problem.term_start))
-    alike = np.argwhere(np.triu(1 - problem.gram**2 < SINGULAR, 1))
-    refuse_if_any(
-        dict.fromkeys(itertools.starmap("{} and {}".format, owners[alike])),
-        "These terms carry the same information. Leave out one of each pair:",
-    )
-
-
-def _lay_out(draft: Draft, images: xr.Dataset, terms: Coded) -> None:
-    draft.put({name: images[name].values for name in "ijkxyz"})
-    draft.put({"term": list(terms.widths), "coefficient": terms.coefficients})
-    sizes = {
-        "voxel": images.sizes["voxel"],
-        "term": len(terms.widths),
-        "coefficient": len(terms.coefficients),
-    }
-    for entry in VARIABLES[draft.kind]:
-        draft.create(entry.path, sizes)

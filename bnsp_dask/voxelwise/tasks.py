@@ -1,51 +1,147 @@
-"""The tasks of a voxelwise fit."""
+"""The tasks of a voxelwise fit, in the order of their stages."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from bnsp_dask.execution.seeds import generator
 from bnsp_dask.numerics.discoveries import bayesian_qvalues
-from bnsp_dask.numerics.jit import Floats
+from bnsp_dask.numerics.jit import Floats, Integers
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.opening import Published
 from bnsp_dask.storage.variables import chunk_count, chunk_slice
-from bnsp_dask.voxelwise.averaging import Design, Method, average_models, sum_over_subjects
-from bnsp_dask.voxelwise.kernels.problem import Problem
+from bnsp_dask.voxelwise.averaging import Plan, average_models
+from bnsp_dask.voxelwise.clusters import label_clusters
+from bnsp_dask.voxelwise.comparison import compare_with_full, draw_splits
+from bnsp_dask.voxelwise.learning import SAMPLE_VOXELS
+from bnsp_dask.voxelwise.pooling import permutation_count, pooled_qvalues
+from bnsp_dask.voxelwise.screening import screen_terms
 from bnsp_dask.voxelwise.settings import VoxelwiseSettings
+from bnsp_dask.voxelwise.smoothing import smoother
+from bnsp_dask.voxelwise.sums import Design, Sums, sum_over_subjects
+
+LEARNING_TASKS = 8
 
 
-def read_block(cohort: Published, used: Floats, number: int, zeros: str) -> Iterator[Floats]:
-    """A block of voxels, a chunk of subjects at a time, with NaN for all that is missing."""
-    for chunk in range(chunk_count("subject", len(used))):
-        rows = chunk_slice("subject", chunk)
-        if used[rows].any():
-            values = cohort.read("value", (rows, chunk_slice("voxel", number)))[used[rows]]
-            yield np.where(values == 0, np.nan, values) if zeros == "missing" else values
+@dataclass(frozen=True)
+class Images:
+    """A cohort's values, for the subjects in a fit."""
+
+    cohort: Published
+    used: Integers
+    voxels: int
+    zeros_missing: bool
+
+    @property
+    def blocks(self) -> int:
+        return chunk_count("voxel", self.voxels)
+
+    def stream(self, block: int) -> Iterator[Floats]:
+        """A chunk of subjects at a time, with NaN for all that is missing."""
+        for chunk in range(chunk_count("subject", len(self.used))):
+            rows = chunk_slice("subject", chunk)
+            if self.used[rows].any():
+                values = self.cohort.read("value", (rows, chunk_slice("voxel", block)))
+                values = values[self.used[rows]]
+                yield np.where(values == 0, np.nan, values) if self.zeros_missing else values
+
+    def whole(self, block: int) -> Floats:
+        return np.concatenate(list(self.stream(block)))
+
+    def at(self, wanted: Integers) -> Iterator[Floats]:
+        """The voxels in a mask, block by block."""
+        for block in range(self.blocks):
+            if (own := wanted[chunk_slice("voxel", block)]).any():
+                yield self.whole(block)[:, own]
 
 
 @dataclass(frozen=True)
 class Job:
-    cohort: Published
+    images: Images
     draft: Draft
     settings: VoxelwiseSettings
-    method: Method
+    affine: Any
+    smoothing: float | None  # None if evidence is not pooled
 
-    def fit_block(self, number: int) -> None:
-        design = Design(**self.draft.load("design"))
-        problem = Problem(**self.draft.load("problem"))
-        used, voxels = self.draft.load("subjects")["used"], chunk_slice("voxel", number)
-        sums = sum_over_subjects(design, read_block(self.cohort, used, number, self.settings.zeros))
-        rng = generator(self.settings.seed, "voxels", number)
-        posterior = average_models(design, problem, sums, self.method, rng)
-        for name, maps in posterior._asdict().items():
-            self.draft.write(name, np.s_[:, voxels], maps)
-        self.draft.write("model_size", voxels, posterior.pip.sum(axis=0))
-        self.draft.write("n_subjects", voxels, np.isfinite(sums.lengths) * used.sum())
-        self.draft.save(f"errors/{number}", {"largest": posterior.pip_error.max(axis=0)})
+    def sum_block(self, block: int) -> None:
+        sums = sum_over_subjects(self._design(), self.images.stream(block))
+        chance = SAMPLE_VOXELS / self.images.voxels
+        sampled = self._generator("sample", block).random(len(sums.squares)) < chance
+        self.draft.save(f"sums/{block}", sums._asdict())
+        self.draft.save(f"sample/{block}", sums.of_voxels(sampled)._asdict())
 
-    def select_voxels(self, term: int) -> None:
-        qvalue = bayesian_qvalues(1 - np.asarray(self.draft.array("pip")[term]))
-        self.draft.write("qvalue", term, qvalue)
-        self.draft.write("significant", term, qvalue <= self.settings.fdr)
+    def learn(self, plan: Plan, round_number: int, task: int) -> None:
+        """Fit this task's share of the sample."""
+        step = min(LEARNING_TASKS, self.images.blocks)
+        blocks = range(task % step, self.images.blocks, step)
+        parts = [self.draft.load(f"sample/{block}").values() for block in blocks]
+        sums = Sums(*map(np.concatenate, zip(*parts, strict=True)))
+        sharing = len(range(task % step, LEARNING_TASKS, step))
+        sums = sums.of_voxels(np.arange(task // step, len(sums.squares), sharing))
+        rng = self._generator("learn", round_number, task)
+        pip = average_models(self._design(), sums, plan, rng)["pip"]
+        self.draft.save(f"learning/{round_number}-{task}", {"pip": pip})
+
+    def fit_block(self, plan: Plan, block: int) -> None:
+        sums = Sums(**self.draft.load(f"sums/{block}"))
+        maps = average_models(self._design(), sums, plan, self._generator("voxels", block))
+        self._write_block(block, maps)
+        self.draft.save(f"errors/{block}", {"largest": np.fmax.reduce(maps["pip_error"], axis=0)})
+
+    def compare_block(self, plan: Plan, block: int) -> None:
+        values, rng = self.images.whole(block), self._generator("compare", block)
+        splits = draw_splits(len(values), self._generator("splits"))
+        self._write_block(block, compare_with_full(self._design(), values, splits, plan, rng))
+
+    def screen(self, task: int) -> None:
+        fitted = np.asarray(self.draft.array("n_subjects")[:]) > 0
+        blocks, rng = self.images.at(fitted), self._generator("screen")
+        chosen = screen_terms(self._design(), blocks, self._smoother(fitted), rng)
+        self.draft.save("screened", {"terms": np.array(chosen, int)})
+
+    def select(self, term: int) -> None:
+        design, settings = self._design(), self.settings
+        pip = np.asarray(self.draft.array("pip")[term])
+        qvalue, tested = bayesian_qvalues(1 - pip), np.isfinite(pip)
+        if self.smoothing is not None and tested.any():
+            qvalue[tested] = pooled_qvalues(
+                design,
+                term,
+                self.draft.load("screened")["terms"],
+                partial(self.images.at, tested),
+                self._smoother(tested),
+                permutation_count(settings.fdr),
+                self._generator("permute", term),
+            )
+        significant = qvalue <= settings.fdr
+        effects = np.asarray(self.draft.array("effect_mean")[design.of_term(term)])
+        # A term of several levels has no one sign.
+        negative = (effects[0] < 0) & (settings.split_signs and len(effects) == 1)
+        sides = np.where(negative, -1, 1) * significant
+        cluster = label_clusters(self._index(), sides, settings.connectivity, settings.min_cluster)
+        for name, values in {
+            "qvalue": qvalue,
+            "significant": significant,
+            "cluster": cluster,
+        }.items():
+            self.draft.write(name, term, values)
+
+    def _design(self) -> Design:
+        return Design(**self.draft.load("design"))
+
+    def _generator(self, stage: str, *numbers: int) -> np.random.Generator:
+        return generator(self.settings.seed, stage, *numbers)
+
+    def _index(self) -> Integers:
+        return np.column_stack([np.asarray(self.draft.array(axis)[:]) for axis in "ijk"])
+
+    def _smoother(self, voxels: Integers) -> sparse.csr_array:
+        return smoother(self._index()[voxels], self.affine, self.smoothing or 0.0)
+
+    def _write_block(self, block: int, maps: dict[str, Floats]) -> None:
+        for name, values in maps.items():
+            self.draft.write(name, np.s_[..., chunk_slice("voxel", block)], values)

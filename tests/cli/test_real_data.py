@@ -31,6 +31,19 @@ def test_emotion30_peaks_in_right_ventrolateral_prefrontal_cortex(command, inges
     assert np.linalg.norm(nib.affines.apply_affine(effect.affine, peak) - (52, 24, 22)) < 6
 
 
+def test_emotion30s_first_cluster_is_named_by_an_atlas_on_another_grid(shared, tmp_path):
+    cohort = bnsp.ingest_images(
+        shared / "emotion30" / "*.nii.gz",
+        shared / "emotion30" / "participants.tsv",
+        tmp_path / "cohort.zarr",
+        atlas=shared / "atlas" / "atlas-desikankilliany.nii.gz",
+        atlas_labels=shared / "atlas" / "atlas-desikankilliany.csv",
+    )
+    first = bnsp.fit_voxelwise(cohort, "rvlpfc", tmp_path / "maps.zarr").bnsp.clusters().iloc[0]
+    assert np.linalg.norm(first[["x", "y", "z"]].to_numpy(float) - (52, 24, 22)) < 15
+    assert "parsopercularis R" in first["regions"]
+
+
 def test_frontal48_reports_its_convergence_and_finds_no_edge_for_age(command, ingest, tmp_path):
     cohort, out = ingest("connectomes", "frontal48", "*.csv"), tmp_path / "age.zarr"
     status, printed = command("network", cohort, "--response", "Age", "--out", out)

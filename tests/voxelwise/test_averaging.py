@@ -1,14 +1,12 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
-from bnsp_dask import BnspError
-from bnsp_dask.voxelwise.averaging import (
-    average_models,
-    choose_method,
-    make_design,
-    make_problem,
-    sum_over_subjects,
-)
+from bnsp_dask.voxelwise.averaging import Plan, average_models, choose_method
+from bnsp_dask.voxelwise.checks import tangled_terms
+from bnsp_dask.voxelwise.learning import ROUNDS, first_guess, improve
+from bnsp_dask.voxelwise.sums import make_design, sum_over_subjects
 from tests.cohorts import reference
 from tests.voxelwise.oracle import brute_force
 
@@ -17,13 +15,14 @@ RESPONSES = reference("responses", index_col=0)
 METHODS = ["exact", "informed", "birth-death"]
 
 
-def average(terms, values, g, inclusion, method, widths=None, adjustment=None):
+def average(terms, values, g, inclusion, method, widths=None, adjustment=None, **options):
     terms = np.asarray(terms, float)
-    adjustment = np.zeros((len(terms), 0)) if adjustment is None else adjustment
-    design = make_design(terms, widths or [1] * terms.shape[1], adjustment)
+    widths = widths or [1] * terms.shape[1]
+    design = make_design(terms, widths, terms[:, :0] if adjustment is None else adjustment)
     sums = sum_over_subjects(design, np.array_split(np.asarray(values), 3))
-    problem = make_problem(design, g, inclusion)
-    return average_models(design, problem, sums, method, np.random.default_rng(0))
+    prior = inclusion if isinstance(inclusion, str) else np.full(len(widths), inclusion)
+    plan = Plan(prior, method, g, **options)
+    return SimpleNamespace(**average_models(design, sums, plan, np.random.default_rng(0)))
 
 
 def as_matrix(table, column, terms):
@@ -126,28 +125,74 @@ def test_a_total_that_matters_only_with_its_three_parts_is_found(rng):
     terms, gap = rng.normal(size=(200, 19)), rng.normal(size=200)
     terms[:, 3] = terms[:, :3].sum(axis=1) + 0.05 * gap
     design = make_design(terms, [1] * 19, np.zeros((200, 0)))
-    assert choose_method(make_problem(design, 200.0, 0.5), "auto") == "exact"
+    assert list(np.flatnonzero(tangled_terms(design))) == [0, 1, 2, 3]
     values = 0.7 * gap[:, None] + rng.normal(size=(200, 32))
     exact, found = (average(terms, values, 200.0, 0.05, name) for name in ("exact", "informed"))
     assert exact.pip[:4].mean() > 0.5
     np.testing.assert_allclose(found.pip, exact.pip, atol=5 * 0.015)
 
 
-def test_constant_and_incomplete_voxels_leave_the_rest_unchanged():
-    values = RESPONSES.to_numpy()[:, :5].copy()
-    whole = average(COVARIATES.iloc[:, :6], values, 58.0, 0.5, "exact")
-    values[:, 1], values[0, 3] = 0.7, np.nan
-    found = average(COVARIATES.iloc[:, :6], values, 58.0, 0.5, "exact")
-    assert np.isnan(found.pip[:, [1, 3]]).all()
-    np.testing.assert_allclose(found.pip[:, ::2], whole.pip[:, ::2], rtol=1e-12)
+@pytest.mark.parametrize("seed", range(5))
+def test_a_voxel_with_gaps_is_fitted_as_its_subjects_alone_would_be(seed):
+    rng = np.random.default_rng(seed)
+    terms, site = rng.normal(size=(45, 5)), np.eye(3)[np.arange(45) % 3, 1:]
+    values = 100 + terms[:, :1] / 2 + site[:, :1] + rng.normal(size=(45, 6))
+    values[rng.random(values.shape) < 0.1] = np.nan
+    values[:16, 0] = np.nan  # all of the first batch
+    values[site[:, 0] == 1, 1] = np.nan  # all of a site
+    found = average(terms, values, 0.0, 0.3, "exact", [1, 2, 1, 1], site)
+    for voxel, has in enumerate(np.isfinite(values).T):
+        sites = site[has][:, site[has].any(axis=0)]
+        expected = brute_force(terms[has], [1, 2, 1, 1], sites, values[has, voxel], has.sum(), 0.3)
+        for ours, exact in zip(
+            (found.pip, found.effect_mean, found.effect_sd), expected, strict=True
+        ):
+            np.testing.assert_allclose(ours[:, voxel], exact, rtol=1e-7)
+        assert found.n_subjects[voxel] == has.sum()
 
 
-def test_auto_enumerates_only_while_that_is_fast_and_exact_has_a_limit(rng):
-    def problem(terms):
-        design = make_design(rng.normal(size=(58, terms)), [1] * terms, np.zeros((58, 0)))
-        return make_problem(design, 58.0, 0.5)
+@pytest.mark.parametrize("method", METHODS)
+def test_what_cannot_be_fitted_or_tested_is_nan(method, rng):
+    terms = np.column_stack([rng.normal(size=30), np.arange(30) < 2])
+    values = rng.normal(size=(30, 4))
+    values[:, 1], values[:10, 2], values[:2, 3] = 0.7, np.nan, np.nan
+    found = average(terms, values, 0.0, 0.5, method, least_subjects=24)
+    assert list(found.n_subjects) == [30, 0, 0, 28]
+    assert np.isnan(found.pip).tolist() == [[False, True, True, False], [False, True, True, True]]
 
-    assert choose_method(problem(12), "auto") == "exact"
-    assert choose_method(problem(24), "auto") == "informed"
-    with pytest.raises(BnspError, match="at most 26 terms"):
-        choose_method(problem(40), "exact")
+
+def test_auto_enumerates_only_while_that_is_fast():
+    def method(terms, voxels):
+        return choose_method(np.arange(terms + 1), Plan("beta-binomial"), voxels)
+
+    assert [method(16, 4096), method(16, 1), method(24, 4096)] == ["exact", "informed", "informed"]
+
+
+def learn(terms, values):
+    prior = first_guess(terms.shape[1])
+    for _ in range(ROUNDS):
+        prior = improve(prior, average(terms, values, 0.0, prior, "exact").pip)
+    return prior
+
+
+def test_the_learned_prior_is_each_terms_share_of_voxels(rng):
+    terms, rates = rng.normal(size=(60, 4)), np.array([0.0, 0.05, 0.3, 0.8])
+    effects = rng.normal(size=(4, 4000)) * (rng.random((4, 4000)) < rates[:, None])
+    learned = learn(terms, terms @ effects + rng.normal(size=(60, 4000)))
+    assert (np.abs(learned - rates) < 5 * np.sqrt((rates + 0.002) / 4000)).all()
+
+
+def test_the_learned_prior_stays_moderate_with_two_voxels(rng):
+    terms = rng.normal(size=(60, 4))
+    learned = learn(terms, 3 * terms[:, :1] + rng.normal(size=(60, 2)))
+    assert learned[0] == pytest.approx(3 / 7, abs=0.01)  # the mean of Beta(1 + 2, 4)
+    assert ((learned[1:] > 0.1) & (learned[1:] < 0.35)).all()
+
+
+def test_the_papers_chain_on_noise_gives_table_s1(rng):
+    noise = rng.normal(size=(58, 600))
+    found = average(COVARIATES, noise, 576.0, 0.5, "birth-death", diagnostics=True)
+    assert 2.0 <= found.model_size.mean() <= 2.2
+    # Table S1 divides the moves of all 30,000 steps by the 20,000 that are kept.
+    assert 1.5 * found.acceptance.mean() == pytest.approx(0.237, abs=0.015)
+    assert found.frequency_correlation.mean() == pytest.approx(0.989, abs=0.004)

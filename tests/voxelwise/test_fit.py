@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -19,6 +20,10 @@ def test_the_planted_corner_is_found_in_the_users_units(voxelwise_result):
     assert maps.effect_mean.sel(coefficient="age")[corner].mean() == pytest.approx(0.3, rel=0.05)
     assert list(maps.coefficient.values) == ["age", "site[B]", "site[C]", "snp1", "snp2", "snp3"]
     assert (maps.significant == (maps.qvalue <= 0.1)).all()
+    assert maps.attrs["pooling"]["held_fixed"][0] == "age"
+    # Under the g-prior, the effects that are seen imply others too weak to see.
+    assert corner.mean() < maps.prior_probability.sel(term="age") < 3 * corner.mean()
+    assert maps.prior_probability.drop_sel(term="age").max() < 0.01
 
 
 def test_one_worker_gives_what_two_do(image_cohort, voxelwise_result, tmp_path):
@@ -60,8 +65,71 @@ def test_a_zero_is_a_hole_unless_it_is_declared_a_value(rng, tmp_path):
     cohort = cohort_of(values, participants(rng, 30), tmp_path)
     holed = bnsp.fit_voxelwise(cohort, "age", tmp_path / "holed.zarr")
     whole = bnsp.fit_voxelwise(cohort, "age", tmp_path / "whole.zarr", zeros="value")
-    assert list(holed.n_subjects.values) == [30, 0, 30]
+    assert list(holed.n_subjects.values) == [30, 29, 30]
     assert list(whole.n_subjects.values) == [30, 30, 30]
+
+
+@pytest.mark.parametrize("kind", ["lesions", "counts", "mostly zero"])
+def test_where_zeros_are_common_the_user_must_choose(kind, rng, tmp_path):
+    values = rng.poisson(3, (30, 20)) if kind == "counts" else rng.random((30, 20)) < 0.4
+    values = values * (rng.random((30, 20)) if kind == "mostly zero" else 1)
+    cohort = cohort_of(values, participants(rng, 30), tmp_path)
+    with pytest.raises(bnsp.BnspError, match="--zeros value"):
+        bnsp.fit_voxelwise(cohort, "age", tmp_path / "maps.zarr")
+    maps = bnsp.fit_voxelwise(cohort, "age", tmp_path / "maps.zarr", zeros="value")
+    assert (maps.n_subjects == 30).all()
+
+
+def test_a_hole_in_one_carrier_of_a_rare_allele_is_no_discovery(rng, tmp_path, caplog):
+    table, values = participants(rng, 40), rng.normal(0.5, 0.05, (40, 12, 12, 12))
+    table["rare"] = [1, 1] + [0] * 38
+    values[0, 3:8, 3:8, 3:8] = 0
+    cohort = bnsp.ingest_images(as_images(values, table["participant_id"]), table, tmp_path / "c")
+    hole = (cohort.value[0] == 0).values
+    maps = bnsp.fit_voxelwise(cohort, "age,rare", tmp_path / "missing").sel(term="rare")
+    assert not maps.significant[hole].any()
+    assert (maps.n_subjects[hole] == 39).all()
+    assert "only 2 subjects differ from the rest in rare" in caplog.text
+    fooled = bnsp.fit_voxelwise(cohort, "age,rare", tmp_path / "value", zeros="value")
+    assert fooled.significant.sel(term="rare")[hole].all()
+
+
+def test_relabelling_levels_changes_no_probability_and_no_qvalue(rng, tmp_path):
+    table, results = participants(rng, 45), []
+    values = rng.normal(size=(45, 60)) + np.outer(table["site"] == "B", np.arange(60) < 20)
+    for name, sites in (
+        ("a", table["site"]),
+        ("b", table["site"].map({"A": "z", "B": "x", "C": "y"})),
+    ):
+        cohort = cohort_of(values, table.assign(site=sites), tmp_path / name)
+        results.append(bnsp.fit_voxelwise(cohort, "age,site", tmp_path / name / "maps"))
+    assert results[0].significant.sel(term="site").sum() > 10
+    np.testing.assert_allclose(results[0].pip, results[1].pip, rtol=1e-8)
+    np.testing.assert_allclose(results[0].qvalue, results[1].qvalue, atol=0.02)
+
+
+def test_without_pooling_the_rule_is_the_bayesian_one_on_fitted_voxels(rng, tmp_path):
+    table, values = participants(rng, 40), rng.normal(size=(40, 30))
+    values[:, :10] += 0.06 * table[["age"]].to_numpy()
+    values[:, 10], values[:20, 11] = 1.0, np.nan
+    cohort = cohort_of(values, table, tmp_path)
+    maps = (
+        bnsp.fit_voxelwise(cohort, "age,snp1", tmp_path / "m", spatial=False).sel(term="age").load()
+    )
+    expected = [np.mean(1 - maps.pip[maps.pip >= own]) for own in maps.pip.dropna("voxel")]
+    np.testing.assert_allclose(maps.qvalue.dropna("voxel"), expected)
+    assert maps.qvalue[10:12].isnull().all()
+
+
+def test_more_terms_than_subjects_and_linked_pairs_are_named(rng, tmp_path):
+    variants = pd.DataFrame(rng.binomial(2, 0.4, (30, 40))).add_prefix("rs")
+    table = participants(rng, 30)[["participant_id"]].join(variants)
+    table["rs1"] = table["rs0"].where(table.index > 0, (table["rs0"] + 1) % 2)
+    values = rng.normal(size=(30, 80)) + 2 * np.outer(table["rs7"], np.arange(80) < 30)
+    maps = bnsp.fit_voxelwise(cohort_of(values, table, tmp_path), "rs*", tmp_path / "m").load()
+    assert maps.attrs["cautions"][0].startswith("rs0 and rs1 are linked")
+    assert maps.significant.sel(term="rs7")[:30].all()
+    assert maps.pip.sel(term="rs7")[:30].mean() > 0.9
 
 
 def test_tangled_terms_are_named_and_enumerated(rng, tmp_path, caplog):
@@ -69,7 +137,7 @@ def test_tangled_terms_are_named_and_enumerated(rng, tmp_path, caplog):
     table["total"] = table["snp01"] + table["snp05"] + table["snp09"]
     cohort = cohort_of(rng.normal(size=(58, 4)), table, tmp_path)
     assert bnsp.fit_voxelwise(cohort, "*", tmp_path / "maps.zarr").attrs["method"] == "exact"
-    assert "determine snp01, snp05, snp09, total" in caplog.text
+    assert "snp01, snp05, snp09, total are collinear" in caplog.text
 
 
 def test_the_preset_is_the_papers(rng, tmp_path):
@@ -88,6 +156,8 @@ def test_the_preset_is_the_papers(rng, tmp_path):
         ({"terms": "twin", "adjust": "snp1"}, "twin can be computed"),
         ({"terms": "age", "adjust": "age"}, "both a term and adjusted"),
         ({"terms": "age,note"}, "note has 20"),
+        ({"terms": "age", "diagnostics": True}, "--method birth-death"),
+        ({"terms": "age", "smoothing": 1e4}, "Lower --smoothing"),
         ({"terms": "age", "fdr": 5}, "fdr is 5, but should be less than 1"),
         ({"terms": "age", "method": "fast"}, "'informed' or 'birth-death'"),
     ],

@@ -1,8 +1,12 @@
 """The paper's chain: propose to flip a random term, accept by Metropolis, and count visits."""
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
-from bnsp_dask.numerics.jit import Floats, inline, kernel
+from bnsp_dask.numerics.jit import Floats, Integers, inline, jit, kernel
+from bnsp_dask.numerics.linalg import dot
 from bnsp_dask.voxelwise.kernels.conditionals import (
     Conditionals,
     new_conditionals,
@@ -22,46 +26,111 @@ from bnsp_dask.voxelwise.kernels.tally import (
 BATCH_STEPS = 1000
 WARMUP_BATCHES = 10
 KEPT_BATCHES = 20
+BEST_MODELS = 500  # the correlation is over these, as in the R package BMS
+
+
+class Path(NamedTuple):
+    """The states visited, for the diagnostics. With no room, nothing is recorded."""
+
+    terms: Integers  # flipped on leaving the state, or -1
+    stays: Floats
+    log_odds: Floats  # of the next state against this one
+    length: Integers
+
+
+@jit
+def new_path(room: int) -> Path:
+    return Path(np.zeros(room, np.int64), np.zeros(room), np.zeros(room), np.zeros(1, np.int64))
 
 
 @kernel
 def average_birth_death(
-    problem: Problem, cross: Floats, rng: np.random.Generator, out: Averages
+    problem: Problem, cross: Floats, rng: np.random.Generator, out: Averages, checks: Floats
 ) -> None:
+    """`checks` has no columns, or two: for acceptance and the frequency-likelihood correlation."""
     model = new_model(problem)
     padded = len(model.diagonal)
     given, tally = new_conditionals(problem, padded), new_tally(padded)
     uniforms = np.zeros(BATCH_STEPS)
+    path = new_path(KEPT_BATCHES * BATCH_STEPS if checks.shape[1] else 0)
     for voxel in range(len(cross)):
         start_voxel(model, cross, voxel)
         for batch in range(WARMUP_BATCHES + KEPT_BATCHES):
             if batch <= WARMUP_BATCHES:
                 clear(tally)
-            for step in range(BATCH_STEPS):
-                uniforms[step] = rng.random()
-            _run_batch(problem, model, given, tally, uniforms)
+                path.length[0] = 0
+            run_steps(problem, model, given, tally, path, uniforms, rng)
             close_batch(tally, float(BATCH_STEPS), int(batch >= WARMUP_BATCHES + KEPT_BATCHES // 2))
         write_averages(tally, out, voxel)
+        if checks.shape[1]:
+            checks[voxel, 0], checks[voxel, 1] = _diagnose(path)
+
+
+@jit
+def run_steps(
+    problem: Problem,
+    model: Model,
+    given: Conditionals,
+    tally: Tally,
+    path: Path,
+    uniforms: Floats,
+    rng: np.random.Generator,
+) -> None:
+    """Take as many steps as `uniforms`, which is scratch, has room for."""
+    for step in range(len(uniforms)):
+        uniforms[step] = rng.random()
+    _walk(problem, model, given, tally, path, uniforms)
 
 
 @inline
-def _run_batch(
-    problem: Problem, model: Model, given: Conditionals, tally: Tally, uniforms: Floats
+def _walk(
+    problem: Problem, model: Model, given: Conditionals, tally: Tally, path: Path, uniforms: Floats
 ) -> None:
     terms, step = len(problem.log_term_factor), 0
     while step < len(uniforms):
         update_conditionals(problem, model, given)
-        arrived, term, accepted = step, 0, False
+        arrived, term, odds, accepted = step, 0, 1.0, False
         while step < len(uniforms) and not accepted:
             # The whole part picks the term, and the fraction is an independent uniform number.
             scaled = uniforms[step] * terms
             term = min(int(scaled), terms - 1)
-            column, uniform = problem.term_start[term], scaled - term
-            odds = given.odds[column]
-            accepted = uniform * odds < 1 if model.inside[column] else uniform < odds
+            column = problem.term_start[term]
+            odds = 1 / given.odds[column] if model.inside[column] else given.odds[column]
+            accepted = scaled - term < odds
             step += 1
         for start in range(0, len(model.diagonal), WIDTH):
-            visits = load(model.inside, start) * (step - arrived)
-            count(tally, given, start, visits)
+            count(tally, given, start, load(model.inside, start) * (step - arrived))
+        if len(path.terms):
+            at = path.length[0]
+            path.terms[at], path.stays[at] = term if accepted else -1, step - arrived
+            path.log_odds[at], path.length[0] = math.log(odds) if accepted else 0.0, at + 1
         if accepted:
             flip(problem, model, term)
+
+
+@jit
+def _diagnose(path: Path) -> tuple[float, float]:
+    """A model is known by the exclusive or of its terms' scrambled numbers."""
+    numbers = {np.uint64(0): 0}
+    visits, log_weights = np.zeros(path.length[0] + 1), np.zeros(path.length[0] + 1)
+    key, log_weight, moves = np.uint64(0), 0.0, 0
+    for at in range(path.length[0]):
+        number = numbers.setdefault(key, len(numbers))
+        visits[number] += path.stays[at]
+        log_weights[number] = log_weight
+        if path.terms[at] >= 0:
+            key ^= _scrambled(path.terms[at])
+            log_weight, moves = log_weight + path.log_odds[at], moves + 1
+    best = np.argsort(-log_weights[: len(numbers)])[:BEST_MODELS]
+    frequency, likelihood = visits[best], np.exp(log_weights[best] - log_weights[best[0]])
+    frequency -= frequency.mean()
+    likelihood -= likelihood.mean()
+    spread = math.sqrt(dot(frequency, frequency) * dot(likelihood, likelihood))
+    return moves / visits.sum(), dot(frequency, likelihood) / spread
+
+
+@jit
+def _scrambled(term: int) -> np.uint64:
+    mixed = np.uint64(term + 1) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ mixed >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    return mixed ^ mixed >> np.uint64(27)

@@ -1,0 +1,115 @@
+"""What is checked before any voxel is fitted."""
+
+import logging
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from bnsp_dask.covariates import Coded, require_enough_subjects, require_independent
+from bnsp_dask.errors import BnspError, listing, refuse_if_any
+from bnsp_dask.numerics.jit import Floats, Integers
+from bnsp_dask.voxelwise.kernels.problem import SINGULAR
+from bnsp_dask.voxelwise.sums import Design
+
+logger = logging.getLogger(__name__)
+
+MOST_COLUMNS = 1000
+LINKED = 0.8  # a correlation
+RARE = 5  # subjects
+COMMON_ZEROS = 0.25  # a share of the values
+
+
+def check_terms(subjects: int, terms: Coded, adjustment: Coded) -> None:
+    require_enough_subjects(subjects, adjustment, spare=3)
+    room = subjects - len(adjustment.coefficients) - 3
+    refuse_if_any(
+        (f"{term} has {width + 1}" for term, width in terms.widths.items() if width > room),
+        f"Some terms have too many levels for {subjects} subjects:",
+    )
+    if len(terms.coefficients) > MOST_COLUMNS:
+        raise BnspError(
+            f"The terms make {len(terms.coefficients)} columns, and the limit is {MOST_COLUMNS}."
+        )
+    require_independent(adjustment, terms)
+
+
+def design_cautions(design: Design, table: pd.DataFrame) -> list[str]:
+    """What makes maps harder to read, though not wrong. `table` holds the terms, in order.
+
+    Terms that duplicate each other are refused.
+    """
+    names = np.array(table.columns)
+    pairs = {(names[a], names[b]): closeness for a, b, closeness in _close_pairs(design)}
+    refuse_if_any(
+        (" and ".join(pair) for pair, closeness in pairs.items() if 1 - closeness**2 < SINGULAR),
+        "These terms carry the same information. Leave out one of each pair:",
+    )
+    cautions = [
+        f"{a} and {b} are linked (correlation {closeness:.2f}), and may share one effect's evidence"
+        for (a, b), closeness in pairs.items()
+    ]
+    if (
+        design.matrix.shape[1] < 0.7 * len(design.matrix)
+        and (tangled := tangled_terms(design)).any()
+    ):
+        cautions.append(f"{listing(names[tangled])} are collinear, or nearly so")
+    return cautions + [caution for name in names for caution in _rare_levels(table[name])]
+
+
+def _close_pairs(design: Design) -> list[tuple[int, int, float]]:
+    """By the largest canonical correlation, which does not depend on the coding of levels."""
+    terms, leads = range(len(design.term_start) - 1), design.term_start[:-1]
+    columns = np.hstack([np.linalg.qr(design.columns[:, design.of_term(term)]).Q for term in terms])
+    gram = columns.T @ columns
+    bounds = np.add.reduceat(np.add.reduceat(gram**2, leads), leads, axis=1)
+    candidates = np.argwhere(np.triu(bounds > LINKED**2, 1))
+    closeness = [
+        float(np.linalg.norm(gram[design.of_term(a), design.of_term(b)], 2)) for a, b in candidates
+    ]
+    return [(a, b, own) for (a, b), own in zip(candidates, closeness, strict=True) if own > LINKED]
+
+
+def _rare_levels(column: pd.Series) -> list[str]:
+    counts = column.value_counts()
+    if not pd.api.types.is_numeric_dtype(column):
+        rare = counts[counts < RARE]
+        return [
+            f"level {level} of {column.name} has only {n} subjects" for level, n in rare.items()
+        ]
+    others = len(column) - counts.iloc[0]
+    return [f"only {others} subjects differ from the rest in {column.name}"] * int(others < RARE)
+
+
+def tangled_terms(design: Design) -> Integers:
+    """A mask of the terms that several others nearly determine, as parts do their total.
+
+    Equally good models then differ in many terms at once, and a sampler may see only one.
+    """
+    gram = design.gram[design.fixed :, design.fixed :]
+    left_by_all = 1 / np.diag(np.linalg.inv(gram + 1e-10 * np.eye(len(gram))))
+    left_by_nearest = 1 - (gram**2 - np.eye(len(gram))).max(axis=1)
+    return np.logical_or.reduceat(left_by_all < 0.05 * left_by_nearest, design.term_start[:-1])
+
+
+def require_full_model(design: Design) -> None:
+    subjects, size = design.matrix.shape
+    if size > subjects - 2 or np.linalg.eigvalsh(design.gram)[0] < SINGULAR:
+        raise BnspError("--compare needs a full model, but the terms are collinear or too many.")
+
+
+def require_rare_zeros(blocks: Iterable[Floats]) -> None:
+    """Zeros count as missing by default, which is safe only where they are not data."""
+    zeros, known, counts = 0, 0, True
+    for block in blocks:
+        values = block[:, (np.abs(block) > 0).any(axis=0)]
+        values = values[np.isfinite(values)]
+        zeros, known = zeros + int((values == 0).sum()), known + len(values)
+        if len(values):
+            counts &= bool((values == values.round()).all() and np.median(np.abs(values)) < 100)
+    if zeros > COMMON_ZEROS * known or (counts and zeros):
+        raise BnspError(
+            f"About {zeros / known:.1%} of the values are exactly zero"
+            f"{', among small whole numbers' if counts else ''}. If zeros are data, as in lesion "
+            "maps and counts, run with --zeros value. If they are gaps, use --zeros missing."
+        )

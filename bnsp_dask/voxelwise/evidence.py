@@ -1,0 +1,66 @@
+"""Each voxel's own evidence for a term, and for its permutations, as z-scores."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from bnsp_dask.numerics.jit import Floats
+
+
+def residualised(columns: Floats, basis: Floats) -> Floats:
+    """Orthonormal columns, on (..., subject, column), for what `basis` leaves of these."""
+    return np.linalg.qr(columns - basis @ (basis.T @ columns)).Q
+
+
+def with_permutations(
+    columns: Floats, basis: Floats, count: int, rng: np.random.Generator
+) -> Floats:
+    """On (subject, map, column): the term's residuals, and then `count` shuffles of them.
+
+    Shuffling the term's residuals against the values' is the scheme of Freedman and Lane (1983)
+    turned round, and makes all the permutations one matrix product.
+    """
+    own = residualised(columns, basis)
+    shuffled = residualised(np.array([rng.permutation(own) for _ in range(count)]), basis)
+    return np.moveaxis(np.concatenate([own[None], shuffled]), 0, 1)
+
+
+def correlate(blocks: Iterable[Floats], basis: Floats, columns: Floats) -> tuple[Floats, Floats]:
+    """Partial correlations on (voxel, column), and each voxel's degrees of freedom.
+
+    Blocks are on (subject, voxel) with NaN for missing. The columns are unit vectors orthogonal to
+    the basis.
+    """
+    columns = np.ascontiguousarray(columns, np.float32)
+    correlations, freedom = [], []
+    for block in blocks:
+        # Narrow slices bound the memory when there are many subjects.
+        for values in np.array_split(block, 1 + block.size // 2**21, axis=1):
+            present = ~np.isnan(values)
+            gaps = ~present.all(axis=0)
+            own = _unit_residuals(values, present, gaps, basis).T @ columns
+            own[gaps] /= np.sqrt(np.maximum(present[:, gaps].T @ columns**2, 1e-12))
+            correlations.append(own)
+            freedom.append(np.maximum(present.sum(axis=0) - basis.shape[1], 0))
+    return np.concatenate(correlations), np.concatenate(freedom).astype(np.float32)
+
+
+def _unit_residuals(values: Floats, present: Floats, gaps: Floats, basis: Floats) -> Floats:
+    shifted = np.where(present, values - np.fmax.reduce(values, axis=0).astype(np.float64), 0)
+    coefficients = basis.T @ shifted
+    if gaps.any():
+        size = basis.shape[1]
+        pairs = (basis[:, :, None] * basis[:, None]).reshape(len(basis), -1)
+        grams = (present[:, gaps].T @ pairs).reshape(-1, size, size) + 1e-10 * np.eye(size)
+        coefficients[:, gaps] = np.linalg.solve(grams, coefficients.T[gaps, :, None])[..., 0].T
+    residuals = (shifted - basis @ coefficients) * present
+    lengths = np.linalg.norm(residuals, axis=0)
+    varies = lengths > 1e-5 * np.linalg.norm(shifted, axis=0)
+    return (residuals / np.where(varies, lengths, np.inf)).astype(np.float32)
+
+
+def z_scores(correlations: Floats, freedom: Floats) -> Floats:
+    """From (voxel, map, column). The length over columns is the root of the likelihood ratio
+    statistic, so it does not depend on how a term's levels are coded."""
+    explained = np.clip(np.einsum("vmc,vmc->vm", correlations, correlations), 1e-12, 1 - 1e-6)
+    return correlations * np.sqrt(np.log1p(-explained) / explained * -freedom[:, None])[..., None]

@@ -1,0 +1,135 @@
+"""Fit and prediction, averaged over models and for the full model."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bnsp_dask.numerics.jit import Floats, Integers, jit, kernel
+from bnsp_dask.numerics.linalg import dot, factorise_tiny, whiten_rows
+from bnsp_dask.voxelwise.kernels.birth_death import (
+    BATCH_STEPS,
+    KEPT_BATCHES,
+    WARMUP_BATCHES,
+    new_path,
+    run_steps,
+)
+from bnsp_dask.voxelwise.kernels.conditionals import new_conditionals
+from bnsp_dask.voxelwise.kernels.problem import SINGULAR, Problem, most_columns
+from bnsp_dask.voxelwise.kernels.swept import new_model, start_voxel
+from bnsp_dask.voxelwise.kernels.tally import new_tally
+
+MOST_LISTED_TERMS = 10  # with more, the models are a thinned birth-death chain
+THINNING = 40
+# A score's entries. After these comes each held-out subject's predictive density.
+COLUMNS, LOG_EVIDENCE, DENSITIES = range(3)
+
+
+class HeldOut(NamedTuple):
+    """Subjects to predict, adjusted and scaled as the fitted ones were."""
+
+    columns: Floats  # (subject, column)
+    leverage: Floats  # (subject): on the adjustment
+    residuals: Floats  # (voxel, subject)
+
+
+@kernel
+def score_models(
+    problem: Problem,
+    cross: Floats,
+    held_out: HeldOut,
+    rng: np.random.Generator,
+    averaged: Floats,
+    full: Floats,
+) -> None:
+    """Fill `averaged` and `full`, on (voxel, score). A singular full model gets NaN."""
+    for voxel in range(len(cross)):
+        every_column = np.arange(cross.shape[1])
+        if not _score(problem, cross, held_out, voxel, every_column, full[voxel]):
+            full[voxel] = math.nan
+        if len(problem.log_term_factor) <= MOST_LISTED_TERMS:
+            _average_listed(problem, cross, held_out, voxel, averaged[voxel])
+        else:
+            _average_sampled(problem, cross, held_out, voxel, rng, averaged[voxel])
+
+
+@jit
+def _average_listed(
+    problem: Problem, cross: Floats, held_out: HeldOut, voxel: int, out: Floats
+) -> None:
+    terms = len(problem.log_term_factor)
+    members, scores = np.zeros(cross.shape[1], np.int64), np.zeros((2**terms, len(out)))
+    log_weights = np.full(2**terms, -math.inf)
+    for code in range(2**terms):
+        columns, size, log_prior = 0, 0, 0.0
+        for term in range(terms):
+            if code >> term & 1:
+                size, log_prior = size + 1, log_prior + problem.log_term_factor[term]
+                for column in range(problem.term_start[term], problem.term_start[term + 1]):
+                    members[columns] = column
+                    columns += 1
+        if _score(problem, cross, held_out, voxel, members[:columns], scores[code]):
+            # The terms' factors hold the penalty for size, which the evidence holds too.
+            penalty = columns / 2 * math.log1p(-problem.shrinkage)
+            log_weights[code] = scores[code, LOG_EVIDENCE] - penalty
+            log_weights[code] += log_prior + problem.log_size_factor[size]
+    weights = np.exp(log_weights - log_weights.max())
+    total = weights.sum()
+    for code, weight in enumerate(weights):
+        for entry in range(len(out)):
+            out[entry] += weight / total * scores[code, entry]
+
+
+@jit
+def _average_sampled(
+    problem: Problem,
+    cross: Floats,
+    held_out: HeldOut,
+    voxel: int,
+    rng: np.random.Generator,
+    out: Floats,
+) -> None:
+    model = new_model(problem)
+    given, tally = new_conditionals(problem, len(model.inside)), new_tally(len(model.inside))
+    uniforms, scores, no_path = np.zeros(THINNING), np.zeros(len(out)), new_path(0)
+    start_voxel(model, cross, voxel)
+    kept = KEPT_BATCHES * BATCH_STEPS // THINNING
+    for draw in range(-WARMUP_BATCHES * BATCH_STEPS // THINNING, kept):
+        run_steps(problem, model, given, tally, no_path, uniforms, rng)
+        if draw >= 0:
+            _score(problem, cross, held_out, voxel, model.members[: model.counts[0]], scores)
+            for entry in range(len(out)):
+                out[entry] += scores[entry] / kept
+
+
+@jit
+def _score(
+    problem: Problem, cross: Floats, held_out: HeldOut, voxel: int, members: Integers, out: Floats
+) -> bool:
+    """One model's scores. Returns False, and leaves `out` alone, if it has no prior weight."""
+    size, subjects = len(members), len(held_out.leverage)
+    factor, rows = np.zeros((size, size)), np.zeros((subjects + 1, size))
+    for at, column in enumerate(members):
+        rows[subjects, at] = cross[voxel, column]
+        for subject in range(subjects):
+            rows[subject, at] = held_out.columns[subject, column]
+        for other in range(at, size):
+            factor[at, other] = problem.gram[column, members[other]]
+    factorise_tiny(factor)
+    for at in range(size):
+        if size > most_columns(problem) or not factor[at, at] ** 2 > SINGULAR:
+            return False
+    if size:
+        whiten_rows(factor, rows)
+    freedom, shrinkage, fit = problem.freedom, problem.shrinkage, rows[subjects]
+    spread = 1 - shrinkage * dot(fit, fit)
+    out[COLUMNS] = size
+    out[LOG_EVIDENCE] = size / 2 * math.log1p(-shrinkage) - freedom / 2 * math.log(spread)
+    constant = math.exp(math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2))
+    for subject in range(subjects):
+        own = rows[subject]
+        width = spread * (1 + held_out.leverage[subject] + shrinkage * dot(own, own))
+        error = held_out.residuals[voxel, subject] - shrinkage * dot(own, fit)
+        student = (1 + error * error / width) ** (-(freedom + 1) / 2)
+        out[DENSITIES + subject] = constant * student / math.sqrt(math.pi * width)
+    return True

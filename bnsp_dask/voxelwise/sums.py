@@ -1,0 +1,138 @@
+"""What the kernels need of a block of voxels, each on the subjects that it has."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from bnsp_dask.numerics.jit import Floats, Integers
+
+# Sums of squares below this share of what they were are rounding error.
+_NOTHING_LEFT = 1e-10
+
+
+class Design(NamedTuple):
+    """An orthonormal basis of the intercept and the adjustment, then the terms' columns, which
+    are orthogonal to it and of unit length."""
+
+    matrix: Floats  # (subject, fixed + column)
+    gram: Floats
+    fixed: int
+    lengths: Floats  # (column): before scaling
+    term_start: Integers
+
+    @property
+    def basis(self) -> Floats:
+        return self.matrix[:, : self.fixed]
+
+    @property
+    def columns(self) -> Floats:
+        return self.matrix[:, self.fixed :]
+
+    def of_term(self, term: int) -> slice:
+        return slice(self.term_start[term], self.term_start[term + 1])
+
+
+class Sums(NamedTuple):
+    """On voxels, of the values less `shift`, with zero for what is missing."""
+
+    products: Floats  # with the design's matrix
+    squares: Floats
+    shift: Floats
+    missing: Integers  # a bit for each subject
+
+    def of_voxels(self, voxels: Integers) -> "Sums":
+        return Sums(*(part[voxels] for part in self))
+
+
+class Group(NamedTuple):
+    """Voxels with the same subjects, with the adjustment projected out on those subjects."""
+
+    voxels: Integers
+    subjects: int
+    freedom: int
+    testable: Integers  # a mask of the terms; the others' columns are zero here
+    gram: Floats  # of unit columns
+    cross: Floats  # (voxel, column): correlations
+    column_lengths: Floats  # in the design's units
+    value_lengths: Floats
+    # basis @ root is orthonormal on these subjects. The others are projections on that.
+    root: Floats
+    column_projections: Floats
+    value_projections: Floats
+
+
+def make_design(terms: Floats, widths: Iterable[int], adjustment: Floats) -> Design:
+    basis = np.linalg.qr(np.column_stack([np.ones(len(terms)), adjustment - adjustment.mean(0)])).Q
+    centred = terms - terms.mean(axis=0)
+    adjusted = centred - basis @ (basis.T @ centred)
+    lengths = np.linalg.norm(adjusted, axis=0)
+    matrix = np.column_stack([basis, adjusted / lengths])
+    return Design(matrix, matrix.T @ matrix, basis.shape[1], lengths, np.cumsum([0, *widths]))
+
+
+def sum_over_subjects(design: Design, batches: Iterable[Floats]) -> Sums:
+    """Stream over consecutive batches of subjects, on (subject, voxel) with NaN for missing."""
+    seen, gaps = 0, []
+    for batch in batches:
+        if seen == 0:
+            shift, squares = np.full(batch.shape[1], np.nan), np.zeros(batch.shape[1])
+            products = np.zeros((batch.shape[1], design.matrix.shape[1]))
+        # The intercept absorbs a shift, which keeps a large mean from swamping the variance.
+        shift = np.where(np.isnan(shift), np.fmax.reduce(batch, axis=0), shift)
+        gaps.append(np.isnan(batch))
+        shifted = np.where(gaps[-1], 0, batch - shift)
+        products += shifted.T @ design.matrix[seen : seen + len(batch)]
+        squares += np.einsum("sv,sv->v", shifted, shifted)
+        seen += len(batch)
+    missing = np.ascontiguousarray(np.packbits(np.concatenate(gaps), axis=0).T)
+    return Sums(products, squares, shift, missing)
+
+
+def fittable_groups(design: Design, sums: Sums, least_subjects: int) -> Iterator[Group]:
+    """Leaves out voxels that are constant, or have too few subjects to test any term."""
+    by_pattern: dict[bytes, list[int]] = {}
+    for voxel, bits in enumerate(sums.missing):
+        by_pattern.setdefault(bits.tobytes(), []).append(voxel)
+    for voxels in by_pattern.values():
+        missing = np.unpackbits(sums.missing[voxels[0]], count=len(design.matrix)).astype(bool)
+        if len(missing) - missing.sum() >= least_subjects:
+            group = _project_out(design, sums, np.array(voxels), missing)
+            if len(group.voxels) and group.testable.any():
+                yield group
+
+
+def _project_out(design: Design, sums: Sums, voxels: Integers, missing: Integers) -> Group:
+    absent, fixed = design.matrix[missing], design.fixed
+    whole = design.gram - absent.T @ absent
+    # An adjustment column may vanish with the missing subjects, such as a whole site's.
+    sizes, axes = np.linalg.eigh(whole[:fixed, :fixed])
+    root = axes[:, sizes > _NOTHING_LEFT] / np.sqrt(sizes[sizes > _NOTHING_LEFT])
+    subjects = len(missing) - len(absent)
+    freedom = subjects - root.shape[1]
+    of_columns, of_values = root.T @ whole[:fixed, fixed:], sums.products[voxels, :fixed] @ root
+    gram = whole[fixed:, fixed:] - of_columns.T @ of_columns
+
+    left = sums.squares[voxels] - (of_values**2).sum(axis=1)
+    varies = left > _NOTHING_LEFT * sums.squares[voxels]
+    voxels, of_values, value_lengths = voxels[varies], of_values[varies], np.sqrt(left[varies])
+    widths = np.diff(design.term_start)
+    testable = (gram.diagonal()[design.term_start[:-1]] > _NOTHING_LEFT) & (widths <= freedom - 2)
+    for term in np.flatnonzero(testable & (widths > 1)).tolist():
+        own = design.of_term(term)
+        testable[term] = np.linalg.eigvalsh(gram[own, own])[0] > _NOTHING_LEFT
+    lengths = np.sqrt(np.where(np.repeat(testable, widths), gram.diagonal(), np.inf))
+    cross = sums.products[voxels, fixed:] - of_values @ of_columns
+    return Group(
+        voxels,
+        subjects,
+        freedom,
+        testable,
+        gram / np.outer(lengths, lengths),
+        cross / np.outer(value_lengths, lengths),
+        lengths,
+        value_lengths,
+        root,
+        of_columns,
+        of_values,
+    )
