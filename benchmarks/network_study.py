@@ -116,7 +116,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("lines", nargs="*", default=LINES, help=", ".join(LINES))
     parser.add_argument("--cohorts", type=Path, default=Path("../shared/data"))
+    parser.add_argument("--max-draws", type=int, default=SETTINGS.max_draws)
     options = parser.parse_args()
+    SETTINGS = NetworkSettings(response="y", max_draws=options.max_draws)
     for line in options.lines:
         print(
             f"\n{line}\n{run(line, options.cohorts).to_string(float_format='{:.4g}'.format)}",

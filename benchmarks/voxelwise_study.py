@@ -22,7 +22,7 @@ from bnsp_dask.execution.seeds import generator
 from bnsp_dask.numerics.discoveries import bayesian_qvalues, benjamini_hochberg
 from bnsp_dask.voxelwise import learning
 from bnsp_dask.voxelwise.averaging import Plan, average_models
-from bnsp_dask.voxelwise.pooling import permutation_count, pooled_qvalues
+from bnsp_dask.voxelwise.pooling import permutation_count, pool_evidence
 from bnsp_dask.voxelwise.screening import screen_terms
 from bnsp_dask.voxelwise.simulation import genotypes, smooth_noise
 from bnsp_dask.voxelwise.smoothing import smoother, voxel_size
@@ -33,7 +33,16 @@ GRID = np.moveaxis(np.indices((28, 28, 12)), 0, -1)
 BALLS = [((7, 7, 6), 4), ((20, 9, 5), 4.5), ((13, 20, 6), 5)]
 LINES = [
     *("trial", "strong", "large", "rare", "categorical", "skeleton", "thin-effects", "smoother"),
-    *("heavy-tails", "linked", "confounder", "gaps", "emotion30", "tracts77"),
+    *(
+        "heavy-tails",
+        "linked",
+        "twins",
+        "confounder",
+        "unequal-noise",
+        "gaps",
+        "emotion30",
+        "tracts77",
+    ),
 ]
 
 
@@ -68,17 +77,21 @@ def simulate(line, rng):
             )
         if line == "categorical":
             terms[term], kinds[term] = np.eye(4)[rng.permutation(subjects) % 4, 1:], "four levels"
-    if line == "linked":
+    if line in ("linked", "twins"):
         for term in range(3):
             terms[3 + term], kinds[3 + term] = terms[term].copy(), "linked"
-            changed = rng.choice(subjects, 8, replace=False)
-            terms[3 + term][changed] = (terms[term][changed] == 1) * rng.choice([0, 2], (8, 1)) + (
-                terms[term][changed] != 1
-            )
+            changed = rng.choice(subjects, 8 if line == "linked" else 1, replace=False)
+            terms[3 + term][changed] = (terms[term][changed] == 1) * rng.choice(
+                [0, 2], (len(changed), 1)
+            ) + (terms[term][changed] != 1)
     smoothness = 2.0 if line == "smoother" else 0.85
     values = smooth_noise(
         rng, mask, subjects, smoothness, 4 if line in ("heavy-tails", "rare") else np.inf
     )
+    if line == "unequal-noise":
+        patients = np.arange(subjects) < 12
+        terms[-1], kinds[-1] = patients[:, None] * 1.0, "noisier group"
+        values[patients] *= 2
     if line == "confounder":
         adjustment = rng.standard_normal((subjects, 1))
         terms = [term + 0.5 * adjustment for term in terms]
@@ -121,9 +134,12 @@ def pooled(trial, rng):
         design_of(trial),
         smoother(trial.index, trial.affine, voxel_size(trial.affine)),
     )
-    others, count = screen_terms(design, [trial.values], weights, rng), permutation_count(LEVEL)
+    screened, count = (
+        screen_terms(design, lambda: [trial.values], weights, rng),
+        permutation_count(LEVEL),
+    )
     return [
-        pooled_qvalues(design, term, others, lambda: [trial.values], weights, count, rng)
+        pool_evidence(design, screened, term, lambda: [trial.values], weights, count, rng)[0]
         for term in range(len(trial.terms))
     ]
 

@@ -7,6 +7,7 @@ from bnsp_dask.errors import BnspError, ConvergenceWarning
 
 if TYPE_CHECKING:
     from bnsp_dask.ingest.connectomes import ingest_connectomes
+    from bnsp_dask.ingest.features import ingest_table
     from bnsp_dask.ingest.images import ingest_images
     from bnsp_dask.network.fit import fit_network
     from bnsp_dask.network.predict import predict
@@ -27,6 +28,7 @@ __all__ = [
     "info",
     "ingest_connectomes",
     "ingest_images",
+    "ingest_table",
     "open_store",
     "predict",
     "validate",
@@ -41,6 +43,7 @@ _MODULES = {
     "info": "results.info",
     "ingest_connectomes": "ingest.connectomes",
     "ingest_images": "ingest.images",
+    "ingest_table": "ingest.features",
     "open_store": "storage.opening",
     "predict": "network.predict",
     "validate": "pipelines.validation",

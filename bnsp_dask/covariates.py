@@ -1,7 +1,6 @@
 """From the participants' columns to the numbers of a regression."""
 
 import fnmatch
-import logging
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,8 +9,6 @@ import pandas as pd
 
 from bnsp_dask.errors import BnspError, listing, refuse_if_any, suggestion
 from bnsp_dask.numerics.jit import Floats
-
-logger = logging.getLogger(__name__)
 
 # The share of a column's length below which it counts as fully explained.
 _COLLINEAR = 1e-4
@@ -64,21 +61,6 @@ def select_columns(
     return list(dict.fromkeys(selected))
 
 
-def complete_subjects(table: pd.DataFrame, columns: Sequence[str]) -> tuple[Floats, dict[str, str]]:
-    """A mask of the subjects who have all the columns, and why each other one is left out."""
-    missing = table[list(columns)].isna()
-    complete = ~missing.any(axis="columns").to_numpy()
-    if not complete.any():
-        counts = listing(f"{name} ({count})" for name, count in missing.sum().items() if count)
-        raise BnspError(f"No subject has all the columns. Missing values: {counts}.")
-    left_out = {
-        subject: f"no {listing(row.index[row])}" for subject, row in missing[~complete].iterrows()
-    }
-    if left_out:
-        logger.warning("Left out for missing values (%d): %s.", len(left_out), listing(left_out))
-    return complete, left_out
-
-
 def as_level(value: str | float) -> str:
     return value if isinstance(value, str) else f"{value:.15g}"
 
@@ -88,11 +70,21 @@ def code_terms(table: pd.DataFrame, terms: Sequence[str]) -> Coded:
     if constant:
         raise BnspError(f"Every subject has the same value of {listing(constant)}.")
     categorical = (term for term in terms if not pd.api.types.is_numeric_dtype(table[term]))
-    return code_with(table, terms, {term: sorted(table[term].unique()) for term in categorical})
+    return code_with(
+        table, terms, {term: sorted(table[term].dropna().unique()) for term in categorical}
+    )
 
 
-def code_with(table: pd.DataFrame, terms: Sequence[str], levels: dict[str, list[str]]) -> Coded:
-    """Code the terms with given levels, such as an earlier fit's."""
+def code_with(
+    table: pd.DataFrame,
+    terms: Sequence[str],
+    levels: dict[str, list[str]],
+    means: Sequence[float] | None = None,
+) -> Coded:
+    """Code the terms with given levels, such as an earlier fit's.
+
+    What is missing, as only a genotype call can be, gets its column's mean, or the one in `means`.
+    """
     columns, coefficients, widths = [np.empty((len(table), 0))], [], {}
     for term in terms:
         if term in levels:
@@ -105,10 +97,13 @@ def code_with(table: pd.DataFrame, terms: Sequence[str], levels: dict[str, list[
             raise BnspError(f"{term} was numeric in the fit, but is categorical here.")
         coefficients += names
         widths[term] = len(names)
-    return Coded(np.hstack(columns), coefficients, widths, levels)
+    matrix = np.hstack(columns)
+    fill = np.nanmean(matrix, axis=0) if means is None else np.array(means)
+    return Coded(np.where(np.isnan(matrix), fill, matrix), coefficients, widths, levels)
 
 
 def _indicators(column: pd.Series, levels: list[str]) -> Floats:
+    called, column = column.notna().to_numpy(), column.fillna(levels[0])
     numbers = {level.casefold(): number for number, level in enumerate(levels)}
     found = column.map(lambda value: numbers.get(as_level(value).casefold(), -1)).to_numpy(int)
     if (found < 0).any():
@@ -116,7 +111,7 @@ def _indicators(column: pd.Series, levels: list[str]) -> Floats:
             f"{column.name} has the level {listing(column[found < 0].map(as_level).unique())}, "
             f"which the fit has not seen. It knows {listing(levels)}."
         )
-    return np.eye(len(levels))[found, 1:]
+    return np.where(called[:, None], np.eye(len(levels))[found, 1:], np.nan)
 
 
 def require_enough_subjects(subjects: int, adjustment: Coded, spare: int) -> None:

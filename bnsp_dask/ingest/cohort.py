@@ -1,94 +1,159 @@
-"""What every ingest does: check all the subjects' data first, and only then write."""
+"""Writing a cohort whose data has passed its checks, or adding subjects to one."""
 
-import functools
-import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+import logging
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+import pandas as pd
+import xarray as xr
 
-from bnsp_dask.errors import BnspError
+from bnsp_dask.errors import listing, refuse_if_any
 from bnsp_dask.execution.runner import Runner, Stage
-from bnsp_dask.io.subjects import Joined, Source
-from bnsp_dask.storage.draft import Draft, begin, fingerprint
+from bnsp_dask.ingest.request import Request
+from bnsp_dask.ingest.rows import Rows, digest, in_memory
+from bnsp_dask.io.subjects import Joined, Source, bare
+from bnsp_dask.storage.draft import Draft, begin, begin_append, fingerprint
 from bnsp_dask.storage.location import Location
-from bnsp_dask.storage.participants import write_participants
-from bnsp_dask.storage.variables import Kind, chunk_count, chunk_slice
+from bnsp_dask.storage.participants import read_participants, write_participants
+from bnsp_dask.storage.variables import CHUNKS, chunk_count, chunk_slice
 
-Found = TypeVar("Found")
-# Gives the digest, and the row of the store, for each of these subjects.
-RowReader = Callable[[Sequence[Source], Draft], Iterable[tuple[str, NDArray[Any]]]]
-
-
-def survey(
-    runner: Runner, sources: list[Source], inspect: Callable[[list[Source]], Found], size: int
-) -> Iterable[tuple[int, Found]]:
-    """Inspect the subjects in numbered batches, which come back in any order."""
-    batches = [sources[start : start + size] for start in range(0, len(sources), size)]
-    return runner.map("Checking files", inspect, batches, here=_in_memory(sources))
-
-
-def fault_of(source: Source, error: BnspError) -> str:
-    """A reader's message continues a sentence on the file, unless it names the file itself."""
-    named = not source.in_memory and str(error).startswith(str(source.content))
-    return str(error) if named else f"{source} {error}"
-
-
-def digest(values: NDArray[Any]) -> str:
-    return hashlib.sha256(np.ascontiguousarray(values).data).hexdigest()
+logger = logging.getLogger(__name__)
 
 
 def write_cohort(
     runner: Runner,
-    out: Location,
-    kind: Kind,
+    request: Request,
     joined: Joined,
-    *,
-    digests: Sequence[str],
+    rows: Rows,
     labels: Mapping[str, Any],
-    read_rows: RowReader,
     attributes: Mapping[str, Any],
-    overwrite: bool,
 ) -> None:
     """`labels` are the coordinates of the edges or voxels, and the last one has their length."""
+    name, dim = ("weight", "edge") if request.kind == "connectome cohort" else ("value", "voxel")
+    attributes = {**attributes, "variants": request.variants}
+    sources, table, left_out = joined
+    ungenotyped = sorted(set(table.index) - request.genotyped) if request.variants else []
+    if ungenotyped:
+        logger.warning(
+            "Not in the genotypes file (%d): %s.", len(ungenotyped), listing(ungenotyped)
+        )
     inputs = fingerprint(
-        digests,
-        joined.table.to_csv(),
-        joined.table.dtypes.astype(str).tolist(),
-        {name: digest(np.array(np.asarray(values).tolist())) for name, values in labels.items()},
-        attributes,
+        [rows.digests[source.subject] for source in sources],
+        table.to_csv(),
+        table.dtypes.astype(str).tolist(),
+        {key: digest(np.array(np.asarray(values).tolist())) for key, values in labels.items()},
+        [attributes, ungenotyped, left_out],
     )
-    draft = begin(out, kind, inputs, {}, overwrite)
-    if draft is None:
-        return
-    name, dim = ("weight", "edge") if kind == "connectome cohort" else ("value", "voxel")
-    columns = write_participants(draft, joined.table)
-    draft.put(labels)
-    draft.create(name, {"subject": len(joined.sources), dim: len([*labels.values()][-1])})
-    task = functools.partial(_write_rows, draft, name, joined.sources, digests, read_rows)
-    stage = Stage("Writing subjects", chunk_count("subject", len(joined.sources)), task)
-    runner.run(draft, stage, here=_in_memory(joined.sources))
-    described = {"columns": list(joined.table.columns), "subjects_left_out": joined.left_out}
-    draft.publish(described | dict(attributes), columns)
+    if (earlier := request.earlier) is None:
+        draft = begin(request.out, request.kind, inputs, {}, request.settings.overwrite)
+        if draft is None:
+            return
+        draft.put(labels)
+        draft.create(name, {"subject": len(table), dim: len([*labels.values()][-1])})
+    else:
+        sources, table = _only_new(runner, request, earlier, joined, rows, attributes)
+        if not sources:
+            logger.info("%s has all these subjects already.", request.out)
+            return
+        draft = begin_append(request.out, inputs)
+        draft.resize(name, len(table))
+        ungenotyped = sorted({*ungenotyped, *earlier.attrs["not_genotyped"]})
+        stored = set(map(bare, table.index))
+        left_out = earlier.attrs["subjects_left_out"] | left_out
+        left_out = {
+            subject: why for subject, why in left_out.items() if bare(subject) not in stored
+        }
+
+    columns, before = write_participants(draft, table), len(table) - len(sources)
+    chunks = chunk_count("subject", len(table)) - before // CHUNKS["subject"]
+    task = partial(_write_chunk, draft, name, sources, rows, before)
+    runner.run(draft, Stage("Writing subjects", chunks, task), here=in_memory(sources))
+    described = {
+        "columns": list(table),
+        "subjects_left_out": left_out,
+        "not_genotyped": ungenotyped,
+    }
+    draft.publish(described | attributes, columns)
 
 
-def _in_memory(sources: Sequence[Source]) -> bool:
-    return any(source.in_memory for source in sources)
-
-
-def _write_rows(
-    draft: Draft,
-    name: str,
-    sources: list[Source],
-    digests: Sequence[str],
-    read_rows: RowReader,
-    number: int,
+def _write_chunk(
+    draft: Draft, name: str, sources: list[Source], rows: Rows, before: int, number: int
 ) -> None:
-    rows, array = chunk_slice("subject", number), draft.array(name)
-    block = np.empty((len(sources[rows]), array.shape[1]), array.dtype)
-    for index, (found, row) in enumerate(read_rows(sources[rows], draft)):
-        if found != digests[rows.start + index]:
-            raise BnspError(f"{sources[rows][index]} changed during ingest. Run with --overwrite.")
-        block[index] = row
-    draft.write(name, rows, block)
+    """The sources follow `before` stored subjects, whose rows stay as they are."""
+    chunk = chunk_slice("subject", before // CHUNKS["subject"] + number)
+    start, array = max(chunk.start, before), draft.array(name)
+    own = sources[start - before : chunk.stop - before]
+    block = rows.of(own, draft.location, np.empty((len(own), array.shape[1]), array.dtype))
+    draft.write(name, slice(start, start + len(own)), block)
+
+
+def _only_new(
+    runner: Runner,
+    request: Request,
+    earlier: xr.Dataset,
+    joined: Joined,
+    rows: Rows,
+    attributes: Mapping[str, Any],
+) -> tuple[list[Source], pd.DataFrame]:
+    """The new subjects' sources, and everyone's table. Known subjects must not have changed."""
+    refuse_if_any(
+        (
+            f"{key} was {earlier.attrs[key]}, and is now {value}"
+            for key, value in attributes.items()
+            if earlier.attrs[key] != value
+        ),
+        f"The new subjects are not read as those of {request.out} were:",
+    )
+    stored = read_participants(request.out)
+    table = _like(stored, joined.table)
+    positions = stored.index.map(bare).get_indexer(table.index.map(bare))
+    known = [(at, source) for at, source in zip(positions, joined.sources, strict=True) if at >= 0]
+    old, new = stored.iloc[positions[positions >= 0]], table[positions >= 0]
+    differs = ~((old == new.set_axis(old.index)) | (old.isna() & new.isna().to_numpy()))
+    changed = [f"{who}: {listing(row.index[row])}" for who, row in differs.iterrows() if row.any()]
+    if known:
+        compare = partial(_changed_rows, request.out, next(iter(earlier.data_vars)), rows)
+        batches = [known[start : start + 64] for start in range(0, len(known), 64)]
+        found = runner.map("Comparing", compare, batches, in_memory(joined.sources))
+        changed += sorted(fault for _, faults in found for fault in faults)
+    refuse_if_any(
+        changed, f"Some subjects of {request.out} have changed. Ingest all again with --overwrite:"
+    )
+    fresh = [source for at, source in zip(positions, joined.sources, strict=True) if at < 0]
+    return fresh, pd.concat([stored, table[positions < 0]])
+
+
+def _like(stored: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
+    """The table with the stored one's columns, and its spelling of their levels."""
+    numeric, was_numeric = (set(each.select_dtypes("number")) for each in (table, stored))
+    refuse_if_any(
+        [
+            *(f"it lacks {name}" for name in stored if name not in table),
+            *(f"it adds {name}" for name in table if name not in stored),
+            *(f"{name} was numeric" for name in table if name in was_numeric - numeric),
+        ],
+        "The participants table does not have the cohort's columns:",
+    )
+    table = table[stored.columns].copy()
+    for name in stored.columns.difference(list(was_numeric)):
+        spelling = {level.casefold(): level for level in stored[name].dropna()}
+        table[name] = [
+            spelling.get(level.casefold(), level) if isinstance(level, str) else None
+            for level in table[name]
+        ]
+    return table
+
+
+def _changed_rows(
+    out: Location, name: Any, rows: Rows, known: list[tuple[int, Source]]
+) -> list[str]:
+    positions, sources = zip(*known, strict=True)
+    stored = np.asarray((out / name).array().oindex[list(positions)])
+    read = rows.of(sources, out, np.empty_like(stored))
+    return [
+        f"{source}: its data"
+        for source, old, new in zip(sources, stored, read, strict=True)
+        if not np.array_equal(old, new, equal_nan=True)
+    ]

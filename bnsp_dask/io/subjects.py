@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,17 +13,19 @@ import pandas as pd
 
 from bnsp_dask.errors import BnspError, listing, refuse_if_any
 from bnsp_dask.io.tables import TableLike, read_table
-from bnsp_dask.settings import split_names
+from bnsp_dask.io.text import read_text
 from bnsp_dask.storage.location import PathLike
 
 logger = logging.getLogger(__name__)
 
-_ID_COLUMNS = ("participant_id", "subject_id", "subjectid", "participant", "subject", "id")
+ID_COLUMNS = ("participant_id", "subject_id", "subjectid", "participant", "subject", "id")
 _BIDS_ENTITY = re.compile(r"(?<![A-Za-z0-9])sub-[A-Za-z0-9]+")
 _OTHER_ENTITY = re.compile(
     r"(?<![a-z])(ses|session|run|visit|scan|echo|acq)[-_]?\d+", re.IGNORECASE
 )
 _WORD = re.compile(r"[^\W_]+")
+
+SubjectList = PathLike | Sequence[str]
 
 
 class Source(NamedTuple):
@@ -52,10 +54,10 @@ class Joined(NamedTuple):
 
 
 def read_participants_table(
-    table: TableLike, categorical: str | Sequence[str] | None
+    table: TableLike, text: Sequence[str], also_text: Sequence[str] = ()
 ) -> pd.DataFrame:
-    participants = read_table(table, _ID_COLUMNS, split_names(categorical or ()))
-    spellings = _grouped((_bare(subject), subject) for subject in participants.index)
+    participants = read_table(table, ID_COLUMNS, text, also_text=also_text)
+    spellings = _grouped((bare(subject), subject) for subject in participants.index)
     refuse_if_any(
         (" and ".join(ids) for ids in spellings.values() if len(ids) > 1),
         "The participants table has more than one row for a subject:",
@@ -82,7 +84,52 @@ def find_files(patterns: PathLike | Iterable[PathLike]) -> list[Path]:
     )
     if not files:
         raise BnspError("No files were given.")
-    return list(dict.fromkeys(files))
+    # The two files of an Analyze or NIfTI pair are one image.
+    headers = {path.with_suffix(".img") for path in files if path.suffix == ".hdr"}
+    return [path for path in dict.fromkeys(files) if path not in headers]
+
+
+def find_sources(
+    patterns: Any,
+    participants: pd.DataFrame,
+    subjects: SubjectList | None,
+    layers: Callable[[Path, Sequence[str] | None], list[Source] | None],
+) -> list[Source]:
+    """`layers` gives the subjects of a stack, or None for a file of one subject."""
+    files, stacked, single = find_files(patterns), [], []
+    if isinstance(subjects, str | os.PathLike):
+        subjects = _read_subject_list(Path(subjects).expanduser(), participants)
+    if subjects is not None and len(files) > 1:
+        raise BnspError(f"--subjects describes one stacked file, but there are {len(files)} files.")
+    known = {bare(subject) for subject in participants.index}
+    for path in files:
+        if len(files) > 1 and bare(_subject_of(path, known)) in known:
+            single.append(path)  # if it is faulty, it is named later with the other faulty ones
+            continue
+        try:
+            own = layers(path, None if subjects is None else list(map(str, subjects)))
+        except BnspError as error:
+            raise BnspError(f"{path} {error}.") from None
+        stacked += own or []
+        single += [path] if own is None else []
+    return stacked + name_files(single, participants)
+
+
+def _read_subject_list(path: Path, participants: pd.DataFrame) -> list[str]:
+    """A line holds an id, or the name of a file that has one, as TBSS's lists do."""
+    lines = [line.strip().strip('"') for line in read_text(path).splitlines() if line.strip()]
+    known = {bare(subject) for subject in participants.index}
+    if lines and lines[0].casefold() in ID_COLUMNS:
+        del lines[0]
+    return [line if bare(line) in known else _subject_of(Path(line), known) for line in lines]
+
+
+def layer_sources(path: Path, count: int, subjects: Sequence[str] | None) -> list[Source]:
+    if subjects is None:
+        raise BnspError(f"holds {count} subjects and no ids; list them, in order, in --subjects")
+    if len(subjects) != count:
+        raise BnspError(f"holds {count} subjects, but there are {len(subjects)} ids")
+    return [Source(subject, path, layer) for layer, subject in enumerate(subjects)]
 
 
 def as_sources(by_subject: Mapping[Any, Any]) -> list[Source]:
@@ -95,19 +142,19 @@ def as_sources(by_subject: Mapping[Any, Any]) -> list[Source]:
 
 def name_files(files: Iterable[Path], participants: pd.DataFrame) -> list[Source]:
     """Give each file its subject. A file whose subject has no row is left for `join` to refuse."""
-    known = {_bare(subject) for subject in participants.index}
+    known = {bare(subject) for subject in participants.index}
     return [Source(_subject_of(path, known), path) for path in files]
 
 
 def join(sources: Sequence[Source], participants: pd.DataFrame) -> Joined:
     if not sources:
         raise BnspError("No subjects were given.")
-    known = {_bare(subject): subject for subject in participants.index}
+    known = {bare(subject): subject for subject in participants.index}
     refuse_if_any(
-        (str(source) for source in sources if _bare(source.subject) not in known),
+        (str(source) for source in sources if bare(source.subject) not in known),
         f"The participants table (ids like {listing(participants.index[:2])}) has no row for:",
     )
-    by_subject = _grouped((known[_bare(source.subject)], source) for source in sources)
+    by_subject = _grouped((known[bare(source.subject)], source) for source in sources)
     refuse_if_any(
         (f"{subject}: {listing(own)}" for subject, own in by_subject.items() if len(own) > 1),
         "Some subjects are given more than once:",
@@ -119,10 +166,17 @@ def join(sources: Sequence[Source], participants: pd.DataFrame) -> Joined:
         logger.warning("Left out for having no data (%d): %s.", len(left_out), listing(left_out))
     subjects = sorted(by_subject)
     ordered = [by_subject[subject][0]._replace(subject=subject) for subject in subjects]
+    pairs = (
+        own.subject
+        if own.in_memory or own.layer is not None
+        else f"{own.subject} ({own.content.name})"
+        for own in ordered
+    )
+    logger.info("Matched (%d): %s.", len(ordered), listing(pairs, most=100))
     return Joined(ordered, participants.loc[subjects], left_out)
 
 
-def _bare(subject: str) -> str:
+def bare(subject: str) -> str:
     return subject.strip().removeprefix("sub-")
 
 

@@ -1,6 +1,7 @@
 """Tables with a header and one column that names the rows, as people and programs save them."""
 
 import os
+import zipfile
 from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -37,27 +38,23 @@ def read_table(
     table: TableLike,
     keys: Sequence[str],
     text: Collection[str] = (),
+    also_text: Collection[str] = (),
     only: Collection[str] | None = None,
 ) -> pd.DataFrame:
     """A table in its own order, indexed by the first of `keys` that it has, which stays text.
 
-    A column is numbers, with NaN for missing, or text. Those in `text` are text in any case.
-    With `only`, columns of other names are not read.
+    A column is numbers, with NaN for missing, or text. Those in `text` must be there, and are text
+    in any case, as are any of `also_text`. With `only`, columns of other names are not read.
     """
-    if isinstance(table, pd.DataFrame):
-        origin, content = "the data frame", _as_text(table, keys)
-        categories = table.select_dtypes("category").columns
-        text = {*text, *map(str, categories)}
-    elif isinstance(table, str | os.PathLike):
-        origin, content = str(table), read_text(Path(table).expanduser())
-    else:
-        raise BnspError(f"A table is a path or a pandas data frame, not a {type(table).__name__}.")
-    cells = _find_header(content, keys, origin)
+    origin, cells = _read_cells(table, keys)
     columns = _columns(cells, origin)
     refuse_if_any(
         (f"{name!r}. {suggestion(name, columns)}" for name in text if name not in columns),
         f"{origin} has no column",
     )
+    text = {*text, *also_text}
+    if isinstance(table, pd.DataFrame):
+        text |= set(map(str, table.select_dtypes("category").columns))
     names, lines = columns.pop(cells.key), [row.line for row in cells.rows]
     refuse_if_any(
         (f"line {line}" for line, name in zip(lines, names, strict=True) if not name),
@@ -77,6 +74,44 @@ def read_table(
             faults.append(f"column {name!r}, {fault}")
     refuse_if_any(faults, f"Some cells of {origin} cannot be read:")
     return pd.DataFrame(values, index=pd.Index(names, dtype=object))
+
+
+def read_verbatim(table: TableLike, keys: Sequence[str], column: str) -> pd.Series:
+    """A column's cells that are not missing, such as paths, whose case matters."""
+    origin, cells = _read_cells(table, keys)
+    columns = _columns(cells, origin)
+    whole = pd.Series(columns[column], columns[cells.key])
+    return whole[~whole.map(is_missing)]
+
+
+def _read_cells(table: TableLike, keys: Sequence[str]) -> tuple[str, _Cells]:
+    if isinstance(table, pd.DataFrame):
+        return "the data frame", _find_header(_as_text(table, keys), keys, "the data frame")
+    if not isinstance(table, str | os.PathLike):
+        raise BnspError(f"A table is a path or a pandas data frame, not a {type(table).__name__}.")
+    path = Path(table).expanduser()
+    content = _sheet_as_text(path, keys) if path.suffix.lower() == ".xlsx" else read_text(path)
+    return str(table), _find_header(content, keys, str(table))
+
+
+def _sheet_as_text(path: Path, keys: Sequence[str]) -> str:
+    """The one sheet that has a key."""
+    try:
+        sheets = pd.read_excel(
+            path, None, header=None, dtype=str, na_filter=False, engine="openpyxl"
+        )
+    except OSError as error:
+        raise BnspError(f"{path} cannot be read: {error.strerror}.") from None
+    except (ValueError, KeyError, zipfile.BadZipFile):
+        raise BnspError(f"{path} is not a whole xlsx workbook.") from None
+    keyed = {
+        name: sheet
+        for name, sheet in sheets.items()
+        if any(_folded(str(cell).strip()) in keys for cell in sheet.head(20).to_numpy().ravel())
+    }
+    if len(keyed) > 1:
+        raise BnspError(f"{path} has several such sheets: {listing(keyed)}. Save one by itself.")
+    return "".join(sheet.to_csv(sep="\t", header=False, index=False) for sheet in keyed.values())
 
 
 def _as_text(table: pd.DataFrame, keys: Sequence[str]) -> str:

@@ -1,6 +1,9 @@
 """NIfTI volumes, and the grid that they lie on."""
 
+import contextlib
+import functools
 import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +14,7 @@ from nibabel.spatialimages import HeaderDataError, SpatialImage
 from numpy.typing import NDArray
 
 from bnsp_dask.errors import BnspError
+from bnsp_dask.io.subjects import Source, layer_sources
 
 _NIBABEL_FAULTS = (OSError, EOFError, ValueError, zlib.error, ImageFileError, HeaderDataError)
 _AFFINE_TOLERANCE = 1e-3  # mm; headers round to single precision
@@ -41,21 +45,55 @@ class Volume(NamedTuple):
     grid: Grid
 
 
-def read_volume(content: Any) -> Volume:
+def image_layers(path: Path, subjects: Sequence[str] | None) -> list[Source] | None:
+    """The subjects of a 4D file, if they are listed."""
+    if subjects is None:
+        return None
+    with _as_fault():
+        return layer_sources(path, int(np.prod(nib.load(path).shape[3:])), subjects)
+
+
+def read_volumes(
+    sources: Iterable[Source], grid: Grid | None = None
+) -> Iterator[Volume | BnspError]:
+    """Each one's volume, on the grid if one is given, or its fault."""
+    # Kept open, a compressed 4D file is not read again from its start for each volume.
+    load = functools.lru_cache(maxsize=1)(functools.partial(nib.load, keep_file_open=True))
+    for source in sources:
+        try:
+            with _as_fault():
+                image = source.content if source.layer is None else load(source.content)
+            volume = read_volume(image, source.layer)
+            yield volume if grid is None else Volume(on_grid(volume, grid), grid)
+        except BnspError as fault:
+            yield fault
+
+
+def read_volume(content: Any, layer: int | None = None) -> Volume:
     """Read a path or a nibabel image. A fault's message continues a sentence on the file."""
-    try:
+    with _as_fault():
         image = nib.load(content) if isinstance(content, Path) else content
         if not isinstance(image, SpatialImage) or image.affine is None:
             raise BnspError("is not a volume image with an affine")
-        if image.ndim < 3 or np.prod(image.shape[3:]) != 1:
-            raise BnspError(f"has the shape {image.shape}, but should be one 3D volume")
+        one = np.prod(image.shape[3:]) == 1
+        if image.ndim < 3 or not (one or (layer is not None and image.ndim == 4)):
+            raise BnspError(
+                f"has the shape {image.shape}, but should be one volume, or 4D with --subjects"
+            )
         if image.get_data_dtype().kind not in "biuf":
             raise BnspError("does not hold real numbers")
         grid = Grid(list(map(int, image.shape[:3])), image.affine.tolist(), _space_code(image))
-        values = np.asarray(image.dataobj, dtype=np.float32).reshape(grid.shape)
+        stored = image.dataobj if one else image.dataobj[..., layer]
+        values = np.asarray(stored).astype(np.float32).reshape(grid.shape)
+    return Volume(np.where(np.isfinite(values), values, np.nan), grid)
+
+
+@contextlib.contextmanager
+def _as_fault() -> Iterator[None]:
+    try:
+        yield
     except _NIBABEL_FAULTS:
         raise BnspError("cannot be read as a NIfTI image; is it empty or cut short?") from None
-    return Volume(np.where(np.isfinite(values), values, np.nan), grid)
 
 
 def on_grid(volume: Volume, grid: Grid) -> NDArray[np.float32]:
@@ -78,10 +116,17 @@ def _space_code(image: SpatialImage) -> int:
     header = image.header
     nifti = isinstance(header, nib.Nifti1Header)
     if not nifti or not (header["sform_code"] or header["qform_code"]):
-        raise BnspError("does not record left and right; save it as NIfTI with its sform set")
-    both = header["sform_code"] and header["qform_code"]
-    if both and np.linalg.det(header.get_sform()) * np.linalg.det(header.get_qform()) < 0:
-        raise BnspError("has a qform and an sform that disagree on left and right; mend one")
+        raise BnspError(
+            "does not record left and right. Find out which side is which, and save it as NIfTI "
+            "with the true affine: nibabel.Nifti1Image(data, affine).to_filename(...)"
+        )
+    if header["sform_code"] and header["qform_code"]:
+        sform, qform = header.get_sform()[:3, :3], header.get_qform()[:3, :3]
+        if np.linalg.det(sform) * np.linalg.det(qform) < 0 or sform[0] @ qform[0] < 0:
+            raise BnspError(
+                "has a qform and an sform that disagree on left and right. Copy the true one over "
+                "the other, with fslorient -copysform2qform or -copyqform2sform"
+            )
     return int(header["sform_code"] or header["qform_code"])
 
 

@@ -18,10 +18,10 @@ from bnsp_dask.network.subjects import Subjects, require_an_edge, select_subject
 from bnsp_dask.network.summaries import edge_qvalues, node_probabilities
 from bnsp_dask.network.tasks import Job
 from bnsp_dask.numerics.jit import Floats
+from bnsp_dask.participants import load_participants
 from bnsp_dask.storage.draft import Draft, begin
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.opening import StoreLike, open_kind, open_store
-from bnsp_dask.storage.participants import read_participants
 from bnsp_dask.storage.variables import POSTERIOR, chunk_count
 
 logger = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ def _fit(
     runner: Runner, cohort: StoreLike, settings: NetworkSettings, out: Location, overwrite: bool
 ) -> None:
     source, connectomes = open_kind(cohort, "connectome cohort")
-    subjects = select_subjects(read_participants(source.location), settings)
+    subjects = select_subjects(load_participants(source.location), settings)
     edges = connectomes.sizes["edge"]
     check = partial(require_an_edge, source, edges, subjects.used)
     draft = begin(
@@ -79,7 +79,12 @@ def _fit(
     attributes = _write_draws(job, done, connectomes, subjects)
     runner.run(draft, Stage("Summarising", 1 + blocks, partial(job.summarise, done)))
     attributes |= _write_summaries(job, done, blocks)
-    draft.publish(subjects.attributes | convergence | attributes)
+    draft.publish(
+        {"transform": connectomes.attrs["transform"]}
+        | subjects.attributes
+        | convergence
+        | attributes
+    )
 
 
 def _sample(runner: Runner, job: Job, blocks: int) -> tuple[int, dict[str, Any]]:

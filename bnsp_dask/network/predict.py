@@ -1,22 +1,24 @@
 """Predicting new subjects from a saved fit."""
 
 import logging
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bnsp_dask.covariates import code_with, complete_subjects
+from bnsp_dask.covariates import code_with
 from bnsp_dask.errors import BnspError, listing, warn_unless_converged
 from bnsp_dask.execution.runner import Runner
 from bnsp_dask.io.writing import as_tsv
 from bnsp_dask.network.predictive import Predictions, edge_contributions, summarise_predictive
 from bnsp_dask.numerics.jit import Floats, Integers
+from bnsp_dask.participants import Participants, load_participants
 from bnsp_dask.storage.location import PathLike
 from bnsp_dask.storage.opening import Published, StoreLike, open_kind
-from bnsp_dask.storage.participants import read_participants
 from bnsp_dask.storage.variables import POSTERIOR, chunk_count, chunk_slice
 
 logger = logging.getLogger(__name__)
@@ -40,8 +42,12 @@ def predict(
     fit, summaries = open_kind(result, "network result")
     source, connectomes = open_kind(cohort, "connectome cohort")
     edges = _align_edges(summaries["node"].values.tolist(), connectomes["node"].values.tolist())
-    table = read_participants(source.location)
-    adjustment = _adjustment(table, summaries.attrs["adjusted_for"], summaries.attrs["levels"])
+    if (own := connectomes.attrs["transform"]) != (fitted := summaries.attrs["transform"]):
+        raise BnspError(
+            f"The fit's cohort was ingested with --transform {fitted}, and this with {own}."
+        )
+    participants = load_participants(source.location)
+    table, adjustment = participants.table, _adjustment(participants, summaries.attrs)
     task = partial(_predict_chunk, fit, source, edges, summaries.attrs["classes"] is not None)
     chunks = [
         (rows, adjustment[rows])
@@ -88,11 +94,19 @@ def _align_edges(fitted: list[str], given: list[str]) -> Integers:
     return (numbers + numbers.T)[np.ix_(order, order)][upper]
 
 
-def _adjustment(table: pd.DataFrame, terms: list[str], levels: dict[str, list[str]]) -> Floats:
+def _adjustment(participants: Participants, fit: Mapping[str, Any]) -> Floats:
+    table, terms = participants.table, fit["adjusted_for"]
     if lacking := [term for term in terms if term not in table]:
         raise BnspError(f"The fit adjusts for {listing(lacking)}, which the cohort's table lacks.")
-    complete, _ = complete_subjects(table, terms)
-    coded = code_with(table[complete], terms, levels).matrix
+    for name in fit["variants"].keys() & set(terms):
+        fitted, own = fit["variants"][name], participants.variants.get(name, {})
+        if any(fitted[key] != own.get(key) for key in ("counted", "coding")):
+            raise BnspError(
+                f"The fit's {name} is coded otherwise. Ingest the cohort with "
+                f"--variants {name}={fitted['counted']} --coding {fitted['coding']}."
+            )
+    complete, _ = participants.complete(terms)
+    coded = code_with(table[complete], terms, fit["levels"], fit["adjustment_means"]).matrix
     whole = np.full((len(table), coded.shape[1]), np.nan)
     whole[complete] = coded
     return whole

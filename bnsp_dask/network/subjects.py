@@ -10,7 +10,6 @@ from bnsp_dask.covariates import (
     Coded,
     as_level,
     code_terms,
-    complete_subjects,
     require_enough_subjects,
     require_independent,
     select_columns,
@@ -19,6 +18,7 @@ from bnsp_dask.errors import BnspError, listing, suggestion
 from bnsp_dask.network.model import Sample, usable_edges
 from bnsp_dask.network.settings import NetworkSettings
 from bnsp_dask.numerics.jit import Floats, Integers
+from bnsp_dask.participants import Participants
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.opening import Published
 from bnsp_dask.storage.variables import chunk_count, chunk_slice
@@ -55,11 +55,12 @@ def select_one(table: pd.DataFrame, pattern: str) -> str:
 
 
 def select_subjects(
-    table: pd.DataFrame, settings: NetworkSettings, also: Sequence[str] = ()
+    participants: Participants, settings: NetworkSettings, also: Sequence[str] = ()
 ) -> Subjects:
     """The subjects who have the response, the adjustment, and the columns in `also`."""
+    table = participants.table
     name, adjust = select_one(table, settings.response), select_columns(table, settings.adjust)
-    used, left_out = complete_subjects(table, list(dict.fromkeys([name, *adjust, *also])))
+    used, left_out = participants.complete([name, *adjust, *also], response=name)
     response, classes = _code_response(table[name][used], settings)
     adjustment = code_terms(table[used], adjust)
     require_enough_subjects(len(response), adjustment, SPARE_SUBJECTS)
@@ -69,6 +70,8 @@ def select_subjects(
         "response": name,
         "classes": classes,
         "adjusted_for": adjust,
+        "variants": participants.variants_among([name, *adjust], used),
+        "adjustment_means": adjustment.matrix.mean(axis=0).tolist(),
         "levels": adjustment.levels,
         "reference_levels": adjustment.reference_levels,
         "subjects_used": len(response),

@@ -30,12 +30,12 @@ from bnsp_dask.network.subjects import (
     select_subjects,
 )
 from bnsp_dask.numerics.jit import Integers
+from bnsp_dask.participants import load_participants
 from bnsp_dask.pipelines.scores import score
 from bnsp_dask.settings import split_names
 from bnsp_dask.storage.draft import Draft, begin
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.opening import Published, StoreLike, open_kind, open_store
-from bnsp_dask.storage.participants import read_participants
 
 logger = logging.getLogger(__name__)
 
@@ -129,9 +129,10 @@ def _validate(
     runner: Runner, cohort: StoreLike, settings: ValidationSettings, out: Location, overwrite: bool
 ) -> None:
     source, connectomes = open_kind(cohort, "connectome cohort")
-    table = read_participants(source.location)
+    participants = load_participants(source.location)
+    table = participants.table
     grouping = [] if settings.groups is None else [select_one(table, settings.groups)]
-    subjects = select_subjects(table, settings, also=grouping)
+    subjects = select_subjects(participants, settings, also=grouping)
     table = table[subjects.used]
     groups = pd.factorize(table[grouping[0]] if grouping else table.index)[0]
     _check_request(settings, subjects, grouping, groups)

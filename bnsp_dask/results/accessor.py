@@ -9,6 +9,7 @@ from bnsp_dask.covariates import select_columns
 from bnsp_dask.errors import BnspError
 from bnsp_dask.results import map_tables
 from bnsp_dask.settings import split_names
+from bnsp_dask.storage.variables import VARIABLES
 
 Terms = str | Sequence[str]
 
@@ -24,7 +25,13 @@ class Queries:
     def _maps(self) -> xr.Dataset:
         if self._dataset.attrs.get("kind") != "voxelwise result":
             raise BnspError("This query needs the result of a voxelwise fit.")
-        return self._dataset
+        maps = self._dataset
+        if "term" in maps.dims:
+            return maps
+        # One term was selected.
+        on_terms = (entry.name for entry in VARIABLES["voxelwise result"] if "term" in entry.dims)
+        single = maps[[name for name in on_terms if name in maps.data_vars]].expand_dims("term")
+        return maps.drop_vars("term").assign(single.data_vars)
 
     def clusters(self) -> pd.DataFrame:
         """A row for each cluster: its size, its peak in mm, its effect and its atlas regions."""

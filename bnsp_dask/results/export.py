@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from bnsp_dask.errors import BnspError, warn_unless_converged
 from bnsp_dask.io.volumes import Grid, to_image
 from bnsp_dask.io.writing import as_tsv, file_labels
 from bnsp_dask.results.accessor import Queries
+from bnsp_dask.results.map_tables import feature_table
 from bnsp_dask.storage.location import PathLike
 from bnsp_dask.storage.opening import StoreLike, locate, open_store
 from bnsp_dask.storage.variables import is_cohort
@@ -22,6 +24,7 @@ _MAPS = {
     "pip": ("pip", 0),
     "qvalue": ("qvalue", 1),
     "significant": ("significant", 0),
+    "z_score": ("z", 0),
     "cluster": ("cluster", 0),
     "effect_mean": ("effect", 0),
     "effect_sd": ("sd", 0),
@@ -40,6 +43,9 @@ def export(result: StoreLike, out: PathLike, *, overwrite: bool = False) -> list
     if is_cohort(dataset.attrs["kind"]):
         raise BnspError(f"{location} is a cohort. Export takes the result of an analysis.")
     contents = dict(_FILES[dataset.attrs["kind"]](dataset))
+    if variants := dataset.attrs["variants"]:
+        table = pd.DataFrame.from_dict(variants, orient="index")
+        contents["variants.tsv"] = table.rename_axis("variant").reset_index()
     folder = Path(out).expanduser()
     _make_room(folder, dataset.attrs["fingerprint"], list(contents), overwrite)
     manifest = json.dumps({"files": list(contents), **dataset.attrs}, indent=2)
@@ -100,7 +106,7 @@ def _voxelwise_files(result: xr.Dataset) -> Iterator[tuple[str, Any]]:
     labels = file_labels(dict.fromkeys([*result["term"].values, *result["coefficient"].values]))
     queries = Queries(result)
     result = result.assign(any_significant=queries.any_significant())
-    for name in (name for name in _MAPS if name in result):
+    for name in (name for name in _MAPS if name in result and result.attrs["grid"]):
         maps, ending = result[name], f"stat-{_MAPS[name][0]}_statmap.nii.gz"
         if maps.ndim == 1:
             yield ending, maps
@@ -118,7 +124,8 @@ def _voxelwise_files(result: xr.Dataset) -> Iterator[tuple[str, Any]]:
     named = {"coefficient": coefficients, "label": [labels[c] for c in coefficients]}
     yield "coefficients.tsv", pd.DataFrame(named)
     for name, needs, table in (
-        ("clusters", "cluster", queries.clusters),
+        ("features", "feature", partial(feature_table, result)),
+        ("clusters", "x", queries.clusters),
         ("regions", "region", queries.regions),
         ("chain_summary", "acceptance", queries.chain_summary),
         ("model_fit", "dic", queries.model_fit),

@@ -1,5 +1,8 @@
 """What a store holds, in words."""
 
+import itertools
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -24,6 +27,8 @@ def info(store: StoreLike) -> dict[str, str]:
     lines["Subjects"] = str(dataset.attrs.get("subjects_used") or dataset.sizes["subject"])
     if left_out := dataset.attrs["subjects_left_out"]:
         lines["Left out"] = listing(f"{subject} ({why})" for subject, why in left_out.items())
+    if variants := dataset.attrs["variants"]:
+        lines["Variants"] = listing(itertools.starmap(_variant, variants.items()), 30)
     if is_cohort(kind):
         return lines | _cohort(location, dataset)
     if dataset.attrs["adjusted_for"]:
@@ -38,6 +43,11 @@ def info(store: StoreLike) -> dict[str, str]:
     return lines | (_network(dataset) if kind == "network result" else _validation(dataset))
 
 
+def _variant(name: str, own: dict[str, Any]) -> str:
+    imputed = f"; imputed calls: {own['imputed']}" if own.get("imputed") else ""
+    return f"{name} (counts {own['counted']}, {own['coding']}{imputed})"
+
+
 def _progress(draft: Draft) -> dict[str, str]:
     lines = {"Store": f"{draft.location} ({draft.kind}, unfinished: run its command to resume)"}
     for stage, count in draft.stages().items():
@@ -46,13 +56,18 @@ def _progress(draft: Draft) -> dict[str, str]:
 
 
 def _cohort(location: Location, cohort: xr.Dataset) -> dict[str, str]:
-    if "voxel" in cohort.dims:
+    if "feature" in cohort.coords:
+        lines = {"Features": f"{cohort.sizes['voxel']:,} ({listing(cohort['feature'].values, 3)})"}
+    elif "voxel" in cohort.dims:
         lines = {"Voxels": f"{cohort.sizes['voxel']:,}", "Grid": str(Grid(**cohort.attrs["grid"]))}
     else:
         lines = {
             "Regions": f"{cohort.sizes['node']} ({listing(cohort['node'].values, 3)})",
             "Edges": f"{cohort.sizes['edge']:,}",
+            "Transform": cohort.attrs["transform"] or "none",
         }
+        if gaps := int(cohort["weight"].isnull().any("subject").sum()):
+            lines["Edges"] += f"; {gaps:,} are missing in some subject, and fits leave those out"
     table = read_participants(location)
     for name, column in list(table.items())[:30]:
         lines[f"Column {name}"] = _column(column)
@@ -136,7 +151,7 @@ def _voxelwise(result: xr.Dataset) -> dict[str, str]:
         result["cluster"].max("voxel").values,
     )
     found = (
-        f"{term} ({count:,}; clusters: {number})"
+        f"{term} ({count:,}; clusters: {number})" if attrs["grid"] else f"{term} ({count:,})"
         for term, count, number in zip(result["term"].values, counts, clusters, strict=True)
         if count
     )

@@ -18,15 +18,30 @@ _CLUSTER_COLUMNS = (
 def _by_term(maps: xr.Dataset) -> Iterator[tuple[str, pd.DataFrame, pd.DataFrame]]:
     """Each term, its voxels, and their effects with a column for each of its coefficients."""
     places = {name: own.values for name, own in maps.coords.items() if own.dims == ("voxel",)}
+    names = [
+        name for name in ("pip", "qvalue", "significant", "cluster", "z_score") if name in maps
+    ]
     for term in maps["term"].values:
-        own = maps[["pip", "qvalue", "significant", "cluster"]].sel(term=term).compute()
+        own = maps[names].sel(term=term).compute()
         effects = maps["effect_mean"].isel(coefficient=(maps["term_of"] == term).values)
         voxels = pd.DataFrame(places | {name: values.values for name, values in own.items()})
         yield term, voxels, pd.DataFrame(effects.values.T, columns=effects["coefficient"].values)
 
 
+def feature_table(maps: xr.Dataset) -> pd.DataFrame:
+    """A row for each coefficient and feature, with its term's evidence."""
+    evidence = maps[["pip", "qvalue", "significant"]].sel(term=maps["term_of"])
+    table = xr.merge(
+        [evidence, maps[["effect_mean", "effect_sd", "n_subjects"]]], compat="override"
+    )
+    columns = ["term", "coefficient", "feature", *map(str, table.data_vars)]
+    return table.to_dataframe(["coefficient", "voxel"]).reset_index()[columns]
+
+
 def cluster_table(maps: xr.Dataset) -> pd.DataFrame:
     """A cluster's peak has the highest probability or, among certainties, the largest effect."""
+    if maps.attrs["grid"] is None:
+        raise BnspError("A table of features has no coordinates, and so no clusters.")
     volume, rows = abs(np.linalg.det(maps.attrs["grid"]["affine"])), []
     for term, voxels, effects in _by_term(maps):
         voxels = voxels.assign(certainty=voxels["pip"].round(6), size=effects.abs().max(axis=1))
@@ -36,6 +51,7 @@ def cluster_table(maps: xr.Dataset) -> pd.DataFrame:
             row = [term, number, len(own), len(own) * volume]
             row += [*own.loc[peak, ["x", "y", "z", "pip", "qvalue"]], coefficient]
             row += [effects.at[peak, coefficient], effects.loc[own.index, coefficient].mean()]
+            row += [own["z_score"].mean()] if "z_score" in own else []
             if "region" in own:
                 shares = own["region"].value_counts(normalize=True).items()
                 row += [
@@ -44,7 +60,9 @@ def cluster_table(maps: xr.Dataset) -> pd.DataFrame:
                 ]
             rows.append(row)
     regional = ["peak_region", "regions"] if "region" in maps.coords else []
-    return pd.DataFrame(rows, columns=_CLUSTER_COLUMNS.split() + regional)
+    return pd.DataFrame(
+        rows, columns=_CLUSTER_COLUMNS.split() + ["mean_z"] * ("z_score" in maps) + regional
+    )
 
 
 def region_table(maps: xr.Dataset) -> pd.DataFrame:

@@ -60,11 +60,14 @@ class Draft:
             return
         self.plan()
         split = {} if entry.coordinate else chunks
+        sides = {dim: max(1, min(split.get(dim, size), size)) for dim, size in sizes.items()}
+        if is_cohort(self.kind):
+            sides["subject"] = CHUNKS["subject"]  # with room to append
         # Each array is its own Zarr store here; otherwise Zarr would write the groups above it.
         zarr.create_array(
             (self.location / entry.path).zarr_store(writable=True),
             shape=[sizes[dim] for dim in entry.dims],
-            chunks=tuple(max(1, min(split.get(dim, sizes[dim]), sizes[dim])) for dim in entry.dims),
+            chunks=tuple(sides[dim] for dim in entry.dims),
             dtype=str if entry.dtype == "str" else entry.dtype,
             fill_value=np.nan if entry.dtype.startswith("float") else None,
             dimension_names=entry.dims,
@@ -87,7 +90,14 @@ class Draft:
     def put_array(self, entry: Variable, values: ArrayLike) -> None:
         values = np.asarray(values, dtype=object if entry.dtype == "str" else entry.dtype)
         self.create_array(entry, dict(zip(entry.dims, values.shape, strict=True)))
+        if self.array(entry.path).shape != values.shape:
+            self.resize(entry.path, len(values))
         self.write(entry.path, ..., values)
+
+    def resize(self, path: str, subjects: int) -> None:
+        self.plan()
+        array = (self.location / path).array(writable=True)
+        array.resize((subjects, *array.shape[1:]))
 
     def save(self, name: str, arrays: Mapping[str, Any]) -> None:
         """Keep arrays for a later task."""
@@ -172,15 +182,8 @@ def begin(
     Call this only when the inputs have passed their checks, as it may delete an earlier store.
     `last_check` is for a check that reads bulk data, and is made only for a fresh start.
     """
-    plan = {
-        "kind": kind,
-        "format_version": FORMAT_VERSION,
-        "settings": json.loads(json.dumps(settings)),
-        "input_fingerprint": inputs,
-        "fingerprint": fingerprint(kind, inputs, settings),
-        "versions": {package: version(package) for package in _PACKAGES},
-    }
-    draft = Draft(location, kind, str(plan["fingerprint"]))
+    plan = _plan(kind, inputs, settings)
+    draft = Draft(location, kind, plan["fingerprint"])
     published = read_attributes(location)
     earlier = published or read_attributes(location / WORK)
     if earlier is None and not location.is_vacant():
@@ -208,6 +211,30 @@ def begin(
         _erase(location, earlier)
     _write_plan(location, plan)
     return draft
+
+
+def begin_append(location: Location, inputs: str) -> Draft:
+    """Start adding to a published cohort, which opens as it was until the new root is written.
+
+    Until then the root's consolidated metadata keeps the old shapes, and the old rows stay put.
+    """
+    published = read_attributes(location) or {}
+    inputs = fingerprint(published["input_fingerprint"], inputs)
+    plan = _plan(published["kind"], inputs, published["settings"])
+    location.delete(WORK)
+    _write_plan(location, plan)
+    return Draft(location, published["kind"], plan["fingerprint"])
+
+
+def _plan(kind: Kind, inputs: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "kind": kind,
+        "format_version": FORMAT_VERSION,
+        "settings": json.loads(json.dumps(settings)),
+        "input_fingerprint": inputs,
+        "fingerprint": fingerprint(kind, inputs, settings),
+        "versions": {package: version(package) for package in _PACKAGES},
+    }
 
 
 def _write_plan(location: Location, plan: Mapping[str, Any]) -> None:

@@ -83,10 +83,15 @@ class Published:
 
     location: Location
     fingerprint: str
+    subjects: int | None  # of a cohort; an unfinished append leaves further rows behind
 
     def read(self, path: str, index: Any) -> NDArray[Any]:
         try:
-            return np.asarray((self.location / path).array()[index])
+            array = (self.location / path).array()
+            if self.subjects is not None:
+                parts: Any = np.index_exp[slice(None) if index is ... else index]
+                index = (slice(*parts[0].indices(self.subjects)), *parts[1:])
+            return np.asarray(array[index])
         finally:
             # Chunks that are being replaced would read as missing values, with no error.
             if (read_attributes(self.location) or {}).get("fingerprint") != self.fingerprint:
@@ -95,9 +100,9 @@ class Published:
                 )
 
 
-def open_kind(store: StoreLike, kind: Kind) -> tuple[Published, xr.Dataset]:
+def open_kind(store: StoreLike, *kinds: Kind) -> tuple[Published, xr.Dataset]:
     location = locate(store)
     dataset = open_store(location.url)
-    if dataset.attrs["kind"] != kind:
-        raise BnspError(f"{location} is of the kind '{dataset.attrs['kind']}', not '{kind}'.")
-    return Published(location, dataset.attrs["fingerprint"]), dataset
+    if dataset.attrs["kind"] not in kinds:
+        raise BnspError(f"{location} is of the kind '{dataset.attrs['kind']}', not '{kinds[0]}'.")
+    return Published(location, dataset.attrs["fingerprint"], dataset.sizes.get("subject")), dataset

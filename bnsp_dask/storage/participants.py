@@ -37,4 +37,5 @@ def read_participants(location: Location) -> pd.DataFrame:
         for values in group.data_vars.values()
     }
     table = pd.DataFrame(columns, index=group["subject"].values.tolist())
-    return table[open_store(location.url).attrs["columns"]]
+    root = open_store(location.url)
+    return table[root.attrs["columns"]].iloc[: root.sizes["subject"]]

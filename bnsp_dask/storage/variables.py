@@ -5,7 +5,12 @@ from typing import Literal, NamedTuple
 FORMAT_VERSION = 1
 
 Kind = Literal[
-    "connectome cohort", "image cohort", "network result", "voxelwise result", "validation result"
+    "connectome cohort",
+    "image cohort",
+    "table cohort",
+    "network result",
+    "voxelwise result",
+    "validation result",
 ]
 
 PARTICIPANTS = "participants"
@@ -42,7 +47,7 @@ def _label(path: str, dim: str, dtype: str, meaning: str, optional: bool = False
 
 
 _SUBJECTS = (
-    _label("subject", "subject", "str", "Participant id, in sorted order"),
+    _label("subject", "subject", "str", "Participant id, sorted within each ingest"),
     _label("participants/subject", "subject", "str", "Participant id, as in the root group"),
 )
 _GRAPH = (
@@ -58,6 +63,7 @@ _GRID = (
     *(_label(a, "voxel", "float64", f"Centre of the voxel, {a} in mm (RAS)") for a in "xyz"),
     _label("region", "voxel", "str", f"Atlas region, or {UNLABELLED}", optional=True),
 )
+_FEATURE = _label("feature", "voxel", "str", "Column of a table of features")
 
 _NETWORK = (
     _data("node_probability", "node", "float64", "Probability that the region is influential"),
@@ -113,6 +119,9 @@ _NETWORK = (
         optional=True,
     ),
     _data("posterior/effective_rank", "chain draw", "int8", "Latent dimensions in use"),
+)
+POOLING = (
+    _data("z_score", "term voxel", "float32", "The voxel's own evidence in the pooled test", True),
 )
 DIAGNOSTICS = (
     _data("acceptance", "voxel", "float32", "Share of the chain's proposals that it took", True),
@@ -201,8 +210,19 @@ VARIABLES: dict[Kind, tuple[Variable, ...]] = {
         *_GRID,
         _data("value", "subject voxel", "float32", "Image value as read; NaN if missing"),
     ),
+    "table cohort": (
+        *_SUBJECTS,
+        _FEATURE,
+        _data("value", "subject voxel", "float32", "Feature value as read; NaN if missing"),
+    ),
     "network result": (*_GRAPH, *_NETWORK),
-    "voxelwise result": (*_GRID, *_VOXELWISE, *DIAGNOSTICS, *COMPARISON),
+    "voxelwise result": (
+        *(entry._replace(optional=True) for entry in (*_GRID, _FEATURE)),
+        *_VOXELWISE,
+        *POOLING,
+        *DIAGNOSTICS,
+        *COMPARISON,
+    ),
     "validation result": _VALIDATION,
 }
 

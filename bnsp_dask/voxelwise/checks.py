@@ -10,6 +10,7 @@ from bnsp_dask.covariates import Coded, require_enough_subjects, require_indepen
 from bnsp_dask.errors import BnspError, listing, refuse_if_any
 from bnsp_dask.numerics.jit import Floats, Integers
 from bnsp_dask.voxelwise.kernels.problem import SINGULAR
+from bnsp_dask.voxelwise.screening import Screened
 from bnsp_dask.voxelwise.sums import Design
 
 logger = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ def design_cautions(design: Design, table: pd.DataFrame) -> list[str]:
     pairs = {(names[a], names[b]): closeness for a, b, closeness in _close_pairs(design)}
     refuse_if_any(
         (" and ".join(pair) for pair, closeness in pairs.items() if 1 - closeness**2 < SINGULAR),
-        "These terms carry the same information. Leave out one of each pair:",
+        "These terms repeat each other, wholly or in one level. Leave out one of each pair:",
     )
     cautions = [
         f"{a} and {b} are linked (correlation {closeness:.2f}), and may share one effect's evidence"
@@ -55,6 +56,20 @@ def design_cautions(design: Design, table: pd.DataFrame) -> list[str]:
     ):
         cautions.append(f"{listing(names[tangled])} are collinear, or nearly so")
     return cautions + [caution for name in names for caution in _rare_levels(table[name])]
+
+
+def screening_cautions(screened: Screened, names: list[str]) -> list[str]:
+    cautions = [
+        f"{names[a]} or {names[b]} has an effect, but the data cannot tell which, so neither map "
+        "is credited with it; leave one out to map the pair"
+        for a, b in screened.unresolved
+    ]
+    if len(screened.no_room):
+        cautions.append(
+            f"there are too few subjects to hold {listing(names[n] for n in screened.no_room)} "
+            "fixed, so terms correlated with that may show its effect"
+        )
+    return cautions
 
 
 def _close_pairs(design: Design) -> list[tuple[int, int, float]]:
@@ -77,7 +92,7 @@ def _rare_levels(column: pd.Series) -> list[str]:
         return [
             f"level {level} of {column.name} has only {n} subjects" for level, n in rare.items()
         ]
-    others = len(column) - counts.iloc[0]
+    others = counts.sum() - counts.iloc[0]
     return [f"only {others} subjects differ from the rest in {column.name}"] * int(others < RARE)
 
 

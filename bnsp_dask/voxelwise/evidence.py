@@ -1,15 +1,48 @@
 """Each voxel's own evidence for a term, and for its permutations, as z-scores."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from bnsp_dask.numerics.jit import Floats
+from bnsp_dask.voxelwise.sums import Design
+
+# Gives the voxels in blocks, each on (subject, voxel) with NaN for missing.
+ReadBlocks = Callable[[], Iterable[Floats]]
+
+_LEAST_TO_WEIGH = 200  # voxels
 
 
 def residualised(columns: Floats, basis: Floats) -> Floats:
     """Orthonormal columns, on (..., subject, column), for what `basis` leaves of these."""
-    return np.linalg.qr(columns - basis @ (basis.T @ columns)).Q
+    axes, triangle = np.linalg.qr(columns - basis @ (basis.T @ columns))
+    return axes * np.where(np.diagonal(triangle, axis1=-2, axis2=-1) < 0, -1, 1)[..., None, :]
+
+
+def subject_weights(blocks: Iterable[Floats], basis: Floats) -> Floats:
+    """One over each subject's noise level across the voxels.
+
+    Permuting takes subjects to be equally noisy, and patients or one site's scans often are not.
+    """
+    squares, counts = np.zeros((2, len(basis)))
+    for values, present in _slices(blocks):
+        residuals = _unit_residuals(values, present, np.ones(len(basis)), basis)
+        squares += np.square(residuals).sum(axis=1)
+        counts += present.sum(axis=1)
+    expected = counts * (1 - np.square(basis).sum(axis=1))
+    known = (expected > _LEAST_TO_WEIGH) & (squares > 0)
+    weights = np.ones(len(basis))
+    if known.any():
+        levels = np.sqrt(squares[known] / expected[known])
+        weights[known] = np.minimum(np.median(levels) / levels, 3)
+    return weights
+
+
+def reweighted(design: Design, weights: Floats) -> Design:
+    basis = np.linalg.qr(design.basis * weights[:, None]).Q
+    columns = residualised((design.columns * weights[:, None]).T[..., None], basis)[..., 0].T
+    matrix = np.column_stack([basis, columns])
+    return design._replace(matrix=matrix, gram=matrix.T @ matrix)
 
 
 def with_permutations(
@@ -25,28 +58,35 @@ def with_permutations(
     return np.moveaxis(np.concatenate([own[None], shuffled]), 0, 1)
 
 
-def correlate(blocks: Iterable[Floats], basis: Floats, columns: Floats) -> tuple[Floats, Floats]:
+def correlate(
+    blocks: Iterable[Floats], weights: Floats, basis: Floats, columns: Floats
+) -> tuple[Floats, Floats]:
     """Partial correlations on (voxel, column), and each voxel's degrees of freedom.
 
-    Blocks are on (subject, voxel) with NaN for missing. The columns are unit vectors orthogonal to
-    the basis.
+    The basis and the columns are weighted already. The columns are unit vectors orthogonal to it.
     """
     columns = np.ascontiguousarray(columns, np.float32)
     correlations, freedom = [], []
-    for block in blocks:
-        # Narrow slices bound the memory when there are many subjects.
-        for values in np.array_split(block, 1 + block.size // 2**21, axis=1):
-            present = ~np.isnan(values)
-            gaps = ~present.all(axis=0)
-            own = _unit_residuals(values, present, gaps, basis).T @ columns
-            own[gaps] /= np.sqrt(np.maximum(present[:, gaps].T @ columns**2, 1e-12))
-            correlations.append(own)
-            freedom.append(np.maximum(present.sum(axis=0) - basis.shape[1], 0))
+    for values, present in _slices(blocks):
+        gaps = ~present.all(axis=0)
+        own = _unit_residuals(values, present, weights, basis).T @ columns
+        own[gaps] /= np.sqrt(np.maximum(present[:, gaps].T @ columns**2, 1e-12))
+        correlations.append(own)
+        freedom.append(np.maximum(present.sum(axis=0) - basis.shape[1], 0))
     return np.concatenate(correlations), np.concatenate(freedom).astype(np.float32)
 
 
-def _unit_residuals(values: Floats, present: Floats, gaps: Floats, basis: Floats) -> Floats:
+def _slices(blocks: Iterable[Floats]) -> Iterator[tuple[Floats, Floats]]:
+    """Values, and where they are present, in slices narrow enough for any number of subjects."""
+    for block in blocks:
+        for values in np.array_split(block, 1 + block.size // 2**21, axis=1):
+            yield values, ~np.isnan(values)
+
+
+def _unit_residuals(values: Floats, present: Floats, weights: Floats, basis: Floats) -> Floats:
     shifted = np.where(present, values - np.fmax.reduce(values, axis=0).astype(np.float64), 0)
+    shifted *= weights[:, None]
+    gaps = ~present.all(axis=0)
     coefficients = basis.T @ shifted
     if gaps.any():
         size = basis.shape[1]

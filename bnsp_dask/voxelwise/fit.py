@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bnsp_dask.covariates import Coded, code_terms, complete_subjects, select_columns
+from bnsp_dask.covariates import Coded, code_terms, select_columns
 from bnsp_dask.errors import BnspError, listing, warn_unless_converged
 from bnsp_dask.execution.runner import Runner, Stage
+from bnsp_dask.participants import load_participants
 from bnsp_dask.storage.draft import Draft, begin
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.opening import StoreLike, open_kind, open_store
-from bnsp_dask.storage.participants import read_participants
-from bnsp_dask.storage.variables import COMPARISON, DIAGNOSTICS, VARIABLES
+from bnsp_dask.storage.variables import COMPARISON, DIAGNOSTICS, POOLING, VARIABLES
 from bnsp_dask.voxelwise import checks, learning
 from bnsp_dask.voxelwise.averaging import (
     MOST_EXACT_COLUMNS,
@@ -29,6 +29,7 @@ from bnsp_dask.voxelwise.averaging import (
 )
 from bnsp_dask.voxelwise.comparison import MODELS, TEST_SHARES
 from bnsp_dask.voxelwise.pooling import permutation_count
+from bnsp_dask.voxelwise.screening import Screened
 from bnsp_dask.voxelwise.settings import VoxelwiseSettings
 from bnsp_dask.voxelwise.smoothing import neighbourhood, voxel_size
 from bnsp_dask.voxelwise.sums import Design, fittable_groups, make_design, sum_over_subjects
@@ -80,17 +81,19 @@ def fit_voxelwise(
 def _fit(
     runner: Runner, cohort: StoreLike, settings: VoxelwiseSettings, out: Location, overwrite: bool
 ) -> None:
-    source, dataset = open_kind(cohort, "image cohort")
-    table = read_participants(source.location)
+    source, dataset = open_kind(cohort, "image cohort", "table cohort")
+    participants, grid = load_participants(source.location), dataset.attrs["grid"]
+    table = participants.table
     names, adjust = _select(table, settings)
-    used, left_out = complete_subjects(table, names + adjust)
+    used, left_out = participants.complete(names + adjust)
     terms, adjustment = code_terms(table[used], names), code_terms(table[used], adjust)
     checks.check_terms(int(used.sum()), terms, adjustment)
     design = make_design(terms.matrix, terms.widths.values(), adjustment.matrix)
     cautions = checks.design_cautions(design, table[used][names])
     inclusion = settings.inclusion or (0.5 if settings.preset == "paper" else "learned")
     plan, smoothing = _make_plan(design, settings, inclusion), _smoothing(dataset, settings)
-    images = Images(source, used, dataset.sizes["voxel"], settings.zeros != "value")
+    zeros = settings.zeros or ("missing" if grid else "value")
+    images = Images(source, used, dataset.sizes["voxel"], zeros == "missing")
 
     check = partial(_check_values, images, design, plan, settings)
     draft = begin(
@@ -98,25 +101,32 @@ def _fit(
     )
     if draft is None:
         return
-    for caution in cautions:
-        logger.warning("Note: %s.", caution)
-    _lay_out(draft, dataset, terms, settings)
+    _noted(cautions)
+    _lay_out(draft, dataset, terms, settings, pooled=smoothing is not None)
     draft.save("design", design._asdict())
-    job = Job(images, draft, settings, dataset.attrs["grid"]["affine"], smoothing)
-    held_fixed = _run_stages(runner, job, plan, inclusion == "learned", names)
+    job = Job(images, draft, settings, grid and grid["affine"], smoothing)
+    _run_stages(runner, job, plan, inclusion == "learned", len(names))
+    pooling = None
+    if smoothing is not None:
+        screened = Screened(**draft.load("screened"))
+        cautions += _noted(checks.screening_cautions(screened, names))
+        pooling = {
+            "smoothing": smoothing,
+            "permutations": permutation_count(settings.fdr),
+            "held_fixed": [names[term] for term in screened.held_fixed],
+        }
+    if settings.compare and np.isnan(np.asarray(draft.array("dic")[0])).all():
+        cautions += _noted(["no voxel has every subject, so there is nothing to compare"])
     draft.publish(
         {
-            "grid": dataset.attrs["grid"],
+            "grid": grid,
+            "zeros": zeros,
+            "variants": participants.variants_among(names + adjust, used),
             "seed": settings.seed,
             "g": plan.g_for(int(used.sum())),
             "inclusion": inclusion,
             "method": choose_method(design.term_start, plan),
-            "pooling": smoothing
-            and {
-                "smoothing": smoothing,
-                "permutations": permutation_count(settings.fdr),
-                "held_fixed": held_fixed,
-            },
+            "pooling": pooling,
             "cautions": cautions,
             "adjusted_for": adjust,
             "reference_levels": terms.reference_levels | adjustment.reference_levels,
@@ -127,9 +137,14 @@ def _fit(
     )
 
 
-def _run_stages(runner: Runner, job: Job, plan: Plan, learn: bool, terms: list[str]) -> list[str]:
-    """Returns the terms that the pooled tests held fixed."""
-    draft, blocks, held_fixed = job.draft, job.images.blocks, []
+def _noted(cautions: list[str]) -> list[str]:
+    for caution in cautions:
+        logger.warning("Note: %s.", caution)
+    return cautions
+
+
+def _run_stages(runner: Runner, job: Job, plan: Plan, learn: bool, terms: int) -> None:
+    draft, blocks = job.draft, job.images.blocks
     runner.run(draft, Stage("Reading voxels", blocks, job.sum_block))
     for number in range(learning.ROUNDS if learn else 0):
         quick = plan._replace(method="auto", prefer_exact=False, diagnostics=False)
@@ -138,15 +153,13 @@ def _run_stages(runner: Runner, job: Job, plan: Plan, learn: bool, terms: list[s
         pip = [draft.load(f"learning/{number}-{n}")["pip"] for n in range(LEARNING_TASKS)]
         plan = plan._replace(inclusion=learning.improve(np.asarray(plan.inclusion), np.hstack(pip)))
     prior = 0.5 if isinstance(plan.inclusion, str) else plan.inclusion
-    draft.put({"prior_probability": np.broadcast_to(prior, len(terms))})
+    draft.put({"prior_probability": np.broadcast_to(prior, terms)})
     runner.run(draft, Stage("Fitting voxels", blocks, partial(job.fit_block, plan)))
     if job.smoothing is not None:
         runner.run(draft, Stage("Screening terms", 1, job.screen))
-        held_fixed = [terms[term] for term in draft.load("screened")["terms"]]
-    runner.run(draft, Stage("Selecting voxels", len(terms), job.select))
+    runner.run(draft, Stage("Selecting voxels", terms, job.select))
     if job.settings.compare:
         runner.run(draft, Stage("Comparing models", blocks, partial(job.compare_block, plan)))
-    return held_fixed
 
 
 def _select(table: pd.DataFrame, settings: VoxelwiseSettings) -> tuple[list[str], list[str]]:
@@ -188,6 +201,10 @@ def _make_plan(design: Design, settings: VoxelwiseSettings, inclusion: str | flo
 
 def _smoothing(dataset: xr.Dataset, settings: VoxelwiseSettings) -> float | None:
     """The sd in mm over which evidence is pooled, or None for the Bayesian rule."""
+    if dataset.attrs["grid"] is None:
+        if settings.spatial or settings.smoothing:
+            raise BnspError("A table of features has no coordinates to pool evidence over.")
+        return None
     if not (settings.preset != "paper" if settings.spatial is None else settings.spatial):
         if settings.smoothing:
             raise BnspError("--smoothing needs spatial pooling, which is off. Add --spatial.")
@@ -199,7 +216,7 @@ def _smoothing(dataset: xr.Dataset, settings: VoxelwiseSettings) -> float | None
 
 
 def _check_values(images: Images, design: Design, plan: Plan, settings: VoxelwiseSettings) -> None:
-    if settings.zeros is None:
+    if settings.zeros is None and images.zeros_missing:
         as_read = dataclasses.replace(images, zeros_missing=False)
         spread = np.unique(np.linspace(0, images.blocks - 1, 16).round().astype(int))
         checks.require_rare_zeros(next(as_read.stream(int(block))) for block in spread)
@@ -213,14 +230,16 @@ def _check_values(images: Images, design: Design, plan: Plan, settings: Voxelwis
     )
 
 
-def _lay_out(draft: Draft, cohort: xr.Dataset, terms: Coded, settings: VoxelwiseSettings) -> None:
+def _lay_out(
+    draft: Draft, cohort: xr.Dataset, terms: Coded, settings: VoxelwiseSettings, pooled: bool
+) -> None:
     labels: dict[str, Any] = {"term": list(terms.widths), "coefficient": terms.coefficients}
     if settings.compare:
         labels |= {"model": MODELS, "test_share": TEST_SHARES}
     draft.put({str(name): own.values for name, own in cohort.coords.items() if name != "subject"})
     draft.put(labels | {"term_of": np.repeat(labels["term"], list(terms.widths.values()))})
     sizes = {"voxel": cohort.sizes["voxel"]} | {dim: len(values) for dim, values in labels.items()}
-    wanted = DIAGNOSTICS * settings.diagnostics + COMPARISON * settings.compare
+    wanted = POOLING * pooled + DIAGNOSTICS * settings.diagnostics + COMPARISON * settings.compare
     for entry in VARIABLES[draft.kind]:
         if not entry.optional or entry in wanted:
             draft.create(entry.path, sizes)

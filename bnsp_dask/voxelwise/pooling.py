@@ -1,13 +1,21 @@
 """Q-values from evidence pooled over neighbouring voxels, calibrated by permutation."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
 
 from bnsp_dask.numerics.jit import Floats, Integers
-from bnsp_dask.voxelwise.evidence import correlate, residualised, with_permutations, z_scores
+from bnsp_dask.voxelwise.evidence import (
+    ReadBlocks,
+    correlate,
+    residualised,
+    reweighted,
+    with_permutations,
+    z_scores,
+)
+from bnsp_dask.voxelwise.screening import Screened
 from bnsp_dask.voxelwise.sums import Design
 
 # Smoothing bleeds past an effect's edge, so a voxel's score is at most this many times its own z.
@@ -47,6 +55,9 @@ class Tally:
         size = np.sqrt(np.einsum("vmc,vmc->vm", pooled, pooled))
         own = np.einsum("vmc,vmc->vm", pooled, z) / np.maximum(size, 1e-12)
         if self._maps == 0:
+            self.observed_z = (
+                z[:, 0, 0].copy() if z.shape[2] == 1 else np.linalg.norm(z[:, 0], axis=1)
+            )
             self._unit = max(float(np.sqrt(np.mean(np.square(pooled[:, 1:])))), 1e-12)
         size /= self._unit
         scores = _bins(np.minimum(size, _OWN_EVIDENCE * own))
@@ -78,23 +89,24 @@ def _passing(bins: Integers) -> Integers:
     return np.cumsum(np.bincount(bins.ravel(), minlength=_BINS)[::-1])[::-1]
 
 
-def pooled_qvalues(
+def pool_evidence(
     design: Design,
+    screened: Screened,
     term: int,
-    others: Sequence[int],
-    read_blocks: Callable[[], Iterable[Floats]],
+    read_blocks: ReadBlocks,
     smoother: sparse.csr_array,
     permutations: int,
     rng: np.random.Generator,
-) -> Floats:
-    """For the voxels that `read_blocks` gives. A term that the others determine gets ones."""
-    basis = nuisance_basis(design, term, others)
+) -> tuple[Floats, Floats]:
+    """Each voxel's q-value and its own z. A term that those held fixed determine has none."""
+    design, weights = reweighted(design, screened.weights), screened.weights
+    basis = nuisance_basis(design, term, screened.held_fixed.tolist())
     if basis.shape[1] == 0:
-        return np.ones(smoother.shape[0])
+        return np.ones(smoother.shape[0]), np.zeros(smoother.shape[0])
     maps = with_permutations(design.columns[:, design.of_term(term)], basis, permutations, rng)
     tally, (subjects, count, width) = Tally(smoother), maps.shape
     batches = min(math.ceil(count * width / _MAPS_AT_ONCE), count // 16)
     for some in np.array_split(maps, batches, axis=1):
-        correlations, freedom = correlate(read_blocks(), basis, some.reshape(subjects, -1))
+        correlations, freedom = correlate(read_blocks(), weights, basis, some.reshape(subjects, -1))
         tally.add(z_scores(correlations.reshape(len(freedom), -1, width), freedom))
-    return tally.qvalues()
+    return tally.qvalues(), tally.observed_z

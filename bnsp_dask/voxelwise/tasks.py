@@ -18,8 +18,8 @@ from bnsp_dask.voxelwise.averaging import Plan, average_models
 from bnsp_dask.voxelwise.clusters import label_clusters
 from bnsp_dask.voxelwise.comparison import compare_with_full, draw_splits
 from bnsp_dask.voxelwise.learning import SAMPLE_VOXELS
-from bnsp_dask.voxelwise.pooling import permutation_count, pooled_qvalues
-from bnsp_dask.voxelwise.screening import screen_terms
+from bnsp_dask.voxelwise.pooling import permutation_count, pool_evidence
+from bnsp_dask.voxelwise.screening import Screened, screen_terms
 from bnsp_dask.voxelwise.settings import VoxelwiseSettings
 from bnsp_dask.voxelwise.smoothing import smoother
 from bnsp_dask.voxelwise.sums import Design, Sums, sum_over_subjects
@@ -64,7 +64,7 @@ class Job:
     images: Images
     draft: Draft
     settings: VoxelwiseSettings
-    affine: Any
+    affine: Any  # None for a table of features
     smoothing: float | None  # None if evidence is not pooled
 
     def sum_block(self, block: int) -> None:
@@ -99,36 +99,37 @@ class Job:
 
     def screen(self, task: int) -> None:
         fitted = np.asarray(self.draft.array("n_subjects")[:]) > 0
-        blocks, rng = self.images.at(fitted), self._generator("screen")
-        chosen = screen_terms(self._design(), blocks, self._smoother(fitted), rng)
-        self.draft.save("screened", {"terms": np.array(chosen, int)})
+        blocks, rng = partial(self.images.at, fitted), self._generator("screen")
+        screened = screen_terms(self._design(), blocks, self._smoother(fitted), rng)
+        self.draft.save("screened", screened._asdict())
 
     def select(self, term: int) -> None:
         design, settings = self._design(), self.settings
         pip = np.asarray(self.draft.array("pip")[term])
         qvalue, tested = bayesian_qvalues(1 - pip), np.isfinite(pip)
+        effects = np.asarray(self.draft.array("effect_mean")[design.of_term(term)])
+        direction = effects[0] if len(effects) == 1 else pip  # several levels have no one sign
         if self.smoothing is not None and tested.any():
-            qvalue[tested] = pooled_qvalues(
+            direction = np.full(len(pip), np.nan)
+            qvalue[tested], direction[tested] = pool_evidence(
                 design,
+                Screened(**self.draft.load("screened")),
                 term,
-                self.draft.load("screened")["terms"],
                 partial(self.images.at, tested),
                 self._smoother(tested),
                 permutation_count(settings.fdr),
                 self._generator("permute", term),
             )
+            self.draft.write("z_score", term, direction)
         significant = qvalue <= settings.fdr
-        effects = np.asarray(self.draft.array("effect_mean")[design.of_term(term)])
-        # A term of several levels has no one sign.
-        negative = (effects[0] < 0) & (settings.split_signs and len(effects) == 1)
-        sides = np.where(negative, -1, 1) * significant
-        cluster = label_clusters(self._index(), sides, settings.connectivity, settings.min_cluster)
-        for name, values in {
-            "qvalue": qvalue,
-            "significant": significant,
-            "cluster": cluster,
-        }.items():
-            self.draft.write(name, term, values)
+        self.draft.write("qvalue", term, qvalue)
+        self.draft.write("significant", term, significant)
+        if self.affine is not None:
+            sides = np.where((direction < 0) & settings.split_signs, -1, 1) * significant
+            labels = label_clusters(
+                self._index(), sides, settings.connectivity, settings.min_cluster
+            )
+            self.draft.write("cluster", term, labels)
 
     def _design(self) -> Design:
         return Design(**self.draft.load("design"))

@@ -1,5 +1,6 @@
 import nibabel as nib
 import numpy as np
+import pandas as pd
 import pytest
 
 import bnsp_dask as bnsp
@@ -51,6 +52,42 @@ def test_frontal48_reports_its_convergence_and_finds_no_edge_for_age(command, in
     assert status == (0 if result.attrs["converged"] else 3)
     assert f"largest R-hat {result.attrs['max_rhat']:.3f}" in printed
     assert not result.edge_selected.any()
+
+
+def test_tracts77_finds_age_with_its_gaps(ingest, tmp_path):
+    maps = bnsp.fit_voxelwise(ingest("table", "tracts77", "fa.tsv"), "Age,Gender", tmp_path / "m")
+    assert maps.significant.sel(term="Age").sum() > 100
+    assert 0 < maps.n_subjects.where(maps.n_subjects > 0).min() < 77
+
+
+@pytest.mark.parametrize(
+    ("pattern", "regions"),
+    [
+        ("mrtrix/phantom*", 4),
+        ("mrtrix/100206*", None),
+        ("ndmg/*ses-1*adj.csv", 70),
+        ("ndmg/*.edgelist", 332),
+    ],
+)
+def test_real_pipelines_files_keep_their_weights(pattern, regions, shared, tmp_path):
+    (path,) = (shared / "formats").glob(pattern)
+    cohort = bnsp.ingest_connectomes({"1": path}, pd.DataFrame({"id": ["1"]}), tmp_path / "c")
+    saved = np.loadtxt(path.read_text().replace(",", " ").splitlines())
+    total = (
+        np.triu(saved, 1).sum()
+        if "mrtrix" in pattern
+        else saved[saved[:, 0] != saved[:, 1], 2].sum()
+    )
+    assert cohort.weight.values.sum() == pytest.approx(total)
+    assert cohort.sizes["node"] == (regions or len(saved))
+
+
+def test_a_real_bids_table_reads_and_a_real_analyze_pair_is_refused(shared, tmp_path):
+    table = shared / "formats" / "bids" / "participants.tsv"
+    with pytest.raises(bnsp.BnspError, match="does not record left and right"):
+        bnsp.ingest_images(
+            {"sub-10159": shared / "formats" / "analyze" / "*.hdr"}, table, tmp_path / "c"
+        )
 
 
 @pytest.mark.parametrize("name", ["hcp212", "mice32"])

@@ -11,7 +11,7 @@ CLEAN = "participant_id\tage\tgroup\n007\t31.5\tNone\n7\tn/a\tpatient\n8\t40\tpa
 
 @pytest.fixture
 def read(tmp_path):
-    def from_text(text, categorical=None):
+    def from_text(text, categorical=()):
         (tmp_path / "table").write_bytes(text.encode())
         return read_participants_table(tmp_path / "table", categorical)
 
@@ -66,13 +66,13 @@ def test_a_fault_in_a_table_is_named(text, message, read):
 
 def test_a_data_frames_named_index_is_the_id_and_its_row_numbers_never_are():
     frame = pd.DataFrame({"participant_id": [1, 2], "ID": [2, 1], "age": [10, 20]})
-    assert read_participants_table(frame.set_index("participant_id"), None).at["1", "age"] == 10
+    assert read_participants_table(frame.set_index("participant_id"), ()).at["1", "age"] == 10
     with pytest.raises(BnspError, match="no column named participant_id"):
-        read_participants_table(frame[["age"]].iloc[[1, 0]], None)
+        read_participants_table(frame[["age"]].iloc[[1, 0]], ())
 
 
 def test_codes_can_be_declared(read):
-    assert list(read("id,site\na,1\nb,2\n", "site")["site"]) == ["1", "2"]
+    assert list(read("id,site\na,1\nb,2\n", ["site"])["site"]) == ["1", "2"]
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,8 @@ def test_the_cluster_table_gives_size_peak_effect_and_regions(maps):
     assert list(raised[["x", "y", "z", "peak_region"]]) == [-4, -12, 8, "left"]
     assert raised["peak_effect"] == pytest.approx(5, rel=0.05)
     assert lowered["mean_effect"] == pytest.approx(-2, rel=0.1)
+    assert lowered["mean_z"] < 0 < raised["mean_z"]
+    assert len(maps.sel(term="age").bnsp.clusters()) == 2
     assert lowered["regions"].startswith("right (")
     small = maps.sel(term="age").where((maps.i > 9) & (maps.j > 7) & (maps.k > 5), drop=True)
     assert small.significant.all()

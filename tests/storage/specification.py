@@ -9,6 +9,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import bnsp_dask as bnsp
 from bnsp_dask.storage.variables import FORMAT_VERSION, VARIABLES
@@ -39,6 +40,8 @@ def freeze(folder):
     images = as_images(rng.normal(size=(20, 3, 2, 2)), subjects)
     cohort = bnsp.ingest_images(images, table, folder / "images.zarr", **again)
     bnsp.fit_voxelwise(cohort, "age", folder / "maps.zarr", adjust="site", **again)
+    features = pd.DataFrame(rng.normal(size=(20, 3)), subjects, ["a", "b", "c"])
+    bnsp.ingest_table(features, table, folder / "features.zarr", **again)
     matrices = dict(zip(subjects, symmetric(rng.normal(size=(20, 6))), strict=True))
     cohort = bnsp.ingest_connectomes(matrices, table, folder / "connectomes.zarr", **again)
     warnings.simplefilter("ignore", bnsp.ConvergenceWarning)

@@ -95,7 +95,7 @@ def test_a_cohort_that_is_being_replaced_is_not_read_as_missing(image_cohort, tm
     draft = begin(cohort.location, "image cohort", "again", {}, overwrite=True)
     draft.create("value", {"subject": 40, "voxel": 10})
     with pytest.raises(bnsp.BnspError, match="changed during the run"):
-        cohort.read("value", 0)
+        cohort.read("value", ...)
 
 
 def test_a_wrong_scheduler_does_not_cost_the_old_result(image_cohort, voxelwise_result):

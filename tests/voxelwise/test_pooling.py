@@ -4,7 +4,7 @@ from scipy import stats
 
 from bnsp_dask.voxelwise.clusters import label_clusters
 from bnsp_dask.voxelwise.evidence import correlate, with_permutations
-from bnsp_dask.voxelwise.pooling import pooled_qvalues
+from bnsp_dask.voxelwise.pooling import pool_evidence
 from bnsp_dask.voxelwise.screening import screen_terms
 from bnsp_dask.voxelwise.simulation import smooth_noise
 from bnsp_dask.voxelwise.smoothing import smoother
@@ -18,9 +18,9 @@ SMOOTHER = smoother(INDEX, np.eye(4), 1.0)
 
 def discoveries(terms, values, rng):
     design = make_design(terms, [1] * terms.shape[1], terms[:, :0])
-    others = screen_terms(design, [values], SMOOTHER, rng)
+    screened = screen_terms(design, lambda: [values], SMOOTHER, rng)
     return [
-        pooled_qvalues(design, term, others, lambda: [values], SMOOTHER, 100, rng) <= 0.1
+        pool_evidence(design, screened, term, lambda: [values], SMOOTHER, 100, rng)[0] <= 0.1
         for term in range(terms.shape[1])
     ]
 
@@ -40,12 +40,14 @@ def test_evidence_is_the_partial_correlation_and_a_gap_never_inflates_it(rng):
     values = 1000 + covariates[:, :1] + term + rng.normal(size=(40, 2))
     values[:4, 1] = np.nan
     basis = make_design(term, [1], covariates).basis
-    found, freedom = correlate([values], basis, with_permutations(term, basis, 1, rng)[:, 0])
+    found, freedom = correlate(
+        [values], np.ones(40), basis, with_permutations(term, basis, 1, rng)[:, 0]
+    )
     assert list(freedom) == [37, 33]
     for voxel, has in enumerate(np.isfinite(values).T):
         both = np.column_stack([term[has], values[has, voxel]])
         partial = np.corrcoef((both - basis[has] @ np.linalg.lstsq(basis[has], both)[0]).T)[0, 1]
-        assert (0.97 if voxel else 0.9999) * partial < abs(found[voxel, 0]) < 1.0001 * partial
+        assert (0.97 if voxel else 0.9999) * partial < found[voxel, 0] < 1.0001 * partial
 
 
 @pytest.mark.parametrize("effect", [0.45, 2.0])
@@ -62,7 +64,17 @@ def test_the_level_holds_for_a_real_term_its_linked_twin_and_a_rare_variant(effe
     *rates, power = np.mean(rows, axis=0)
     errors = [stats.sem(rows)[0], *[np.sqrt(0.1 * 0.9 / 30)] * 2]
     assert (rates < 0.1 + 2.5 * np.array(errors)).all()
-    assert power > 0.6
+    assert power > 0.4  # the weak effect often cannot be told from its twin, and goes uncredited
+
+
+def test_a_noisier_group_and_an_indistinguishable_twin_keep_the_level():
+    rows = []
+    for rng in map(np.random.default_rng, range(40)):
+        real, patients = stats.zscore(rng.normal(size=58)), np.arange(58) < 10
+        terms = np.column_stack([real, real + 0.1 * rng.normal(size=58), patients])
+        values = smooth_noise(rng, MASK, 58) * (1 + patients[:, None]) + 0.5 * np.outer(real, BALL)
+        rows.append([found.any() for found in discoveries(terms, values, rng)[1:]])
+    assert (np.mean(rows, axis=0) < 0.1 + 2.5 * np.sqrt(0.1 * 0.9 / 40)).all()
 
 
 def test_clusters_join_diagonally_split_by_sign_and_are_numbered_by_size():

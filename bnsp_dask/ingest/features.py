@@ -1,0 +1,60 @@
+"""A table of subjects by features, such as tract profiles or region means, into a cohort."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from bnsp_dask.errors import BnspError, listing
+from bnsp_dask.execution.runner import Runner
+from bnsp_dask.ingest.cohort import write_cohort
+from bnsp_dask.ingest.request import read_request
+from bnsp_dask.ingest.rows import Rows, digest
+from bnsp_dask.io.subjects import ID_COLUMNS, Source, join
+from bnsp_dask.io.tables import TableLike, read_table
+from bnsp_dask.storage.location import Location, PathLike
+from bnsp_dask.storage.opening import open_store
+
+
+def ingest_table(
+    file: TableLike,
+    participants: TableLike,
+    out: PathLike,
+    *,
+    categorical: str | Sequence[str] | None = None,
+    genotypes: PathLike | None = None,
+    variants: str | Sequence[str] | None = None,
+    coding: str | None = None,
+    append: bool = False,
+    overwrite: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> xr.Dataset:
+    """Join a row of features per subject to the participants table by id, and return the cohort.
+
+    The arguments are the options of `bnsp ingest table`.
+    """
+    request = read_request("table cohort", locals())
+    features = read_table(file, ID_COLUMNS)
+    if words := list(features.select_dtypes(exclude="number")):
+        raise BnspError(f"Features must be numbers, but {listing(words)} holds words.")
+    if features.empty:
+        raise BnspError("The table of features has no column but the ids.")
+    if request.earlier is not None:
+        stored = pd.Index(request.earlier["feature"].values.tolist())
+        if len(differing := stored.symmetric_difference(features.columns)):
+            raise BnspError(f"The features are not the cohort's: see {listing(differing)}.")
+        features = features[stored]
+    values = features.to_numpy(np.float32)
+    joined = join(list(map(Source, features.index, values)), request.table)
+    rows = Rows(_read_rows, {source.subject: digest(source.content) for source in joined.sources})
+    with Runner(workers, scheduler) as runner:
+        write_cohort(runner, request, joined, rows, {"feature": features.columns}, {"grid": None})
+    return open_store(out)
+
+
+def _read_rows(sources: Sequence[Source], store: Location) -> Iterator[tuple[str, NDArray[Any]]]:
+    return ((digest(source.content), source.content) for source in sources)

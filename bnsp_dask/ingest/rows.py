@@ -1,0 +1,64 @@
+"""Reading subjects in batches: once to check them, and once more to store them."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bnsp_dask.errors import BnspError
+from bnsp_dask.execution.runner import Runner
+from bnsp_dask.io.subjects import Source
+from bnsp_dask.storage.location import Location
+
+Found = TypeVar("Found")
+
+
+class Rows(NamedTuple):
+    """`read` gives each source's digest and its row, for the edges or voxels of a store."""
+
+    read: Callable[[Sequence[Source], Location], Iterable[tuple[str, NDArray[Any]]]]
+    digests: dict[str, str]  # by subject, from the check
+
+    def of(self, sources: Sequence[Source], store: Location, out: NDArray[Any]) -> NDArray[Any]:
+        """Fill `out`, a row for each source."""
+        order = _reading_order(sources)
+        rows = self.read([sources[at] for at in order], store)
+        for at, (found, row) in zip(order, rows, strict=True):
+            if found != self.digests[sources[at].subject]:
+                raise BnspError(f"{sources[at]} changed while it was being read. Run again.")
+            out[at] = row
+        return out
+
+
+def survey(
+    runner: Runner, sources: Sequence[Source], inspect: Callable[[list[Source]], Found], size: int
+) -> Iterable[Found]:
+    """Inspect the subjects in batches, which come back in any order."""
+    ordered = [sources[at] for at in _reading_order(sources)]
+    if ordered[0].layer is not None:
+        size = 512  # each batch has to open the stack afresh
+    batches = [ordered[start : start + size] for start in range(0, len(ordered), size)]
+    return (
+        found for _, found in runner.map("Checking files", inspect, batches, in_memory(sources))
+    )
+
+
+def _reading_order(sources: Sequence[Source]) -> list[int]:
+    """A compressed stack can only be read forwards."""
+    return sorted(range(len(sources)), key=lambda at: sources[at].layer or 0)
+
+
+def in_memory(sources: Sequence[Source]) -> bool:
+    return any(source.in_memory for source in sources)
+
+
+def fault_of(source: Source, error: BnspError) -> str:
+    """A reader's message continues a sentence on the file, unless it names the file itself."""
+    named = not source.in_memory and str(error).startswith(str(source.content))
+    return str(error) if named else f"{source} {error}"
+
+
+def digest(values: NDArray[Any]) -> str:
+    return hashlib.sha256(np.ascontiguousarray(values).data).hexdigest()

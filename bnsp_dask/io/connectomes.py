@@ -1,0 +1,72 @@
+"""Reading any source of a connectivity matrix."""
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bnsp_dask.errors import BnspError
+from bnsp_dask.io.matrices import Matrix, as_texts, labelled, symmetric, transformed
+from bnsp_dask.io.matrix_arrays import SUFFIXES, read_arrays
+from bnsp_dask.io.matrix_text import parse_matrix
+from bnsp_dask.io.subjects import Source, layer_sources
+from bnsp_dask.io.text import read_text
+
+
+class MatrixReader(NamedTuple):
+    key: str | None = None
+    symmetrize: bool = False
+    transform: str | None = None
+
+    def layers(self, path: Path, subjects: Sequence[str] | None) -> list[Source] | None:
+        """A stack's subjects, or None if the file holds one matrix with no id.
+
+        A layer that is all NaN, as CONN leaves an unprocessed subject, is no data.
+        """
+        if path.suffix.lower() not in SUFFIXES:
+            return None
+        matrices, _, own = read_arrays(path, self.key)
+        if matrices.ndim != 3 and not (own or subjects):
+            return None
+        if own and subjects and list(own) != list(subjects):
+            raise BnspError("has subject_ids of its own, which differ from --subjects")
+        stack = matrices if matrices.ndim == 3 else matrices[None]
+        if not (own or subjects) and len(stack) == 1:
+            return None
+        sources = layer_sources(path, len(stack), own or subjects)
+        return [
+            each for each, layer in zip(sources, stack, strict=True) if not pd.isna(layer).all()
+        ]
+
+    def __call__(self, sources: Iterable[Source]) -> Iterator[Matrix | BnspError]:
+        """Each one's matrix, or its fault. A stack is loaded once for all its layers."""
+        arrays = functools.lru_cache(maxsize=1)(functools.partial(read_arrays, key=self.key))
+        for source in sources:
+            try:
+                if source.in_memory:
+                    matrix = _from_memory(source.content)
+                elif source.content.suffix.lower() in SUFFIXES:
+                    values, names, _ = arrays(source.content)
+                    if values.ndim == 3 and len(values) > 1 and source.layer is None:
+                        raise BnspError(f"holds {len(values)} matrices, and not one subject's")
+                    matrix = labelled(
+                        values[source.layer or 0] if values.ndim == 3 else values, names
+                    )
+                else:
+                    matrix = parse_matrix(read_text(source.content))
+                yield transformed(symmetric(matrix, self.symmetrize), self.transform)
+            except BnspError as fault:
+                yield fault
+
+
+def _from_memory(content: Any) -> Matrix:
+    try:
+        if isinstance(content, pd.DataFrame):
+            values = content.to_numpy(float, na_value=np.nan)
+            return labelled(values, as_texts(content.index), as_texts(content.columns))
+        return Matrix(np.ma.filled(np.ma.asarray(content, float), np.nan), None)
+    except (TypeError, ValueError):
+        raise BnspError("is not a dense array or a data frame of numbers") from None

@@ -1,0 +1,111 @@
+"""Matrices and edge lists in delimited text."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bnsp_dask.errors import BnspError
+from bnsp_dask.io.matrices import Matrix, labelled
+from bnsp_dask.io.text import (
+    DELIMITERS,
+    MAYBE_THOUSANDS,
+    doubtful_numbers,
+    is_missing,
+    split_rows,
+    to_number,
+)
+
+_MOST_LISTED_NODES = 5000
+
+
+def parse_matrix(text: str) -> Matrix:
+    text = "\n".join("" if line.lstrip().startswith("#") else line for line in text.splitlines())
+    last_line = text.rstrip().rpartition("\n")[2]
+    delimiter = next((mark for mark in DELIMITERS if mark in last_line), " ")
+    rows = [row.cells for row in split_rows(text, delimiter)]
+    if len(rows) < 2:
+        raise BnspError("holds no matrix")
+    while all(len(row) > 1 and not row[-1] for row in rows[1:]):
+        rows = [row if row[-1] else row[:-1] for row in rows]
+    if len(rows) > 3 and all(len(row) == 3 for row in rows) and not _is_small_matrix(rows):
+        return _edge_list(rows[1:] if _is_label(rows[0][2]) else rows, delimiter)
+
+    header = rows.pop(0) if _has_header(rows) else None
+    row_names = None
+    if _is_label(rows[-1][0]) or (header and len(rows[0]) == len(rows) + 1):
+        row_names, rows = tuple(row[0] for row in rows), [row[1:] for row in rows]
+    if len({len(row) for row in rows}) > 1:
+        raise BnspError("has rows of different lengths; is it cut short?")
+    values = _weights([cell for row in rows for cell in row], delimiter).reshape(len(rows), -1)
+    column_names = tuple(header[-values.shape[1] :]) if header else None
+    return labelled(values, row_names, column_names)
+
+
+def _is_small_matrix(rows: list[list[str]]) -> bool:
+    """Three regions under a header look like three edges, but their rows mirror their columns."""
+    body = rows[1:]
+    return len(body) == 3 and all(body[a][b] == body[b][a] for a in range(3) for b in range(a))
+
+
+def _edge_list(rows: list[list[str]], delimiter: str) -> Matrix:
+    """Lines of two regions and a weight. A pair that is not listed has no connection."""
+    ends = [[_node_label(cell) for cell in row[:2]] for row in rows]
+    names, numbers = np.unique(ends, return_inverse=True)
+    if len(names) > _MOST_LISTED_NODES:
+        raise BnspError(f"lists {len(names):,} regions, and the limit is {_MOST_LISTED_NODES:,}")
+    first, second = numbers.reshape(-1, 2).T
+    weights = _weights([row[2] for row in rows], delimiter)
+    values = np.zeros((len(names), len(names)))
+    values[second, first] = weights  # stands unless the other direction is listed too
+    values[first, second] = weights
+    if not np.array_equal(values[first, second], weights, equal_nan=True):
+        raise BnspError("lists one pair of regions twice, with different weights")
+    return Matrix(values, tuple(names.tolist()), listed=True)
+
+
+def _node_label(cell: str) -> str:
+    number = to_number(cell)
+    if is_missing(cell) or (number is not None and not (number.is_integer() and number >= 0)):
+        raise BnspError(f"has three columns, but {cell!r} is no region, so it is no edge list")
+    return cell if number is None else str(int(number))
+
+
+def _weights(cells: list[str], delimiter: str) -> NDArray[np.float64]:
+    if doubtful := doubtful_numbers(cells, delimiter):
+        raise BnspError(f"holds {min(doubtful)!r}, which {MAYBE_THOUSANDS}")
+    return np.array([_weight(cell) for cell in cells])
+
+
+def _is_label(cell: str) -> bool:
+    try:
+        _weight(cell)
+    except BnspError:
+        return True
+    return False
+
+
+def _has_header(rows: list[list[str]]) -> bool:
+    """Regions may be labelled by number, and then look like the first region's weights."""
+    corner, *rest = rows[0]
+    if rest and all(map(_is_label, rest)):
+        return True
+    numbers = [to_number(cell) for cell in rest]
+    labels = [number for number in numbers if number is not None and number.is_integer()]
+    if len(set(labels)) < max(len(rest), 2) or len(rows[1]) < 2:
+        return False
+    if len(rows[0]) < len(rows):
+        return True  # one row too many for a square
+    if labels != [to_number(row[0]) for row in rows[1:]] and corner:
+        return False
+    unlike_diagonal = _is_label(corner) or (is_missing(corner) and corner != rows[1][1])
+    # Weights that are whole numbers and rise along a row this long would be a fluke.
+    return unlike_diagonal or (len(labels) > 7 and labels == sorted(labels))
+
+
+def _weight(cell: str) -> float:
+    try:
+        return float(cell)
+    except ValueError:
+        number = np.nan if is_missing(cell) else to_number(cell)
+    if number is None:
+        raise BnspError(f"holds {cell[:40]!r} where a number should be")
+    return number
