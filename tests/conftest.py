@@ -1,10 +1,19 @@
+import dask
 import numpy as np
 import pytest
 
 import bnsp_dask as bnsp
 from bnsp_dask.cli.main import main
 from bnsp_dask.execution.blas import single_threaded_blas
+from bnsp_dask.execution.cluster import connect
 from tests.cohorts import SHARED, as_images, participants, symmetric
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_cluster():
+    """Saves starting a cluster for each call. A test that passes `workers` still gets its own."""
+    with connect(2, None) as client, client.as_current(), dask.config.set(scheduler="synchronous"):
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -26,10 +26,22 @@ def connect(workers: int | None, scheduler: str | None) -> Iterator[Client]:
         yield callers
     else:
         with (
+            _quiet_dask(),
             _local_cluster(workers or CPU_COUNT) as cluster,
             Client(cluster, set_as_default=False) as client,
         ):
             yield client
+
+
+@contextlib.contextmanager
+def _quiet_dask() -> Iterator[None]:
+    logger = logging.getLogger("distributed")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 def _callers_client() -> Client | None:
@@ -54,5 +66,5 @@ def _local_cluster(workers: int) -> LocalCluster:
         dashboard_address=f"{_LOOPBACK}:0",
         worker_dashboard_address=f"{_LOOPBACK}:0",
         scheduler_kwargs={"dashboard": False},
-        silence_logs=logging.CRITICAL,
+        silence_logs=False,  # it would silence the caller's own log handlers too
     )

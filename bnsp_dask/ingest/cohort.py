@@ -109,6 +109,15 @@ def _only_new(
     stored = read_participants(request.out)
     table = _like(stored, joined.table)
     positions = stored.index.map(bare).get_indexer(table.index.map(bare))
+    unpadded = {bare(subject).lstrip("0"): subject for subject in stored.index}
+    refuse_if_any(
+        (
+            f"{subject} and {unpadded[key]}"
+            for subject in table.index[positions < 0]
+            if (key := bare(subject).lstrip("0")) in unpadded
+        ),
+        "Some new ids differ from stored ones only by leading zeros. Did a spreadsheet drop them?",
+    )
     known = [(at, source) for at, source in zip(positions, joined.sources, strict=True) if at >= 0]
     old, new = stored.iloc[positions[positions >= 0]], table[positions >= 0]
     differs = ~((old == new.set_axis(old.index)) | (old.isna() & new.isna().to_numpy()))

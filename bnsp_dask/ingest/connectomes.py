@@ -70,7 +70,9 @@ def ingest_connectomes(
             logger.warning("In edge lists, a pair that is not listed has the weight 0.")
         read_rows = partial(_read_rows, read, dict(zip(table.index, labels, strict=True)))
         rows = Rows(read_rows, {subject: own[1] for subject, own in found.items()})
-        write_cohort(runner, request, joined, rows, _labels(table), {"transform": transform})
+        write_cohort(
+            runner, request, joined, rows, _labels(table), {"transform": transform, "key": key}
+        )
     return open_store(out)
 
 

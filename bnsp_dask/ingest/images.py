@@ -1,5 +1,6 @@
 """Images into an image cohort."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -11,17 +12,27 @@ from nibabel.affines import apply_affine
 from nibabel.spatialimages import SpatialImage
 from numpy.typing import NDArray
 
-from bnsp_dask.errors import BnspError, refuse_if_any
+from bnsp_dask.errors import BnspError, listing, refuse_if_any
 from bnsp_dask.execution.runner import Runner
 from bnsp_dask.ingest.cohort import write_cohort
 from bnsp_dask.ingest.request import Files, read_request
 from bnsp_dask.ingest.rows import Rows, digest, fault_of, survey
 from bnsp_dask.io.atlas import read_region_names, regions_at
-from bnsp_dask.io.subjects import Source, SubjectList, find_files, find_sources, join
+from bnsp_dask.io.subjects import Source, SubjectList, find_file, find_sources, join
 from bnsp_dask.io.tables import TableLike
-from bnsp_dask.io.volumes import Grid, Volume, image_layers, on_grid, read_volume, read_volumes
+from bnsp_dask.io.volumes import (
+    Grid,
+    Volume,
+    check_compression,
+    image_layers,
+    on_grid,
+    read_volume,
+    read_volumes,
+)
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.opening import open_store
+
+logger = logging.getLogger(__name__)
 
 Image: TypeAlias = PathLike | SpatialImage
 
@@ -31,6 +42,7 @@ class _Seen(NamedTuple):
 
     digests: dict[str, str]
     faults: list[str]
+    blank: list[str]
     covered: NDArray[np.uint8]  # packed bits: where any of them has a value other than zero
 
 
@@ -107,7 +119,7 @@ def _usual_grid(sources: list[Source]) -> Grid:
 
 def _read_named(role: str, image: Image, use: Callable[[Volume], Any]) -> Any:
     on_disk = isinstance(image, str | os.PathLike)
-    name, content = (f"{role} {image}", find_files(image)[0]) if on_disk else (role, image)
+    name, content = (f"{role} {image}", find_file(image)) if on_disk else (role, image)
     try:
         return use(read_volume(content))
     except BnspError as error:
@@ -128,25 +140,34 @@ def _has_value(values: NDArray[Any]) -> NDArray[np.bool_]:
 def _check_all(
     runner: Runner, sources: list[Source], grid: Grid
 ) -> tuple[dict[str, str], NDArray[np.bool_]]:
-    digests, faults, covered = _Seen({}, [], np.packbits(np.zeros(grid.shape, bool)))
+    digests, faults, blank, covered = _Seen({}, [], [], np.packbits(np.zeros(grid.shape, bool)))
     for seen in survey(runner, sources, partial(_inspect, grid), 8):
         digests |= seen.digests
         faults += seen.faults
+        blank += seen.blank
         covered |= seen.covered
     refuse_if_any(sorted(faults), "Some images cannot be used:")
+    if blank:
+        logger.warning("These images hold only zeros and NaN: %s.", listing(sorted(blank)))
     dense = np.unpackbits(covered, count=int(np.prod(grid.shape))).reshape(grid.shape)
     return digests, dense.astype(bool)
 
 
 def _inspect(grid: Grid, sources: list[Source]) -> _Seen:
-    digests, faults, covered = {}, [], np.zeros(grid.shape, bool)
+    digests, faults, blank, covered = {}, [], [], np.zeros(grid.shape, bool)
     for source, volume in zip(sources, read_volumes(sources, grid), strict=True):
-        if isinstance(volume, BnspError):
-            faults.append(fault_of(source, volume))
-        else:
-            digests[source.subject] = digest(volume.values)
-            covered |= _has_value(volume.values)
-    return _Seen(digests, faults, np.packbits(covered))
+        try:
+            if isinstance(volume, BnspError):
+                raise volume
+            if not source.in_memory and not source.layer:
+                check_compression(source.content)
+        except BnspError as fault:
+            faults.append(fault_of(source, fault))
+            continue
+        digests[source.subject], own = digest(volume.values), _has_value(volume.values)
+        blank += [] if own.any() else [source.subject]
+        covered |= own
+    return _Seen(digests, faults, blank, np.packbits(covered))
 
 
 def _read_rows(

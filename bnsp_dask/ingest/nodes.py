@@ -67,6 +67,9 @@ def _of_edge_lists(
         (file for file, own in seen.items() if not own.listed), "Among edge lists, these are not:"
     )
     labels = {name for own in seen.values() for name in own.names or ()}
+    spellings = Counter(label.casefold() for label in labels)
+    if alike := sorted(label for label in labels if spellings[label.casefold()] > 1):
+        raise BnspError(f"The edge lists spell regions in more than one way: {listing(alike)}.")
     known = given if given is not None or stored is None else pd.DataFrame(index=stored)
     if known is not None and labels <= set(known.index):
         return known, list(known.index)
@@ -79,6 +82,13 @@ def _of_edge_lists(
         names = sorted(labels) if numbers is None else list(map(str, numbers))
         return pd.DataFrame(index=names), names
     first = min(numbers[0], 1)
+    if first == 0 and not any(
+        {"0", str(numbers[-1])} <= set(own.names or ()) for own in seen.values()
+    ):
+        raise BnspError(
+            f"No edge list has both region 0 and {numbers[-1]}. Are some numbered from 0, and "
+            "others from 1?"
+        )
     nodes = _numbered(numbers[-1] + 1 - first) if known is None else known
     if numbers[-1] - first >= len(nodes):
         raise BnspError(

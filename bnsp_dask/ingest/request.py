@@ -1,5 +1,6 @@
 """What all the ingests take: the participants, their genotypes, and where to write."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -15,7 +16,8 @@ from bnsp_dask.io.subjects import (
     Source,
     as_sources,
     bare,
-    find_files,
+    find_file,
+    named_subject,
     read_participants_table,
 )
 from bnsp_dask.io.tables import read_verbatim
@@ -24,6 +26,8 @@ from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.opening import open_kind, read_attributes
 from bnsp_dask.storage.participants import read_participants
 from bnsp_dask.storage.variables import Kind
+
+logger = logging.getLogger(__name__)
 
 Files = PathLike | Iterable[PathLike]
 
@@ -61,11 +65,17 @@ def read_request(kind: Kind, arguments: Mapping[str, Any]) -> Request:
     if settings.append and settings.overwrite:
         raise BnspError("Give --append or --overwrite, not both.")
     earlier = open_kind(out.url, kind)[1] if settings.append and read_attributes(out) else None
+    if settings.append and earlier is None:
+        logger.warning("There is no cohort at %s yet, so this starts one.", out)
+    if settings.file_column is not None and arguments["subjects"] is not None:
+        raise BnspError("Give --subjects or --file-column, not both.")
     text = [*settings.categorical, *filter(None, [settings.file_column])]
     known_text = [] if earlier is None else read_participants(out).select_dtypes(exclude="number")
     table = read_participants_table(arguments["participants"], text, list(known_text))
     listed = None
     if settings.file_column is not None:
+        if settings.file_column not in table:
+            raise BnspError("--file-column should name a column of paths, not the ids.")
         paths = read_paths(arguments["participants"], settings.file_column)
         listed, table = as_sources(paths), table.drop(columns=settings.file_column)
     if (arguments["genotypes"] is None) != (not settings.variants):
@@ -84,15 +94,25 @@ def read_paths(participants: Any, column: str) -> dict[str, Path]:
     folder = Path(participants).expanduser().parent if on_disk else Path()
     found = {subject: folder / Path(path).expanduser() for subject, path in paths.items()}
     refuse_if_any((str(path) for path in found.values() if not path.is_file()), "No such file:")
-    if repeated := paths[paths.duplicated(keep=False)].index.tolist():
+    files = pd.Series({subject: path.resolve() for subject, path in found.items()})
+    if repeated := files[files.duplicated(keep=False)].index.tolist():
         raise BnspError(f"Column {column} gives one file to several subjects: {listing(repeated)}.")
+    ids = set(map(bare, found))
+    refuse_if_any(
+        (
+            f"{who}: {path}"
+            for who, path in found.items()
+            if named_subject(path) in ids - {bare(who)}
+        ),
+        f"Column {column} gives some subjects a file that is named for another:",
+    )
     return found
 
 
 def _add_genotypes(
     table: pd.DataFrame, path: PathLike, settings: IngestSettings
 ) -> tuple[pd.DataFrame, dict[str, dict[str, Any]], set[str]]:
-    subjects, variants = read_genotypes(find_files(path)[0], settings.variants)
+    subjects, variants = read_genotypes(find_file(path), settings.variants)
     if taken := [variant.name for variant in variants if variant.name in table]:
         raise BnspError(f"The participants table already has a column {listing(taken)}.")
     dosages = pd.DataFrame({each.name: each.dosages for each in variants}, map(bare, subjects))

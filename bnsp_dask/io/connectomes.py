@@ -12,7 +12,7 @@ from bnsp_dask.errors import BnspError
 from bnsp_dask.io.matrices import Matrix, as_texts, labelled, symmetric, transformed
 from bnsp_dask.io.matrix_arrays import SUFFIXES, read_arrays
 from bnsp_dask.io.matrix_text import parse_matrix
-from bnsp_dask.io.subjects import Source, layer_sources
+from bnsp_dask.io.subjects import Source, bare, layer_sources
 from bnsp_dask.io.text import read_text
 
 
@@ -49,7 +49,9 @@ class MatrixReader(NamedTuple):
                 if source.in_memory:
                     matrix = _from_memory(source.content)
                 elif source.content.suffix.lower() in SUFFIXES:
-                    values, names, _ = arrays(source.content)
+                    values, names, own = arrays(source.content)
+                    if own and bare(own[source.layer or 0]) != bare(source.subject):
+                        raise BnspError(f"has the id {own[0]} inside, and not {source.subject}")
                     if values.ndim == 3 and len(values) > 1 and source.layer is None:
                         raise BnspError(f"holds {len(values)} matrices, and not one subject's")
                     matrix = labelled(

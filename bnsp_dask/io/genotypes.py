@@ -106,10 +106,12 @@ def _from_record(record: Any, wanted: Collection[str]) -> Iterator[Variant]:
             continue
         if len(record.ALT) > 1:
             raise BnspError(f"{name} has several alternative alleles. Split it with bcftools norm.")
-        if "DS" in record.FORMAT:
-            dosages = record.format("DS")[:, 0].astype(float).round(6)
-        else:
+        dosages: Any = np.nan
+        if "GT" in record.FORMAT:
             # The last entry is the phase. A haploid call counts twice, as in PLINK.
             calls = [[np.nan if a < 0 else a for a in call[:-1]] for call in record.genotypes]
             dosages = np.array([2 * sum(call) / len(call) for call in calls])
+        if "DS" in record.FORMAT:
+            imputed = record.format("DS")[:, 0].astype(float).round(6)
+            dosages = np.where(np.isnan(imputed), dosages, imputed)
         yield Variant(name, (record.ALT or ["."])[0], record.REF, dosages)

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from bnsp_dask.errors import BnspError
 
+MOST_NODES = 2000
+
 
 class Matrix(NamedTuple):
     values: NDArray[Any]
@@ -18,9 +20,12 @@ class Matrix(NamedTuple):
 
 
 def as_texts(labels: Any) -> tuple[str, ...]:
-    return tuple(
-        (label.decode() if isinstance(label, bytes) else str(label)).strip() for label in labels
-    )
+    def as_text(label: Any) -> str:
+        if isinstance(label, float) and label.is_integer():
+            return str(int(label))  # MATLAB's numbers are all floats
+        return (label.decode() if isinstance(label, bytes) else str(label)).strip()
+
+    return tuple(map(as_text, labels))
 
 
 def labelled(values: NDArray[Any], *labels: tuple[str, ...] | None) -> Matrix:
@@ -55,6 +60,8 @@ def symmetric(matrix: Matrix, symmetrize: bool) -> Matrix:
     if values.ndim != 2 or len(values) != values.shape[1] or len(values) < 3:
         shape = " by ".join(map(str, values.shape))
         raise BnspError(f"is {shape}, not a square matrix of at least 3 regions")
+    if len(values) > MOST_NODES:
+        raise BnspError(f"has {len(values):,} regions, and the limit is {MOST_NODES:,}")
     if values.dtype.kind not in "biuf":
         raise BnspError("does not hold real numbers")
     if names is not None and (len(set(names)) != len(values) or len(names) != len(values)):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import issparse
 
 from bnsp_dask.errors import BnspError, listing, suggestion
 from bnsp_dask.io.matrices import as_texts
@@ -22,7 +23,10 @@ class Arrays(NamedTuple):
 def read_arrays(path: Path, key: str | None) -> Arrays:
     """A fault's message continues a sentence on the file."""
     variables = _load(path)
-    matrices = np.asarray(variables[key if key in variables else _only_key(variables, key)])
+    try:
+        matrices = np.asarray(variables[key if key in variables else _only_key(variables, key)])
+    except ValueError:
+        raise BnspError("holds matrices of different sizes") from None
     names, subjects = (
         next((as_texts(np.ravel(variables[own])) for own in keys if own in variables), None)
         for keys in (("node_names", "names"), ("subject_ids",))
@@ -31,10 +35,25 @@ def read_arrays(path: Path, key: str | None) -> Arrays:
         matrices = _own_columns(matrices, names, as_texts(np.ravel(variables["names2"])))
     if matrices.ndim == 3:
         first, middle, last = matrices.shape
-        # Where the shape cannot tell, MATLAB's habit is to put subjects last.
-        if first == middle and (middle != last or path.suffix.lower() == ".mat"):
+        if first == middle and (middle != last or (subjects is None and _subjects_last(matrices))):
             matrices = np.moveaxis(matrices, -1, 0)
     return Arrays(matrices, names, subjects)
+
+
+def _subjects_last(cube: NDArray[Any]) -> bool:
+    """With as many subjects as regions, only the layers' symmetry can tell the axes apart."""
+
+    def undirected(layers: NDArray[Any]) -> bool:
+        upper, lower = np.triu(np.nan_to_num(layers), 1), np.triu(np.nan_to_num(layers).mT, 1)
+        return not upper.any() or not lower.any() or np.allclose(upper, lower, rtol=1e-4)
+
+    first, last = undirected(cube), undirected(np.moveaxis(cube, -1, 0))
+    if first == last:
+        raise BnspError(
+            "has as many subjects as regions, and either axis could be the subjects'. Save it as "
+            "an .npz of matrices[subject, node, node] and subject_ids"
+        )
+    return last
 
 
 def _load(path: Path) -> dict[str, Any]:
@@ -44,9 +63,12 @@ def _load(path: Path) -> dict[str, Any]:
             from pymatreader import read_mat  # slow to import
 
             with warnings.catch_warnings(action="ignore"):
-                return {k: v for k, v in read_mat(str(path)).items() if not k.startswith("__")}
+                variables = read_mat(str(path)).items()
+            return {k: v.toarray() if issparse(v) else v for k, v in variables if k[:2] != "__"}
+        if suffix == ".npy":
+            return {"matrices": np.load(path, mmap_mode="r")}
         with path.open("rb") as file:
-            return {"matrices": np.load(file)} if suffix == ".npy" else dict(np.load(file).items())
+            return dict(np.load(file).items())
     except MemoryError:
         raise
     except Exception:  # each library has its own errors for a damaged file

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnsp_dask.errors import BnspError
-from bnsp_dask.io.matrices import Matrix, labelled
+from bnsp_dask.io.matrices import MOST_NODES, Matrix, labelled
 from bnsp_dask.io.text import (
     DELIMITERS,
     MAYBE_THOUSANDS,
@@ -14,8 +14,6 @@ from bnsp_dask.io.text import (
     to_number,
 )
 
-_MOST_LISTED_NODES = 5000
-
 
 def parse_matrix(text: str) -> Matrix:
     text = "\n".join("" if line.lstrip().startswith("#") else line for line in text.splitlines())
@@ -24,10 +22,15 @@ def parse_matrix(text: str) -> Matrix:
     rows = [row.cells for row in split_rows(text, delimiter)]
     if len(rows) < 2:
         raise BnspError("holds no matrix")
-    while all(len(row) > 1 and not row[-1] for row in rows[1:]):
+    # A delimiter may end each line, but an empty cell under a name is a missing weight.
+    while all(len(row) > 1 and not row[-1] for row in rows[1:]) and not (
+        rows[0][-1] and len(rows[0]) == len(rows[1])
+    ):
         rows = [row if row[-1] else row[:-1] for row in rows]
     if len(rows) > 3 and all(len(row) == 3 for row in rows) and not _is_small_matrix(rows):
-        return _edge_list(rows[1:] if _is_label(rows[0][2]) else rows, delimiter)
+        if rows[0] == ["0", "1", "2"] and delimiter == ",":
+            raise BnspError("starts with 0,1,2: delete it if it is a header, or write 0,1,2.0")
+        return _edge_list(rows[1:] if all(map(_is_label, rows[0])) else rows, delimiter)
 
     header = rows.pop(0) if _has_header(rows) else None
     row_names = None
@@ -50,12 +53,14 @@ def _edge_list(rows: list[list[str]], delimiter: str) -> Matrix:
     """Lines of two regions and a weight. A pair that is not listed has no connection."""
     ends = [[_node_label(cell) for cell in row[:2]] for row in rows]
     names, numbers = np.unique(ends, return_inverse=True)
-    if len(names) > _MOST_LISTED_NODES:
-        raise BnspError(f"lists {len(names):,} regions, and the limit is {_MOST_LISTED_NODES:,}")
+    if len(names) > MOST_NODES:
+        raise BnspError(f"lists {len(names):,} regions, and the limit is {MOST_NODES:,}")
     first, second = numbers.reshape(-1, 2).T
     weights = _weights([row[2] for row in rows], delimiter)
     values = np.zeros((len(names), len(names)))
-    values[second, first] = weights  # stands unless the other direction is listed too
+    pairs = {(a, b) for a, b in zip(first, second, strict=True) if a != b}
+    if not any((b, a) in pairs for a, b in pairs):  # else the list is directed
+        values[second, first] = weights
     values[first, second] = weights
     if not np.array_equal(values[first, second], weights, equal_nan=True):
         raise BnspError("lists one pair of regions twice, with different weights")
@@ -65,7 +70,7 @@ def _edge_list(rows: list[list[str]], delimiter: str) -> Matrix:
 def _node_label(cell: str) -> str:
     number = to_number(cell)
     if is_missing(cell) or (number is not None and not (number.is_integer() and number >= 0)):
-        raise BnspError(f"has three columns, but {cell!r} is no region, so it is no edge list")
+        raise BnspError(f"is not lines of region, region, weight: {cell!r} is no region")
     return cell if number is None else str(int(number))
 
 

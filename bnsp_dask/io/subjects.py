@@ -89,6 +89,19 @@ def find_files(patterns: PathLike | Iterable[PathLike]) -> list[Path]:
     return [path for path in dict.fromkeys(files) if path not in headers]
 
 
+def find_file(pattern: PathLike) -> Path:
+    path, *others = find_files(pattern)
+    if others:
+        raise BnspError(f"{pattern} should be one file, but matches {listing([path, *others], 3)}.")
+    return path
+
+
+def named_subject(path: Path) -> str | None:
+    """The id of the path's last BIDS entity."""
+    entities = _BIDS_ENTITY.findall(str(path))
+    return bare(entities[-1]) if entities else None
+
+
 def find_sources(
     patterns: Any,
     participants: pd.DataFrame,
@@ -135,7 +148,7 @@ def layer_sources(path: Path, count: int, subjects: Sequence[str] | None) -> lis
 def as_sources(by_subject: Mapping[Any, Any]) -> list[Source]:
     """From a dict whose values are paths, or data in memory."""
     return [
-        Source(str(subject), find_files(data)[0] if isinstance(data, str | os.PathLike) else data)
+        Source(str(subject), find_file(data) if isinstance(data, str | os.PathLike) else data)
         for subject, data in by_subject.items()
     ]
 
@@ -196,8 +209,11 @@ def _subject_of(path: Path, known: set[str]) -> str:
     folders = [folder.name for folder in path.parents]
     if entities := [name for name in folders if _BIDS_ENTITY.match(name)]:
         return _subject_of(Path(entities[0]), known)
-    candidates = _ids_in(_OTHER_ENTITY.sub("", path.name), known)
-    candidates |= {name for name in folders if name in known}
+    name = _OTHER_ENTITY.sub("", path.name)
+    # In 12_conn_2.csv, only the first number can be the id.
+    numbers = [word for word in _WORD.findall(name) if word.isdecimal()]
+    candidates = {own for own in _ids_in(name, known) if not own.isdecimal() or own == numbers[0]}
+    candidates |= known.intersection(folders)
     if len(candidates) > 1:
         raise BnspError(
             f"{path} could be {' or '.join(sorted(candidates))}. Put sub-<id> in the file's name."

@@ -1,7 +1,7 @@
 """Tables with a header and one column that names the rows, as people and programs save them."""
 
 import os
-import zipfile
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -22,6 +22,7 @@ from bnsp_dask.io.text import (
     split_rows,
     to_number,
 )
+from bnsp_dask.io.workbooks import sheet_as_text
 from bnsp_dask.storage.location import PathLike
 
 TableLike: TypeAlias = PathLike | pd.DataFrame
@@ -90,28 +91,12 @@ def _read_cells(table: TableLike, keys: Sequence[str]) -> tuple[str, _Cells]:
     if not isinstance(table, str | os.PathLike):
         raise BnspError(f"A table is a path or a pandas data frame, not a {type(table).__name__}.")
     path = Path(table).expanduser()
-    content = _sheet_as_text(path, keys) if path.suffix.lower() == ".xlsx" else read_text(path)
+    content = (
+        sheet_as_text(path, lambda cell: _folded(cell) in keys)
+        if path.suffix.lower() == ".xlsx"
+        else read_text(path)
+    )
     return str(table), _find_header(content, keys, str(table))
-
-
-def _sheet_as_text(path: Path, keys: Sequence[str]) -> str:
-    """The one sheet that has a key."""
-    try:
-        sheets = pd.read_excel(
-            path, None, header=None, dtype=str, na_filter=False, engine="openpyxl"
-        )
-    except OSError as error:
-        raise BnspError(f"{path} cannot be read: {error.strerror}.") from None
-    except (ValueError, KeyError, zipfile.BadZipFile):
-        raise BnspError(f"{path} is not a whole xlsx workbook.") from None
-    keyed = {
-        name: sheet
-        for name, sheet in sheets.items()
-        if any(_folded(str(cell).strip()) in keys for cell in sheet.head(20).to_numpy().ravel())
-    }
-    if len(keyed) > 1:
-        raise BnspError(f"{path} has several such sheets: {listing(keyed)}. Save one by itself.")
-    return "".join(sheet.to_csv(sep="\t", header=False, index=False) for sheet in keyed.values())
 
 
 def _as_text(table: pd.DataFrame, keys: Sequence[str]) -> str:
@@ -196,6 +181,7 @@ def _numbers(column: list[str], lines: list[int], delimiter: str) -> list[float]
 
 def _levels(column: list[str]) -> list[str | None]:
     """Levels that differ only by case are one level, in its commonest spelling."""
+    column = [re.sub(r"^(-?\d+)\.0$", r"\1", cell) for cell in column]  # pandas writes 1 as 1.0
     counts = Counter(column)
     spelling = {cell.casefold(): cell for cell in sorted(counts, key=lambda c: (counts[c], c))}
     return [None if is_missing(cell) else spelling[cell.casefold()] for cell in column]

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import gzip
+import math
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -17,6 +19,7 @@ from bnsp_dask.errors import BnspError
 from bnsp_dask.io.subjects import Source, layer_sources
 
 _NIBABEL_FAULTS = (OSError, EOFError, ValueError, zlib.error, ImageFileError, HeaderDataError)
+MOST_VOXELS = 512**3
 _AFFINE_TOLERANCE = 1e-3  # mm; headers round to single precision
 
 
@@ -80,6 +83,8 @@ def read_volume(content: Any, layer: int | None = None) -> Volume:
             raise BnspError(
                 f"has the shape {image.shape}, but should be one volume, or 4D with --subjects"
             )
+        if math.prod(map(int, image.shape[:3])) > MOST_VOXELS:
+            raise BnspError(f"has the shape {image.shape}; the limit is {MOST_VOXELS:,} voxels")
         if image.get_data_dtype().kind not in "biuf":
             raise BnspError("does not hold real numbers")
         grid = Grid(list(map(int, image.shape[:3])), image.affine.tolist(), _space_code(image))
@@ -88,12 +93,22 @@ def read_volume(content: Any, layer: int | None = None) -> Volume:
     return Volume(np.where(np.isfinite(values), values, np.nan), grid)
 
 
+def check_compression(path: Path) -> None:
+    """Nibabel stops at the last voxel, short of the checksum that would show a damaged one."""
+    if path.suffix == ".gz":
+        with _as_fault(), gzip.open(path) as stream:
+            while stream.read(2**22):
+                pass
+
+
 @contextlib.contextmanager
 def _as_fault() -> Iterator[None]:
     try:
         yield
     except _NIBABEL_FAULTS:
-        raise BnspError("cannot be read as a NIfTI image; is it empty or cut short?") from None
+        raise BnspError(
+            "cannot be read as a NIfTI image; is it empty, damaged or cut short?"
+        ) from None
 
 
 def on_grid(volume: Volume, grid: Grid) -> NDArray[np.float32]:

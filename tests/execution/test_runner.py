@@ -1,4 +1,5 @@
 import functools
+import logging
 import subprocess
 import sys
 
@@ -75,6 +76,13 @@ def test_a_local_cluster_listens_on_loopback_only_and_takes_only_its_own_client(
     assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
 
 
+def test_a_local_cluster_leaves_the_callers_log_alone(caplog):
+    with Runner(1) as runner:
+        dict(runner.map("Negating", abs, [-1], here=False))
+        logging.getLogger("bnsp_dask").warning("still heard")
+    assert "still heard" in caplog.text
+
+
 def blas_threads(_=None):
     return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
@@ -91,7 +99,7 @@ def test_the_callers_worker_processes_give_the_same_results(
     image_cohort, voxelwise_result, connectome_cohort, network_result, tmp_path
 ):
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with Client(n_workers=2, threads_per_worker=1, **loopback) as client:
+    with Client(n_workers=2, threads_per_worker=1, **loopback) as client, client.as_current():
         maps = bnsp.fit_voxelwise(image_cohort, "age,site,snp*", tmp_path / "m", method="informed")
         assert any(client.run(lambda: "bnsp_dask.voxelwise.tasks" in sys.modules).values())
         network = bnsp.fit_network(

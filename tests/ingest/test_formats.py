@@ -3,12 +3,14 @@
 import hdf5storage
 import nibabel as nib
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 import xarray as xr
 from scipy.io import savemat
 
 import bnsp_dask as bnsp
+from bnsp_dask.io.subjects import read_participants_table
 from tests.cohorts import AFFINE, as_images, ids, participants, symmetric
 
 NAMES = ["amygdala", "insula", "pons", "thalamus", "vermis"]
@@ -123,6 +125,66 @@ def test_every_form_gives_the_same_store(form, tmp_path):
 def test_what_is_ambiguous_is_refused(form, options, message, tmp_path):
     with pytest.raises(bnsp.BnspError, match=message):
         ingest(tmp_path, **(FORMS[form](tmp_path) | options))
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        ("0 1 5\n1 2 5\n2 3 5\n0 3 5", "numbered from 0, and others from 1"),
+        ("0,1,2\n1,2,5\n2,3,5\n3,4,5", "starts with 0,1,2"),
+        ("1 2 5x\n1 3 5\n2 3 5\n3 4 5", "holds '5x'"),
+        ("1 2 5\n2 1 5\n2 3 5\n3 4 5", "not symmetric"),
+        ("1 2 5\n1 2 6\n2 3 5\n3 4 5", "twice, with different weights"),
+    ],
+)
+def test_an_edge_list_that_could_be_misread_is_refused(second, message, tmp_path):
+    (tmp_path / "sub-01.txt").write_text("1 2 5\n1 3 5\n2 3 5\n3 4 5")
+    (tmp_path / "sub-02.txt").write_text(second)
+    with pytest.raises(bnsp.BnspError, match=message):
+        ingest(tmp_path, files=tmp_path / "*.txt")
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+def test_a_stack_with_as_many_subjects_as_regions_is_read_along_its_subjects(axis, tmp_path):
+    np.save(tmp_path / "all.npy", np.moveaxis(MATRICES[:, 1:, 1:], 0, axis))
+    cohort = ingest(tmp_path, files=tmp_path / "all.npy", subjects=ids(4))
+    np.testing.assert_array_equal(cohort.weight, WEIGHTS[:, 4:])
+
+
+def test_a_missing_last_region_is_not_taken_for_a_trailing_comma(tmp_path):
+    frame = pd.DataFrame(MATRICES[0], NAMES, NAMES)
+    frame.loc["vermis"] = frame["vermis"] = np.nan
+    frame.to_csv(tmp_path / "sub-01.csv")
+    assert ingest(tmp_path, files=tmp_path / "sub-01.csv").weight.isnull().sum() == 4
+
+
+def test_a_column_of_paths_that_is_out_of_step_with_the_ids_is_refused(tmp_path):
+    FORMS["npy"](tmp_path)
+    table = TABLE.assign(path=sorted(map(str, tmp_path.glob("*.npy")), reverse=True))
+    with pytest.raises(bnsp.BnspError, match="named for another"):
+        ingest(tmp_path, files=None, participants=table, file_column="path")
+
+
+def test_a_compressed_image_with_a_wrong_checksum_is_refused(rng, tmp_path):
+    path = tmp_path / "sub-01.nii.gz"
+    nib.Nifti1Image(rng.random((30, 30, 30)), AFFINE).to_filename(path)
+    path.write_bytes(path.read_bytes()[:-8] + bytes(4) + path.read_bytes()[-4:])
+    with pytest.raises(bnsp.BnspError, match="damaged"):
+        bnsp.ingest_images(path, TABLE, tmp_path / "c")
+
+
+def test_a_workbooks_merged_cells_count_and_its_errors_are_named(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [("id", "site", "age"), (1, "A", 30), (2, None, 40), (3, "B", 50)]:
+        book.active.append(row)
+    book.active.merge_cells("B2:B3")
+    book.save(tmp_path / "t.xlsx")
+    assert list(read_participants_table(tmp_path / "t.xlsx", ())["site"]) == ["A", "A", "B"]
+    for value, message in (("#DIV/0!", "line 3: '#DIV/0!'"), ("=1+1", "no value, in C3")):
+        book.active["C3"] = value
+        book.save(tmp_path / "t.xlsx")
+        with pytest.raises(bnsp.BnspError, match=message):
+            read_participants_table(tmp_path / "t.xlsx", ())
 
 
 def test_missing_edges_stay_missing_and_an_unprocessed_subject_is_left_out(tmp_path):

@@ -83,6 +83,7 @@ def test_codes_can_be_declared(read):
         ("d/sub-99/1/fa.nii.gz", "sub-99"),
         ("d/10.csv", "10"),
         ("d/10_ses-1.csv", "10"),
+        ("d/12_conn_1.csv", "12_conn_1.csv"),
         ("d/17_run-1.csv", "17_run-1.csv"),
         ("d/10/matrix.csv", "10"),
         ("d/fa_P_1.nii", "P_1"),
@@ -95,7 +96,7 @@ def test_a_files_subject_comes_from_its_path(path, subject, tmp_path):
 
 def test_a_file_that_names_two_subjects_is_refused(tmp_path):
     with pytest.raises(BnspError, match="could be 1 or 10"):
-        name_files([tmp_path / "10_vs_1.csv"], pd.DataFrame(index=["1", "10"]))
+        name_files([tmp_path / "1" / "10.csv"], pd.DataFrame(index=["1", "10"]))
 
 
 def test_users_names_stay_inert_in_files():

@@ -83,6 +83,7 @@ def test_chains_are_extended_until_they_converge_or_reach_the_cap(
     assert not any(pd.read_csv(path, sep="\t")["converged"].any() for path in tables)
 
 
+@pytest.mark.slow
 def test_a_binary_trait_is_recognised_and_its_positive_class_sets_the_sign(binary_result, tmp_path):
     result, cohort = bnsp.open_store(binary_result), binary_result.with_name("cohort.zarr")
     assert "the positive class is yes" in bnsp.info(binary_result)["Response"]

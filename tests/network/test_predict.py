@@ -45,6 +45,7 @@ def test_predictions_follow_the_draws_whatever_the_order_of_regions(
     assert list(written.columns) == ["participant_id", "prediction", "lower", "upper"]
 
 
+@pytest.mark.slow
 def test_a_binary_fit_gives_probabilities(binary_result, new, tmp_path):
     table, weights = new
     found = bnsp.predict(binary_result, ingest(table, weights, tmp_path / "new.zarr"))

@@ -27,6 +27,7 @@ def test_every_method_beats_the_baseline_where_edges_matter(connectome_cohort, t
     np.testing.assert_allclose(scores["r2"], r2, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_binary_trait_gets_stratified_repeats(command, connectome_cohort, tmp_path):
     out = tmp_path / "v.zarr"
     options = ("--response", "case", "--folds", 3, "--repeats", 2, "--out", out)
@@ -36,7 +37,9 @@ def test_a_binary_trait_gets_stratified_repeats(command, connectome_cohort, tmp_
     assert list(result.method.values) == ["bnsp", "ridge", "lasso", "baseline"]
     by_repeat = [
         np.mean([roc_auc_score(result.observed[fold == n], own[fold == n]) for n in range(3)])
-        for own, fold in zip(result.prediction.sel(method="bnsp"), result.fold.values, strict=True)
+        for own, fold in zip(
+            result.prediction.sel(method="bnsp").values, result.fold.values, strict=True
+        )
     ]
     assert result.score.sel(method="baseline", metric="auc") == 0.5
     assert result.score.sel(method="bnsp", metric="auc") == pytest.approx(np.mean(by_repeat))

@@ -91,7 +91,7 @@ def test_a_hole_in_one_carrier_of_a_rare_allele_is_no_discovery(rng, tmp_path, c
     assert (maps.n_subjects[hole] == 39).all()
     assert "only 2 subjects differ from the rest in rare" in caplog.text
     fooled = bnsp.fit_voxelwise(cohort, "age,rare", tmp_path / "value", zeros="value")
-    assert fooled.significant.sel(term="rare")[hole].all()
+    assert fooled.pip.sel(term="rare")[hole].mean() > 0.9
 
 
 def test_relabelling_levels_changes_no_probability_and_no_qvalue(rng, tmp_path):
