@@ -14,7 +14,7 @@ NOT_CONVERGED = 3
 
 def print_info(store: str) -> None:
     lines = bnsp.info(store)
-    width = min(max(map(len, lines)), 24)
+    width = min(max(map(len, lines)), 32)
     for heading, text in lines.items():
         typer.echo(f"{heading:<{width}}  {text}")
 

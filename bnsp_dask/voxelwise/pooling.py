@@ -42,7 +42,7 @@ def nuisance_basis(design: Design, term: int, others: Sequence[int]) -> Floats:
     return basis
 
 
-class Tally:
+class ThresholdCounts:
     """How often scores pass each threshold, in the observed map and in all the maps."""
 
     def __init__(self, smoother: sparse.csr_array) -> None:
@@ -104,9 +104,9 @@ def pool_evidence(
     if basis.shape[1] == 0:
         return np.ones(smoother.shape[0]), np.zeros(smoother.shape[0])
     maps = with_permutations(design.columns[:, design.of_term(term)], basis, permutations, rng)
-    tally, (subjects, count, width) = Tally(smoother), maps.shape
+    counts, (subjects, count, width) = ThresholdCounts(smoother), maps.shape
     batches = min(math.ceil(count * width / _MAPS_AT_ONCE), count // 16)
     for some in np.array_split(maps, batches, axis=1):
         correlations, freedom = correlate(read_blocks(), weights, basis, some.reshape(subjects, -1))
-        tally.add(z_scores(correlations.reshape(len(freedom), -1, width), freedom))
-    return tally.qvalues(), tally.observed_z
+        counts.add(z_scores(correlations.reshape(len(freedom), -1, width), freedom))
+    return counts.qvalues(), counts.observed_z
