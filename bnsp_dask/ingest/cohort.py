@@ -13,8 +13,10 @@ from bnsp_dask.errors import listing, refuse_if_any
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.ingest.request import Request
 from bnsp_dask.ingest.rows import Rows, digest, in_memory
-from bnsp_dask.io.subjects import Joined, Source, bare
-from bnsp_dask.storage.draft import Draft, begin, begin_append, fingerprint
+from bnsp_dask.io.paths import bare
+from bnsp_dask.io.subjects import Joined, Source
+from bnsp_dask.storage.beginning import begin, begin_append, fingerprint
+from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.location import Location
 from bnsp_dask.storage.participants import read_participants, write_participants
 from bnsp_dask.storage.variables import CHUNKS, chunk_count, chunk_slice

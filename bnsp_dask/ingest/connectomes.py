@@ -21,7 +21,7 @@ from bnsp_dask.io.matrices import Matrix
 from bnsp_dask.io.nodes import read_nodes
 from bnsp_dask.io.subjects import Source, SubjectList, find_sources, join
 from bnsp_dask.io.tables import TableLike
-from bnsp_dask.storage.draft import fingerprint
+from bnsp_dask.storage.beginning import fingerprint
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.opening import open_store
 

@@ -18,7 +18,8 @@ from bnsp_dask.ingest.cohort import write_cohort
 from bnsp_dask.ingest.request import Files, read_request
 from bnsp_dask.ingest.rows import Rows, digest, fault_of, survey
 from bnsp_dask.io.atlas import read_region_names, regions_at
-from bnsp_dask.io.subjects import Source, SubjectList, find_file, find_sources, join
+from bnsp_dask.io.paths import find_file
+from bnsp_dask.io.subjects import Source, SubjectList, find_sources, join
 from bnsp_dask.io.tables import TableLike
 from bnsp_dask.io.volumes import (
     Grid,

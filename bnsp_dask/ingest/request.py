@@ -11,15 +11,8 @@ import xarray as xr
 
 from bnsp_dask.errors import BnspError, listing, refuse_if_any
 from bnsp_dask.io.genotypes import read_genotypes
-from bnsp_dask.io.subjects import (
-    ID_COLUMNS,
-    Source,
-    as_sources,
-    bare,
-    find_file,
-    named_subject,
-    read_participants_table,
-)
+from bnsp_dask.io.paths import bare, find_file, named_subject
+from bnsp_dask.io.subjects import ID_COLUMNS, Source, as_sources, read_participants_table
 from bnsp_dask.io.tables import read_verbatim
 from bnsp_dask.settings import Names, Settings
 from bnsp_dask.storage.location import Location, PathLike

@@ -1,9 +1,7 @@
-"""Finding the users' files, and joining them to the participants table by id."""
+"""Each subject's source of data, joined to the participants table by id."""
 
-import glob
 import logging
 import os
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -12,6 +10,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from bnsp_dask.errors import BnspError, listing, refuse_if_any
+from bnsp_dask.io.paths import bare, find_file, find_files, subject_of
 from bnsp_dask.io.tables import TableLike, read_table
 from bnsp_dask.io.text import read_text
 from bnsp_dask.storage.location import PathLike
@@ -19,11 +18,6 @@ from bnsp_dask.storage.location import PathLike
 logger = logging.getLogger(__name__)
 
 ID_COLUMNS = ("participant_id", "subject_id", "subjectid", "participant", "subject", "id")
-_BIDS_ENTITY = re.compile(r"(?<![A-Za-z0-9])sub-[A-Za-z0-9]+")
-_OTHER_ENTITY = re.compile(
-    r"(?<![a-z])(ses|session|run|visit|scan|echo|acq)[-_]?\d+", re.IGNORECASE
-)
-_WORD = re.compile(r"[^\W_]+")
 
 SubjectList = PathLike | Sequence[str]
 
@@ -65,43 +59,6 @@ def read_participants_table(
     return participants
 
 
-def find_files(patterns: PathLike | Iterable[PathLike]) -> list[Path]:
-    """Paths, with wildcards expanded for callers who have no shell to do it."""
-    files, missing = [], []
-    for pattern in [patterns] if isinstance(patterns, str | os.PathLike) else patterns:
-        if not isinstance(pattern, str | os.PathLike):
-            raise BnspError("Data in memory needs ids: pass a dict from each id to its data.")
-        path = Path(pattern).expanduser().absolute()
-        matches = glob.glob(os.fspath(Path(pattern).expanduser()), recursive=True)  # noqa: PTH207
-        found = [path] if path.exists() else [Path(match).absolute() for match in sorted(matches)]
-        files += found
-        if not found:
-            missing.append(str(pattern))
-    refuse_if_any(missing, "No such file:")
-    refuse_if_any(
-        (f"{path}: name the files in it, as in {path / '*'}" for path in files if path.is_dir()),
-        "A folder is not a subject's file:",
-    )
-    if not files:
-        raise BnspError("No files were given.")
-    # The two files of an Analyze or NIfTI pair are one image.
-    headers = {path.with_suffix(".img") for path in files if path.suffix == ".hdr"}
-    return [path for path in dict.fromkeys(files) if path not in headers]
-
-
-def find_file(pattern: PathLike) -> Path:
-    path, *others = find_files(pattern)
-    if others:
-        raise BnspError(f"{pattern} should be one file, but matches {listing([path, *others], 3)}.")
-    return path
-
-
-def named_subject(path: Path) -> str | None:
-    """The id of the path's last BIDS entity."""
-    entities = _BIDS_ENTITY.findall(str(path))
-    return bare(entities[-1]) if entities else None
-
-
 def find_sources(
     patterns: Any,
     participants: pd.DataFrame,
@@ -116,7 +73,7 @@ def find_sources(
         raise BnspError(f"--subjects describes one stacked file, but there are {len(files)} files.")
     known = {bare(subject) for subject in participants.index}
     for path in files:
-        if len(files) > 1 and bare(_subject_of(path, known)) in known:
+        if len(files) > 1 and bare(subject_of(path, known)) in known:
             single.append(path)  # if it is faulty, it is named later with the other faulty ones
             continue
         try:
@@ -134,7 +91,7 @@ def _read_subject_list(path: Path, participants: pd.DataFrame) -> list[str]:
     known = {bare(subject) for subject in participants.index}
     if lines and lines[0].casefold() in ID_COLUMNS:
         del lines[0]
-    return [line if bare(line) in known else _subject_of(Path(line), known) for line in lines]
+    return [line if bare(line) in known else subject_of(Path(line), known) for line in lines]
 
 
 def layer_sources(path: Path, count: int, subjects: Sequence[str] | None) -> list[Source]:
@@ -156,7 +113,7 @@ def as_sources(by_subject: Mapping[Any, Any]) -> list[Source]:
 def name_files(files: Iterable[Path], participants: pd.DataFrame) -> list[Source]:
     """Give each file its subject. A file whose subject has no row is left for `join` to refuse."""
     known = {bare(subject) for subject in participants.index}
-    return [Source(_subject_of(path, known), path) for path in files]
+    return [Source(subject_of(path, known), path) for path in files]
 
 
 def join(sources: Sequence[Source], participants: pd.DataFrame) -> Joined:
@@ -189,49 +146,8 @@ def join(sources: Sequence[Source], participants: pd.DataFrame) -> Joined:
     return Joined(ordered, participants.loc[subjects], left_out)
 
 
-def bare(subject: str) -> str:
-    return subject.strip().removeprefix("sub-")
-
-
 def _grouped(pairs: Iterable[tuple[str, Any]]) -> dict[str, list[Any]]:
     groups = defaultdict(list)
     for key, value in pairs:
         groups[key].append(value)
     return dict(groups)
-
-
-def _subject_of(path: Path, known: set[str]) -> str:
-    """The nearest BIDS entity or, failing that, the one id in the name or among the folders."""
-    if entity := _BIDS_ENTITY.search(path.name):
-        # An id may run on past what BIDS allows, as in sub-01-a.
-        longer = (found for found in _ids_in(path.name, known) if f"sub-{found}" in path.name)
-        return max([entity.group(), *(f"sub-{found}" for found in longer)], key=len)
-    folders = [folder.name for folder in path.parents]
-    if entities := [name for name in folders if _BIDS_ENTITY.match(name)]:
-        return _subject_of(Path(entities[0]), known)
-    name = _OTHER_ENTITY.sub("", path.name)
-    # In 12_conn_2.csv, only the first number can be the id.
-    numbers = [word for word in _WORD.findall(name) if word.isdecimal()]
-    candidates = {own for own in _ids_in(name, known) if not own.isdecimal() or own == numbers[0]}
-    candidates |= known.intersection(folders)
-    if len(candidates) > 1:
-        raise BnspError(
-            f"{path} could be {' or '.join(sorted(candidates))}. Put sub-<id> in the file's name."
-        )
-    return candidates.pop() if candidates else path.name
-
-
-def _ids_in(name: str, known: set[str]) -> set[str]:
-    """Known ids that stand in a name as whole words, and are not part of a longer one."""
-    words = list(_WORD.finditer(name))
-    spans = [
-        (first.start(), last.end())
-        for position, first in enumerate(words)
-        for last in words[position:]
-        if name[first.start() : last.end()] in known
-    ]
-    return {
-        name[start:end]
-        for start, end in spans
-        if sum(outer[0] <= start and end <= outer[1] for outer in spans) == 1
-    }

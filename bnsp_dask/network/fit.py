@@ -19,7 +19,8 @@ from bnsp_dask.network.summaries import edge_qvalues, node_probabilities
 from bnsp_dask.network.tasks import Job
 from bnsp_dask.numerics.jit import Floats
 from bnsp_dask.participants import load_participants
-from bnsp_dask.storage.draft import Draft, begin
+from bnsp_dask.storage.beginning import begin
+from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.opening import StoreLike, open_kind, open_store
 from bnsp_dask.storage.variables import POSTERIOR, chunk_count

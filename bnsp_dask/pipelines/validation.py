@@ -33,7 +33,8 @@ from bnsp_dask.numerics.jit import Integers
 from bnsp_dask.participants import load_participants
 from bnsp_dask.pipelines.scores import score
 from bnsp_dask.settings import split_names
-from bnsp_dask.storage.draft import Draft, begin
+from bnsp_dask.storage.beginning import begin
+from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.opening import Published, StoreLike, open_kind, open_store
 

@@ -2,36 +2,32 @@
 
 import dataclasses
 import logging
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
-from bnsp_dask.covariates import Coded, code_terms, select_columns
-from bnsp_dask.errors import BnspError, listing, warn_unless_converged
+from bnsp_dask.covariates import Coded, code_terms
+from bnsp_dask.errors import BnspError, warn_unless_converged
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.participants import load_participants
-from bnsp_dask.storage.draft import Draft, begin
+from bnsp_dask.storage.beginning import begin
+from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.opening import StoreLike, open_kind, open_store
 from bnsp_dask.storage.variables import COMPARISON, DIAGNOSTICS, POOLING, VARIABLES
 from bnsp_dask.voxelwise import checks, learning
 from bnsp_dask.voxelwise.averaging import (
-    MOST_EXACT_COLUMNS,
-    MOST_EXACT_TERMS,
     Plan,
     choose_method,
-    few_enough_to_enumerate,
 )
 from bnsp_dask.voxelwise.comparison import MODELS, TEST_SHARES
+from bnsp_dask.voxelwise.planning import make_plan, pooling_sd, select_terms
 from bnsp_dask.voxelwise.pooling import permutation_count
 from bnsp_dask.voxelwise.screening import Screened
 from bnsp_dask.voxelwise.settings import VoxelwiseSettings
-from bnsp_dask.voxelwise.smoothing import neighbourhood, voxel_size
 from bnsp_dask.voxelwise.sums import Design, fittable_groups, make_design, sum_over_subjects
 from bnsp_dask.voxelwise.tasks import LEARNING_TASKS, Images, Job
 
@@ -84,14 +80,14 @@ def _fit(
     source, dataset = open_kind(cohort, "image cohort", "table cohort")
     participants, grid = load_participants(source.location), dataset.attrs["grid"]
     table = participants.table
-    names, adjust = _select(table, settings)
+    names, adjust = select_terms(table, settings)
     used, left_out = participants.complete(names + adjust)
     terms, adjustment = code_terms(table[used], names), code_terms(table[used], adjust)
     checks.check_terms(int(used.sum()), terms, adjustment)
     design = make_design(terms.matrix, terms.widths.values(), adjustment.matrix)
     cautions = checks.design_cautions(design, table[used][names])
     inclusion = settings.inclusion or (0.5 if settings.preset == "paper" else "learned")
-    plan, smoothing = _make_plan(design, settings, inclusion), _smoothing(dataset, settings)
+    plan, smoothing = make_plan(design, settings, inclusion), pooling_sd(dataset, settings)
     zeros = settings.zeros or ("missing" if grid else "value")
     images = Images(source, used, dataset.sizes["voxel"], zeros == "missing")
 
@@ -160,59 +156,6 @@ def _run_stages(runner: Runner, job: Job, plan: Plan, learn: bool, terms: int) -
     runner.run(draft, Stage("Selecting voxels", terms, job.select))
     if job.settings.compare:
         runner.run(draft, Stage("Comparing models", blocks, partial(job.compare_block, plan)))
-
-
-def _select(table: pd.DataFrame, settings: VoxelwiseSettings) -> tuple[list[str], list[str]]:
-    """A wildcard among the terms passes over the adjustment covariates."""
-    terms, adjust = select_columns(table, settings.terms), select_columns(table, settings.adjust)
-    both = [name for name in adjust if name in settings.terms]
-    terms = [name for name in terms if name not in adjust]
-    if both or not terms:
-        raise BnspError(f"{listing(both or adjust)} cannot be both a term and adjusted for.")
-    return terms, adjust
-
-
-def _make_plan(design: Design, settings: VoxelwiseSettings, inclusion: str | float) -> Plan:
-    paper, terms = settings.preset == "paper", len(design.term_start) - 1
-    subjects, size = design.matrix.shape
-    method = settings.method or ("birth-death" if paper else "auto")
-    if method == "exact" and not few_enough_to_enumerate(design.term_start):
-        raise BnspError(
-            f"The exact method takes at most {MOST_EXACT_TERMS} terms in {MOST_EXACT_COLUMNS} "
-            f"columns; here are {terms} in {len(design.lengths)}. Use --method informed."
-        )
-    if settings.diagnostics and method != "birth-death":
-        raise BnspError("--diagnostics describes the paper's chain. Add --method birth-death.")
-    if settings.compare:
-        checks.require_full_model(design)
-    priors: dict[Any, Any] = {"learned": learning.first_guess(terms), "beta-binomial": inclusion}
-    # Terms that crowd the subjects are all tangled, but a learned prior keeps models small.
-    harmless = inclusion == "learned" and size >= 0.7 * subjects
-    return Plan(
-        inclusion=priors.get(inclusion, np.full(terms, inclusion)),
-        method=method,
-        g=settings.g or 0.0,
-        least_g=float(terms**2) if paper else 0.0,
-        least_subjects=math.ceil(round(settings.min_coverage * subjects, 6)),
-        prefer_exact=not harmless and bool(checks.tangled_terms(design).any()),
-        diagnostics=settings.diagnostics,
-    )
-
-
-def _smoothing(dataset: xr.Dataset, settings: VoxelwiseSettings) -> float | None:
-    """The sd in mm over which evidence is pooled, or None for the Bayesian rule."""
-    if dataset.attrs["grid"] is None:
-        if settings.spatial or settings.smoothing:
-            raise BnspError("A table of features has no coordinates to pool evidence over.")
-        return None
-    if not (settings.preset != "paper" if settings.spatial is None else settings.spatial):
-        if settings.smoothing:
-            raise BnspError("--smoothing needs spatial pooling, which is off. Add --spatial.")
-        return None
-    affine = dataset.attrs["grid"]["affine"]
-    smoothing = settings.smoothing or round(voxel_size(affine), 6)
-    neighbourhood(affine, smoothing, dataset.sizes["voxel"])  # refuses what is too wide
-    return smoothing
 
 
 def _check_values(images: Images, design: Design, plan: Plan, settings: VoxelwiseSettings) -> None:

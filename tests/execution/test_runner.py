@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import bnsp_dask as bnsp
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.network.tasks import Job
-from bnsp_dask.storage.draft import begin
+from bnsp_dask.storage.beginning import begin
 from bnsp_dask.storage.location import Location
 
 

@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import bnsp_dask as bnsp
-from bnsp_dask.storage.draft import begin
+from bnsp_dask.storage.beginning import begin
 from bnsp_dask.storage.location import Location
 from bnsp_dask.storage.opening import open_kind
 from bnsp_dask.storage.variables import FORMAT_VERSION, VARIABLES

@@ -1,0 +1,74 @@
+"""What the settings, the preset and the design come to."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bnsp_dask.covariates import select_columns
+from bnsp_dask.errors import BnspError, listing
+from bnsp_dask.voxelwise import checks, learning
+from bnsp_dask.voxelwise.averaging import (
+    MOST_EXACT_COLUMNS,
+    MOST_EXACT_TERMS,
+    Plan,
+    few_enough_to_enumerate,
+)
+from bnsp_dask.voxelwise.settings import VoxelwiseSettings
+from bnsp_dask.voxelwise.smoothing import neighbourhood, voxel_size
+from bnsp_dask.voxelwise.sums import Design
+
+
+def select_terms(table: pd.DataFrame, settings: VoxelwiseSettings) -> tuple[list[str], list[str]]:
+    """A wildcard among the terms passes over the adjustment covariates."""
+    terms, adjust = select_columns(table, settings.terms), select_columns(table, settings.adjust)
+    both = [name for name in adjust if name in settings.terms]
+    terms = [name for name in terms if name not in adjust]
+    if both or not terms:
+        raise BnspError(f"{listing(both or adjust)} cannot be both a term and adjusted for.")
+    return terms, adjust
+
+
+def make_plan(design: Design, settings: VoxelwiseSettings, inclusion: str | float) -> Plan:
+    paper, terms = settings.preset == "paper", len(design.term_start) - 1
+    subjects, size = design.matrix.shape
+    method = settings.method or ("birth-death" if paper else "auto")
+    if method == "exact" and not few_enough_to_enumerate(design.term_start):
+        raise BnspError(
+            f"The exact method takes at most {MOST_EXACT_TERMS} terms in {MOST_EXACT_COLUMNS} "
+            f"columns; here are {terms} in {len(design.lengths)}. Use --method informed."
+        )
+    if settings.diagnostics and method != "birth-death":
+        raise BnspError("--diagnostics describes the paper's chain. Add --method birth-death.")
+    if settings.compare:
+        checks.require_full_model(design)
+    priors: dict[Any, Any] = {"learned": learning.first_guess(terms), "beta-binomial": inclusion}
+    # Terms that crowd the subjects are all tangled, but a learned prior keeps models small.
+    harmless = inclusion == "learned" and size >= 0.7 * subjects
+    return Plan(
+        inclusion=priors.get(inclusion, np.full(terms, inclusion)),
+        method=method,
+        g=settings.g or 0.0,
+        least_g=float(terms**2) if paper else 0.0,
+        least_subjects=math.ceil(round(settings.min_coverage * subjects, 6)),
+        prefer_exact=not harmless and bool(checks.tangled_terms(design).any()),
+        diagnostics=settings.diagnostics,
+    )
+
+
+def pooling_sd(dataset: xr.Dataset, settings: VoxelwiseSettings) -> float | None:
+    """The sd in mm over which evidence is pooled, or None for the Bayesian rule."""
+    if dataset.attrs["grid"] is None:
+        if settings.spatial or settings.smoothing:
+            raise BnspError("A table of features has no coordinates to pool evidence over.")
+        return None
+    if not (settings.preset != "paper" if settings.spatial is None else settings.spatial):
+        if settings.smoothing:
+            raise BnspError("--smoothing needs spatial pooling, which is off. Add --spatial.")
+        return None
+    affine = dataset.attrs["grid"]["affine"]
+    smoothing = settings.smoothing or round(voxel_size(affine), 6)
+    neighbourhood(affine, smoothing, dataset.sizes["voxel"])  # refuses what is too wide
+    return smoothing
