@@ -15,6 +15,8 @@ from bnsp_dask.numerics.jit import Floats
 
 Draws = dict[str, Floats]
 
+_FADING = np.geomspace(2, 0.02, 20)  # in sds of the response
+
 
 def dispersed_start(model: Model, rank: int, rng: np.random.Generator) -> State:
     """A start that differs between chains in its nodes, its signs and every scale."""
@@ -55,6 +57,24 @@ def advance(
     return trace
 
 
+def _anneal(
+    model: Model, state: State, rng: np.random.Generator, sweeps: range, warmup: int
+) -> None:
+    """Begin warm-up on a response with added noise that fades.
+
+    Faced at once with a sharp likelihood, a chain can lock in large dimensions that cancel.
+    """
+    response = model.data.response
+    noise, folded = rng.standard_normal(len(response)), model.data.freedom - len(response)
+    for piece, sd in zip(np.array_split(sweeps, len(_FADING)), _FADING, strict=True):
+        state.response[:] = response + sd * noise
+        if folded:  # the last row stands for all the subjects beyond the edges
+            state.response[-1] = np.hypot(response[-1], sd * np.sqrt(folded + 1))
+        if len(piece):
+            advance(model, state, rng, range(piece[0], piece[-1] + 1), warmup)
+    state.response[:] = response
+
+
 def run_segment(
     model: Model, settings: NetworkSettings, chain: int, number: int, state: State | None
 ) -> tuple[State, Draws]:
@@ -62,6 +82,9 @@ def run_segment(
     segment = make_schedule(settings).segments[number]
     rng = generator(settings.seed, "chain", chain, number)
     state = state or dispersed_start(model, settings.rank, rng)
+    if number == 0 and segment.slot is None and not (model.prior.paper or model.prior.binary):
+        _anneal(model, state, rng, segment.sweeps, settings.warmup)
+        return state, {}
     trace = advance(model, state, rng, segment.sweeps, settings.warmup)
     return state, {} if segment.slot is None else posterior_draws(model, trace, rng)
 
