@@ -136,13 +136,9 @@ def join(sources: Sequence[Source], participants: pd.DataFrame) -> Joined:
         logger.warning("Left out for having no data (%d): %s.", len(left_out), listing(left_out))
     subjects = sorted(by_subject)
     ordered = [by_subject[subject][0]._replace(subject=subject) for subject in subjects]
-    pairs = (
-        own.subject
-        if own.in_memory or own.layer is not None
-        else f"{own.subject} ({own.content.name})"
-        for own in ordered
-    )
-    logger.info("Matched (%d): %s.", len(ordered), listing(pairs, most=100))
+    first = ordered[0]
+    example = "" if first.in_memory else f" {first.subject} is from {first.content}."
+    logger.info("Matched (%d): %s.%s", len(ordered), listing(subjects, most=100), example)
     return Joined(ordered, participants.loc[subjects], left_out)
 
 
