@@ -86,7 +86,7 @@ def _only_key(variables: dict[str, Any], asked: str | None) -> str:
         sides = [side for side in value.shape if side > 2] if numeric else []
         return len(sides) > len(set(sides))
 
-    found = [key for key, value in variables.items() if is_matrix(value)]
+    found = sorted(key for key, value in variables.items() if is_matrix(value))
     if asked is not None:
         raise BnspError(f"has no variable {asked!r}. {suggestion(asked, found)}")
     if "matrices" in variables or {"Z", "names"} <= variables.keys():
