@@ -113,6 +113,7 @@ def test_the_callers_worker_processes_give_the_same_results(
     xr.testing.assert_identical(network, bnsp.open_store(network_result))
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard_and_prints_nothing(image_cohort, tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
