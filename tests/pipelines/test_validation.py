@@ -37,12 +37,10 @@ def test_a_binary_trait_gets_stratified_repeats(command, connectome_cohort, tmp_
     assert list(result.method.values) == ["bnsp", "ridge", "lasso", "baseline"]
     by_repeat = [
         np.mean([roc_auc_score(result.observed[fold == n], own[fold == n]) for n in range(3)])
-        for own, fold in zip(
-            result.prediction.sel(method="bnsp").values, result.fold.values, strict=True
-        )
+        for own, fold in zip(result.prediction.loc["bnsp"].values, result.fold.values, strict=True)
     ]
-    assert result.score.sel(method="baseline", metric="auc") == 0.5
-    assert result.score.sel(method="bnsp", metric="auc") == pytest.approx(np.mean(by_repeat))
+    assert result.score.loc["baseline", "auc"] == 0.5
+    assert result.score.loc["bnsp", "auc"] == pytest.approx(np.mean(by_repeat))
     assert np.mean(by_repeat) > 0.5 + 2.5 * 0.075  # the standard error under chance
     assert (result.fold[0] != result.fold[1]).any()
     assert list(np.bincount(result.fold[1][result.observed == 1])) == [10, 10, 10]
