@@ -25,8 +25,10 @@ def find_files(patterns: PathLike | Iterable[PathLike]) -> list[Path]:
         if not isinstance(pattern, str | os.PathLike):
             raise BnspError("Data in memory needs ids: pass a dict from each id to its data.")
         path = Path(pattern).expanduser().absolute()
-        matches = glob.glob(os.fspath(Path(pattern).expanduser()), recursive=True)  # noqa: PTH207
-        found = [path] if path.exists() else [Path(match).absolute() for match in sorted(matches)]
+        found = [path]
+        if not path.exists():
+            matches = glob.glob(os.fspath(Path(pattern).expanduser()), recursive=True)  # noqa: PTH207
+            found = [Path(match).absolute() for match in sorted(matches)]
         files += found
         if not found:
             missing.append(str(pattern))

@@ -104,13 +104,7 @@ def sample_in_memory(
             states[chain], draws = run_segment(model, settings, chain, number, state)
             kept[chain] += [reduce(draws)] if draws else []
         if number + 1 in schedule.checks:
-            slots = schedule.window(number + 1).slots
-            yield {
-                name: np.array(
-                    [np.concatenate([part[name] for part in own])[slots] for own in kept]
-                )
-                for name in kept[0][0]
-            }
+            yield schedule.window(number + 1).gather(kept)
 
 
 def posterior_draws(model: Model, trace: Trace, rng: np.random.Generator) -> Draws:

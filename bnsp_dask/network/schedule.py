@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bnsp_dask.network.settings import NetworkSettings
-from bnsp_dask.numerics.jit import Integers
+from bnsp_dask.numerics.jit import Floats, Integers
 
 SEGMENT_DRAWS = 250
 MOST_DRAWS = 2000  # kept of a chain
@@ -26,6 +26,15 @@ class Window(NamedTuple):
 
     slots: Integers
     sweeps: Integers
+
+    def gather(self, chains: list[list[dict[str, Floats]]]) -> dict[str, Floats]:
+        """From each chain's segments of draws, to these draws on (chain, draw, ...)."""
+        return {
+            name: np.array(
+                [np.concatenate([part[name] for part in own])[self.slots] for own in chains]
+            )
+            for name in chains[0][0]
+        }
 
 
 class Schedule(NamedTuple):

@@ -80,11 +80,7 @@ class Job:
             [self.draft.load(f"draws/{chain}-{number}", names) for number in numbers]
             for chain in range(self.settings.chains)
         ]
-        slots = schedule.window(done).slots
-        return {
-            name: np.array([np.concatenate([part[name] for part in own])[slots] for own in parts])
-            for name in names
-        }
+        return schedule.window(done).gather(parts)
 
     def _effects(self, done: int, block: int) -> Floats:
         slots = make_schedule(self.settings).window(done).slots

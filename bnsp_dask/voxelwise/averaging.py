@@ -76,7 +76,7 @@ def average_models(
         method = choose_method(design.term_start, plan, len(group.voxels))
         own_checks = checks[group.voxels]
         averages = _run_kernel(problem, group.cross, method, rng, own_checks)
-        units = group.value_lengths[:, None] / (group.column_lengths * design.lengths)
+        units = group.units(design)
         averages.mean[:] *= units
         averages.mean_square[:] *= units**2
         whole[:, group.voxels] = np.where(np.repeat(group.testable, widths), averages, np.nan)

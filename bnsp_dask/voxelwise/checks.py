@@ -1,6 +1,5 @@
 """What is checked before any voxel is fitted."""
 
-import logging
 from collections.abc import Iterable
 
 import numpy as np
@@ -12,8 +11,6 @@ from bnsp_dask.numerics.jit import Floats, Integers
 from bnsp_dask.voxelwise.kernels.problem import SINGULAR
 from bnsp_dask.voxelwise.screening import Screened
 from bnsp_dask.voxelwise.sums import Design
-
-logger = logging.getLogger(__name__)
 
 MOST_COLUMNS = 1000
 LINKED = 0.8  # a correlation
@@ -50,10 +47,7 @@ def design_cautions(design: Design, table: pd.DataFrame) -> list[str]:
         f"{a} and {b} are linked (correlation {closeness:.2f}), and may share one effect's evidence"
         for (a, b), closeness in pairs.items()
     ]
-    if (
-        design.matrix.shape[1] < 0.7 * len(design.matrix)
-        and (tangled := tangled_terms(design)).any()
-    ):
+    if not design.crowded and (tangled := tangled_terms(design)).any():
         cautions.append(f"{listing(names[tangled])} are collinear, or nearly so")
     return cautions + [caution for name in names for caution in _rare_levels(table[name])]
 

@@ -84,5 +84,5 @@ def _full_effects(design: Design, group: Group, plan: Plan) -> tuple[Floats, Flo
     mean = shrinkage * group.cross @ inverse
     spread = 1 - np.einsum("vc,vc->v", mean, group.cross)
     variance = np.outer(spread * shrinkage / (group.freedom - 2), inverse.diagonal())
-    units = group.value_lengths[:, None] / (group.column_lengths * design.lengths)
+    units = group.units(design)
     return (mean * units).T, (np.sqrt(variance) * units).T

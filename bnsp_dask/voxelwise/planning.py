@@ -33,7 +33,6 @@ def select_terms(table: pd.DataFrame, settings: VoxelwiseSettings) -> tuple[list
 
 def make_plan(design: Design, settings: VoxelwiseSettings, inclusion: str | float) -> Plan:
     paper, terms = settings.preset == "paper", len(design.term_start) - 1
-    subjects, size = design.matrix.shape
     method = settings.method or ("birth-death" if paper else "auto")
     if method == "exact" and not few_enough_to_enumerate(design.term_start):
         raise BnspError(
@@ -44,15 +43,19 @@ def make_plan(design: Design, settings: VoxelwiseSettings, inclusion: str | floa
         raise BnspError("--diagnostics describes the paper's chain. Add --method birth-death.")
     if settings.compare:
         checks.require_full_model(design)
-    priors: dict[Any, Any] = {"learned": learning.first_guess(terms), "beta-binomial": inclusion}
+    prior: Any = inclusion
+    if inclusion == "learned":
+        prior = learning.first_guess(terms)
+    elif inclusion != "beta-binomial":
+        prior = np.full(terms, inclusion)
     # Terms that crowd the subjects are all tangled, but a learned prior keeps models small.
-    harmless = inclusion == "learned" and size >= 0.7 * subjects
+    harmless = inclusion == "learned" and design.crowded
     return Plan(
-        inclusion=priors.get(inclusion, np.full(terms, inclusion)),
+        inclusion=prior,
         method=method,
         g=settings.g or 0.0,
         least_g=float(terms**2) if paper else 0.0,
-        least_subjects=math.ceil(round(settings.min_coverage * subjects, 6)),
+        least_subjects=math.ceil(round(settings.min_coverage * len(design.matrix), 6)),
         prefer_exact=not harmless and bool(checks.tangled_terms(design).any()),
         diagnostics=settings.diagnostics,
     )

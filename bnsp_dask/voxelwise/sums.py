@@ -29,6 +29,12 @@ class Design(NamedTuple):
     def columns(self) -> Floats:
         return self.matrix[:, self.fixed :]
 
+    @property
+    def crowded(self) -> bool:
+        """With this many columns for its subjects, the others nearly determine each by chance."""
+        subjects, size = self.matrix.shape
+        return size >= 0.7 * subjects
+
     def of_term(self, term: int) -> slice:
         return slice(self.term_start[term], self.term_start[term + 1])
 
@@ -60,6 +66,10 @@ class Group(NamedTuple):
     root: Floats
     column_projections: Floats
     value_projections: Floats
+
+    def units(self, design: Design) -> Floats:
+        """On (voxel, column): what a coefficient of unit vectors is worth in the users' units."""
+        return self.value_lengths[:, None] / (self.column_lengths * design.lengths)
 
 
 def make_design(terms: Floats, widths: Iterable[int], adjustment: Floats) -> Design:
