@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from bnsp_dask.errors import BnspError, ConvergenceWarning
+from bnsp_dask.errors import BnspError, ConvergenceWarning, UnavailableError
 
 if TYPE_CHECKING:
     from bnsp_dask.ingest.connectomes import ingest_connectomes
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from bnsp_dask.network.fit import fit_network
     from bnsp_dask.network.predict import predict
     from bnsp_dask.pipelines.demo import demo
+    from bnsp_dask.pipelines.run import run
     from bnsp_dask.pipelines.validation import validate
     from bnsp_dask.results.export import export
     from bnsp_dask.results.info import info
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 __all__ = [
     "BnspError",
     "ConvergenceWarning",
+    "UnavailableError",
     "demo",
     "export",
     "fit_network",
@@ -31,6 +33,7 @@ __all__ = [
     "ingest_table",
     "open_store",
     "predict",
+    "run",
     "validate",
 ]
 
@@ -46,6 +49,7 @@ _MODULES = {
     "ingest_table": "ingest.features",
     "open_store": "storage.opening",
     "predict": "network.predict",
+    "run": "pipelines.run",
     "validate": "pipelines.validation",
 }
 

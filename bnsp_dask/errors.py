@@ -1,13 +1,27 @@
 """What we raise when the cause is the user's to mend, and help in wording it."""
 
 import difflib
+import re
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 
+def without_secrets(text: str) -> str:
+    """Blank the password and the query of any URL."""
+    text = re.sub(r"(?<=:/)(/?)[^/\s]*:\S*@", r"\1***@", text)
+    return re.sub(r"(://[^?\s]*)\?\S+", r"\1?***", text)
+
+
 class BnspError(Exception):
     """A mistake in the input or the settings. The message names the cause and the fix."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_secrets(message))
+
+
+class UnavailableError(BnspError):
+    """A disk, a server or a cluster failed, or a store is busy. The same call may work later."""
 
 
 class ConvergenceWarning(UserWarning):

@@ -1,7 +1,7 @@
 """A cohort's participants as a fit sees them: variants coded, and missing calls left to impute."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,7 +54,11 @@ class Participants(NamedTuple):
 
 
 def load_participants(cohort: Location) -> Participants:
-    table, attributes = read_participants(cohort), open_store(cohort.url).attrs
+    return as_participants(read_participants(cohort), open_store(cohort.url).attrs)
+
+
+def as_participants(table: pd.DataFrame, attributes: Mapping[str, Any]) -> Participants:
+    """From a cohort's table and its root attributes."""
     coded = {name: _coded(table[name], own) for name, own in attributes["variants"].items()}
     return Participants(table.assign(**coded), attributes["variants"], attributes["not_genotyped"])
 

@@ -6,6 +6,9 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 
+from bnsp_dask.storage.beginning import identify, start
+from bnsp_dask.storage.draft import Draft
+
 REFERENCE = Path(__file__).parent / "reference"
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 AFFINE = np.array([[2.0, 0, 0, -10], [0, 2, 0, -20], [0, 0, 3, 5], [0, 0, 0, 1]])
@@ -43,6 +46,12 @@ def symmetric(weights):
     matrices = np.zeros((len(weights), nodes, nodes))
     matrices[:, *np.triu_indices(nodes, 1)] = weights
     return matrices + matrices.transpose(0, 2, 1)
+
+
+def begin(location, kind, inputs, settings):
+    plan = identify(kind, inputs, settings)
+    start(location, plan)
+    return Draft(location, kind, plan["fingerprint"])
 
 
 def snapshot(folder):

@@ -12,7 +12,7 @@ from tests.cohorts import SHARED, as_images, participants, symmetric
 @pytest.fixture(scope="session", autouse=True)
 def _one_cluster():
     """Saves starting a cluster for each call. A test that passes `workers` still gets its own."""
-    with connect(2, None) as client, client.as_current(), dask.config.set(scheduler="synchronous"):
+    with connect(2) as client, client.as_current(), dask.config.set(scheduler="synchronous"):
         yield
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 import bnsp_dask as bnsp
 from bnsp_dask.cli.options import (
     Adjust,
+    Cluster,
     Cohort,
     Out,
     Overwrite,
@@ -30,6 +31,7 @@ def demo(
     overwrite: Overwrite = False,
     workers: Workers = None,
     scheduler: Scheduler = None,
+    cluster: Cluster = None,
 ) -> None:
     """Run both analyses on a simulated cohort."""
     with without_convergence_warning():
@@ -88,6 +90,7 @@ def voxelwise(
     overwrite: Overwrite = False,
     workers: Workers = None,
     scheduler: Scheduler = None,
+    cluster: Cluster = None,
 ) -> None:
     """Average over all subsets of the terms at each voxel, and map where each matters."""
     with without_convergence_warning():

@@ -5,7 +5,16 @@ from typing import Annotated
 import typer
 
 import bnsp_dask as bnsp
-from bnsp_dask.cli.options import Out, Overwrite, Scheduler, Workers, argument, names_option, option
+from bnsp_dask.cli.options import (
+    Cluster,
+    Out,
+    Overwrite,
+    Scheduler,
+    Workers,
+    argument,
+    names_option,
+    option,
+)
 from bnsp_dask.cli.printing import print_info
 
 app = typer.Typer(help="Read a cohort's files into a store.", no_args_is_help=True)
@@ -50,6 +59,7 @@ def connectomes(
     overwrite: Overwrite = False,
     workers: Workers = None,
     scheduler: Scheduler = None,
+    cluster: Cluster = None,
 ) -> None:
     """Read matrices or edge lists: text, .npy, .npz or .mat."""
     bnsp.ingest_connectomes(**locals())
@@ -78,6 +88,7 @@ def images(
     overwrite: Overwrite = False,
     workers: Workers = None,
     scheduler: Scheduler = None,
+    cluster: Cluster = None,
 ) -> None:
     """Read a NIfTI image per subject, or one 4D image."""
     bnsp.ingest_images(**locals())
@@ -99,6 +110,7 @@ def table(
     overwrite: Overwrite = False,
     workers: Workers = None,
     scheduler: Scheduler = None,
+    cluster: Cluster = None,
 ) -> None:
     """Read a table of features, such as tract profiles."""
     bnsp.ingest_table(**locals())

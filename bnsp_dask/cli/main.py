@@ -1,17 +1,20 @@
 """The `bnsp` command."""
 
 import logging
+import signal
 import sys
+import time
 from typing import Annotated
 
 import typer
 
 import bnsp_dask as bnsp
-from bnsp_dask.cli import analyses, ingest, network
+from bnsp_dask.cli import analyses, ingest, network, pipeline
 from bnsp_dask.cli.options import Overwrite, argument, option
 from bnsp_dask.cli.printing import exit_unless_converged, print_info, without_convergence_warning
 
 USER_ERROR = 2
+TRY_AGAIN = 75  # EX_TEMPFAIL
 INTERRUPTED = 130
 
 app = typer.Typer(
@@ -28,6 +31,7 @@ for _command in (
     network.predict,
     network.validate,
     analyses.voxelwise,
+    pipeline.run,
 ):
     app.command()(_command)
 
@@ -52,22 +56,30 @@ def export(
 
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time, as a progress bar stands in for stderr while it is drawn.
-        print(record.getMessage(), file=sys.stderr)
+        _note(record.getMessage())
+
+
+def _note(message: str) -> None:
+    # Looked up each time, as a progress bar stands in for stderr while it is drawn.
+    stamp = "" if sys.stderr.isatty() else time.strftime("%Y-%m-%d %H:%M:%S ")
+    print(stamp + message, file=sys.stderr, flush=True)
 
 
 def main(arguments: list[str] | None = None) -> None:
     logger, notes = logging.getLogger("bnsp_dask"), _Notes()
     logger.setLevel(logging.INFO)
     logger.addHandler(notes)
+    # Schedulers end a job with SIGTERM, and our own jobs and leases should go with it.
+    on_term = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(arguments, prog_name="bnsp")
     except (bnsp.BnspError, OSError) as error:
-        typer.echo(f"Error: {error}", err=True)
-        sys.exit(USER_ERROR)
+        _note(f"Error: {error}")
+        sys.exit(TRY_AGAIN if isinstance(error, bnsp.UnavailableError) else USER_ERROR)
     except SystemExit as stop:
         if stop.code == INTERRUPTED:
-            typer.echo("Interrupted. Run the same command again to resume.", err=True)
+            _note("Interrupted. Run the same command again to resume.")
         raise
     finally:
+        signal.signal(signal.SIGTERM, on_term)
         logger.removeHandler(notes)

@@ -7,6 +7,7 @@ import typer
 import bnsp_dask as bnsp
 from bnsp_dask.cli.options import (
     Adjust,
+    Cluster,
     Cohort,
     Out,
     Overwrite,
@@ -54,6 +55,7 @@ def network(
     overwrite: Overwrite = False,
     workers: Workers = None,
     scheduler: Scheduler = None,
+    cluster: Cluster = None,
 ) -> None:
     """Regress a trait on connectomes, to find regions and edges."""
     with without_convergence_warning():
@@ -69,6 +71,7 @@ def predict(
     overwrite: Overwrite = False,
     workers: Workers = None,
     scheduler: Scheduler = None,
+    cluster: Cluster = None,
 ) -> None:
     """Predict a cohort's trait from a saved network fit."""
     with without_convergence_warning():
@@ -106,6 +109,7 @@ def validate(
     overwrite: Overwrite = False,
     workers: Workers = None,
     scheduler: Scheduler = None,
+    cluster: Cluster = None,
 ) -> None:
     """Cross-validate network regression beside other methods."""
     with without_convergence_warning():

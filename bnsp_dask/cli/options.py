@@ -32,3 +32,4 @@ Seed = Annotated[int | None, option("Seed of the random numbers. Default: 0.", "
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what an earlier run wrote.")]
 Workers = Annotated[int | None, option("Cores to use on this machine. Default: all.", "N")]
 Scheduler = Annotated[str | None, option("A running Dask scheduler to use instead.", "ADDRESS")]
+Cluster = Annotated[str | None, option("A file that describes jobs to submit instead.", "FILE")]

@@ -2,35 +2,61 @@
 
 import contextlib
 import logging
+import warnings
 from collections.abc import Iterator
 
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, get_client
+from distributed.versions import VersionMismatchWarning
 
-from bnsp_dask.errors import BnspError
+from bnsp_dask.errors import BnspError, UnavailableError
+from bnsp_dask.execution.job_queue import Queue, queue_client, read_queue
+from bnsp_dask.storage.location import PathLike
 
 _LOOPBACK = "127.0.0.1"
 
 
+# Cores of this machine, a scheduler's address, a job queue, or whatever is at hand.
+Target = int | str | Queue | None
+
+
+def choose_target(workers: int | None, scheduler: str | None, cluster: PathLike | None) -> Target:
+    if sum(each is not None for each in (workers, scheduler, cluster)) > 1:
+        raise BnspError("Give only one of --workers, --scheduler and --cluster.")
+    if workers is not None and workers < 1:
+        raise BnspError(f"workers is {workers}, but should be at least 1.")
+    return (workers or scheduler) if cluster is None else read_queue(cluster)
+
+
 @contextlib.contextmanager
-def connect(workers: int | None, scheduler: str | None) -> Iterator[Client]:
+def connect(target: Target) -> Iterator[Client]:
     """The cluster that was asked for, or else the caller's client, or else a local cluster."""
-    if scheduler is not None:
-        try:
-            client = Client(scheduler, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise BnspError(f"No Dask scheduler answers at {scheduler}: {error}") from None
-        with client:
-            yield client
-    elif workers is None and (callers := _callers_client()) is not None:
+    if target is None and (callers := _callers_client()) is not None:
         yield callers
-    else:
-        with (
-            _quiet_dask(),
-            _local_cluster(workers or CPU_COUNT) as cluster,
-            Client(cluster, set_as_default=False) as client,
-        ):
-            yield client
+        return
+    with _quiet_dask():
+        if isinstance(target, Queue):
+            with queue_client(target) as client:
+                yield client
+        elif isinstance(target, str):
+            with _remote_client(target) as client:
+                yield client
+        else:
+            with (
+                _local_cluster(target or CPU_COUNT) as cluster,
+                Client(cluster, set_as_default=False) as client,
+            ):
+                yield client
+
+
+def _remote_client(address: str) -> Client:
+    try:
+        with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
+            return Client(address, set_as_default=False)  # we compare the versions ourselves
+    except (ValueError, TypeError) as error:
+        raise BnspError(f"No Dask scheduler can be at {address}: {error}") from None
+    except OSError as error:
+        raise UnavailableError(f"No Dask scheduler answers at {address}: {error}") from None
 
 
 @contextlib.contextmanager

@@ -2,18 +2,29 @@
 
 import contextlib
 import functools
+import logging
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 from distributed import Client, KilledWorker, as_completed
+from distributed.client import FutureCancelledError
+from distributed.comm import CommClosedError
 
-from bnsp_dask.errors import BnspError
+from bnsp_dask.errors import BnspError, UnavailableError
 from bnsp_dask.execution.blas import single_threaded_blas
-from bnsp_dask.execution.cluster import connect
+from bnsp_dask.execution.cluster import choose_target, connect
 from bnsp_dask.execution.progress import progress
+from bnsp_dask.execution.workers import require_same_versions, require_version, require_visible
+from bnsp_dask.storage.beginning import decide, start
 from bnsp_dask.storage.draft import Draft
+from bnsp_dask.storage.lease import lease
+from bnsp_dask.storage.location import Location, PathLike
+from bnsp_dask.storage.opening import WORK
+from bnsp_dask.storage.versions import versions
+
+logger = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -36,28 +47,72 @@ class Stage:
 
 
 class Runner:
-    """Use it in a `with` block. It starts no local cluster until there is a task to run."""
+    """Use it in a `with` block. It starts no cluster until there is a task to run."""
 
-    def __init__(self, workers: int | None = None, scheduler: str | None = None) -> None:
-        if workers is not None and scheduler is not None:
-            raise BnspError("Give --workers or --scheduler, not both.")
-        if workers is not None and workers < 1:
-            raise BnspError(f"workers is {workers}, but should be at least 1.")
-        self._workers, self._scheduler = workers, scheduler
-        self._resources = contextlib.ExitStack()
+    def __init__(
+        self,
+        workers: int | None = None,
+        scheduler: str | None = None,
+        cluster: PathLike | None = None,
+    ) -> None:
+        self._target = choose_target(workers, scheduler, cluster)
+        self._cluster, self._leases = contextlib.ExitStack(), contextlib.ExitStack()
 
     def __enter__(self) -> Self:
-        if self._scheduler is not None:
-            self._client  # noqa: B018  (a wrong address must fail before a store is replaced)
-        self._resources.enter_context(single_threaded_blas())
+        self._cluster.enter_context(single_threaded_blas())
         return self
 
     def __exit__(self, *exception: Any) -> None:
-        self._resources.close()
+        with self._leases:
+            self._cluster.close()
 
     @functools.cached_property
     def _client(self) -> Client:
-        return self._resources.enter_context(connect(self._workers, self._scheduler))
+        client = self._cluster.enter_context(connect(self._target))
+        require_same_versions(client)
+        return client
+
+    def lent(self) -> contextlib.AbstractContextManager[Any]:
+        """Within this, our functions use this runner's cluster unless they are given another."""
+        return self._client.as_current()
+
+    def require_visible(self, *places: Location) -> None:
+        require_visible(self._client, places)
+
+    def hold(self, location: Location) -> Location:
+        """Keep other runs from writing there until this one ends."""
+        return self._leases.enter_context(lease(location))
+
+    def begin(
+        self,
+        out: Location,
+        plan: Mapping[str, Any],
+        overwrite: bool,
+        reads: Sequence[Location] = (),
+        last_check: Callable[[], None] = lambda: None,
+        here: bool = False,
+    ) -> Draft | None:
+        """Start or resume a store, or return None if it is already finished.
+
+        `last_check` is for a check that reads bulk data, and is made only for a fresh start.
+        """
+        step = decide(out, plan, overwrite)
+        if step != "done" or (out / WORK).exists():
+            held = self.hold(out)
+            step = decide(out, plan, overwrite)  # another run may have just ended
+            if step == "done":
+                out.delete(WORK)
+        if step == "done":
+            logger.info("%s is already done.", out)
+            return None
+        if not here:
+            self.require_visible(held, *reads)
+        if step == "start":
+            last_check()
+            start(out, plan)
+        else:
+            logger.info("Resuming %s.", out)
+        return Draft(out, plan["kind"], plan["fingerprint"])
 
     def run(self, draft: Draft, stage: Stage, here: bool = False) -> None:
         """Finish the stage. `here` runs it in this process, for data that is only in memory."""
@@ -93,6 +148,7 @@ class Runner:
         def submit(number: int) -> None:
             future = client.submit(
                 _guarded,
+                versions(),
                 calls[number],
                 key=f"{prefix}-{number}",
                 priority=-number,
@@ -114,17 +170,23 @@ class Runner:
                     submit(number + strands)
                 yield number, answer
         except KilledWorker:
-            raise BnspError(
+            raise UnavailableError(
                 "Workers keep dying on one task, most likely for want of memory. "
                 "Give them more, and run the same command again."
             ) from None
+        except (FutureCancelledError, CommClosedError):
+            raise UnavailableError(
+                "The Dask scheduler was lost. Run the same command again to resume."
+            ) from None
         finally:
-            client.cancel(list(running))
+            if client.status == "running":
+                client.cancel(list(running))
 
 
-def _guarded(call: Callable[[], Any]) -> Any:
+def _guarded(drivers: dict[str, str], call: Callable[[], Any]) -> Any:
     """A user's mistake is returned rather than raised, so that Dask does not retry it."""
     try:
+        require_version(drivers)  # a worker may have joined since the start
         with single_threaded_blas():
             return call()
     except BnspError as error:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from bnsp_dask.ingest.request import Request
 from bnsp_dask.ingest.rows import Rows, digest, in_memory
 from bnsp_dask.io.paths import bare
 from bnsp_dask.io.subjects import Joined, Source
-from bnsp_dask.storage.beginning import begin, begin_append, fingerprint
+from bnsp_dask.storage.beginning import fingerprint, identify, start_append
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.location import Location
 from bnsp_dask.storage.participants import read_participants, write_participants
@@ -24,16 +24,31 @@ from bnsp_dask.storage.variables import CHUNKS, chunk_count, chunk_slice
 logger = logging.getLogger(__name__)
 
 
-def write_cohort(
+class Intake(NamedTuple):
+    """An ingest that has passed every check, and has written nothing."""
+
+    request: Request
+    given: pd.Index  # the subjects who have data, stored already or not
+    sources: list[Source]  # those to write
+    table: pd.DataFrame  # of the whole cohort, as it will be
+    rows: Rows
+    labels: Mapping[str, Any]  # coordinates of the edges or voxels; the last has their length
+    attributes: dict[str, Any]
+    inputs: str  # a fingerprint
+
+    @property
+    def width(self) -> int:
+        return len([*self.labels.values()][-1])
+
+
+def make_intake(
     runner: Runner,
     request: Request,
     joined: Joined,
     rows: Rows,
     labels: Mapping[str, Any],
     attributes: Mapping[str, Any],
-) -> None:
-    """`labels` are the coordinates of the edges or voxels, and the last one has their length."""
-    name, dim = ("weight", "edge") if request.kind == "connectome cohort" else ("value", "voxel")
+) -> Intake:
     attributes = {**attributes, "variants": request.variants}
     sources, table, left_out = joined
     ungenotyped = sorted(set(table.index) - request.genotyped) if request.variants else []
@@ -48,36 +63,45 @@ def write_cohort(
         {key: digest(np.array(np.asarray(values).tolist())) for key, values in labels.items()},
         [attributes, ungenotyped, left_out],
     )
-    if (earlier := request.earlier) is None:
-        draft = begin(request.out, request.kind, inputs, {}, request.settings.overwrite)
-        if draft is None:
-            return
-        draft.put(labels)
-        draft.create(name, {"subject": len(table), dim: len([*labels.values()][-1])})
-    else:
+    if (earlier := request.earlier) is not None:
         sources, table = _only_new(runner, request, earlier, joined, rows, attributes)
-        if not sources:
-            logger.info("%s has all these subjects already.", request.out)
-            return
-        draft = begin_append(request.out, inputs)
-        draft.resize(name, len(table))
         ungenotyped = sorted({*ungenotyped, *earlier.attrs["not_genotyped"]})
         stored = set(map(bare, table.index))
         left_out = earlier.attrs["subjects_left_out"] | left_out
-        left_out = {
-            subject: why for subject, why in left_out.items() if bare(subject) not in stored
-        }
-
-    columns, before = write_participants(draft, table), len(table) - len(sources)
-    chunks = chunk_count("subject", len(table)) - before // CHUNKS["subject"]
-    task = partial(_write_chunk, draft, name, sources, rows, before)
-    runner.run(draft, Stage("Writing subjects", chunks, task), here=in_memory(sources))
+        left_out = {who: why for who, why in left_out.items() if bare(who) not in stored}
     described = {
         "columns": list(table),
         "subjects_left_out": left_out,
         "not_genotyped": ungenotyped,
+        **attributes,
     }
-    draft.publish(described | attributes, columns)
+    return Intake(request, joined.table.index, sources, table, rows, labels, described, inputs)
+
+
+def write_cohort(runner: Runner, intake: Intake) -> None:
+    request, sources, table = intake.request, intake.sources, intake.table
+    name, dim = ("weight", "edge") if request.kind == "connectome cohort" else ("value", "voxel")
+    here = in_memory(sources)
+    if request.earlier is None:
+        plan = identify(request.kind, intake.inputs, {})
+        draft = runner.begin(request.out, plan, request.settings.overwrite, here=here)
+        if draft is None:
+            return
+        draft.put(intake.labels)
+        draft.create(name, {"subject": len(table), dim: intake.width})
+    elif not sources:
+        logger.info("%s has all these subjects already.", request.out)
+        return
+    else:
+        runner.hold(request.out)
+        draft = start_append(request.out, request.earlier.attrs["fingerprint"], intake.inputs)
+        draft.resize(name, len(table))
+
+    columns, before = write_participants(draft, table), len(table) - len(sources)
+    chunks = chunk_count("subject", len(table)) - before // CHUNKS["subject"]
+    task = partial(_write_chunk, draft, name, sources, intake.rows, before)
+    runner.run(draft, Stage("Writing subjects", chunks, task), here=here)
+    draft.publish(intake.attributes, columns)
 
 
 def _write_chunk(
@@ -125,6 +149,8 @@ def _only_new(
     differs = ~((old == new.set_axis(old.index)) | (old.isna() & new.isna().to_numpy()))
     changed = [f"{who}: {listing(row.index[row])}" for who, row in differs.iterrows() if row.any()]
     if known:
+        if not in_memory(joined.sources):
+            runner.require_visible(request.out)
         compare = partial(_changed_rows, request.out, next(iter(earlier.data_vars)), rows)
         batches = [known[start : start + 64] for start in range(0, len(known), 64)]
         found = runner.map("Comparing", compare, batches, in_memory(joined.sources))

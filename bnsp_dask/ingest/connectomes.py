@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from bnsp_dask.errors import BnspError, refuse_if_any
 from bnsp_dask.execution.runner import Runner
-from bnsp_dask.ingest.cohort import write_cohort
+from bnsp_dask.ingest.cohort import Intake, make_intake, write_cohort
 from bnsp_dask.ingest.nodes import Regions, agree_on_nodes
 from bnsp_dask.ingest.request import Files, Request, read_request
 from bnsp_dask.ingest.rows import Rows, digest, fault_of, survey
@@ -47,33 +47,40 @@ def ingest_connectomes(
     overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
+    cluster: PathLike | None = None,
 ) -> xr.Dataset:
     """Join one matrix per subject to the participants table by id, and return the cohort.
 
     `files` is a path, a pattern or a list of them; a dict from id to array or data frame; or a
     DataArray on (subject, node, node). The rest are the options of `bnsp ingest connectomes`.
     """
-    request = read_request("connectome cohort", locals())
-    read = MatrixReader(key, symmetrize, transform)
+    arguments = dict(locals())
+    with Runner(workers, scheduler, cluster) as runner:
+        write_cohort(runner, check_connectomes(runner, arguments))
+    return open_store(out)
+
+
+def check_connectomes(runner: Runner, arguments: Mapping[str, Any]) -> Intake:
+    request = read_request("connectome cohort", arguments)
+    key, transform, nodes = arguments["key"], arguments["transform"], arguments["nodes"]
+    read = MatrixReader(key, arguments["symmetrize"], transform)
     given = None if nodes is None else read_nodes(nodes)
     stored = None if request.earlier is None else request.earlier["node"].values.tolist()
-    joined = join(_sources(files, request, read, subjects), request.table)
-    with Runner(workers, scheduler) as runner:
-        found: dict[str, Any] = {}
-        for batch in survey(runner, joined.sources, partial(_inspect, read), 32):
-            found |= batch
-        faults = sorted(own for own in found.values() if isinstance(own, str))
-        refuse_if_any(faults, "Some matrices cannot be used:")
-        seen = {str(source): found[source.subject][0] for source in joined.sources}
-        table, labels = agree_on_nodes(seen, given, stored)
-        if any(each.listed for each in seen.values()):
-            logger.warning("In edge lists, a pair that is not listed has the weight 0.")
-        read_rows = partial(_read_rows, read, dict(zip(table.index, labels, strict=True)))
-        rows = Rows(read_rows, {subject: own[1] for subject, own in found.items()})
-        write_cohort(
-            runner, request, joined, rows, _labels(table), {"transform": transform, "key": key}
-        )
-    return open_store(out)
+    joined = join(_sources(arguments["files"], request, read, arguments["subjects"]), request.table)
+    found: dict[str, Any] = {}
+    for batch in survey(runner, joined.sources, partial(_inspect, read), 32):
+        found |= batch
+    faults = sorted(own for own in found.values() if isinstance(own, str))
+    refuse_if_any(faults, "Some matrices cannot be used:")
+    seen = {str(source): found[source.subject][0] for source in joined.sources}
+    table, labels = agree_on_nodes(seen, given, stored)
+    if any(each.listed for each in seen.values()):
+        logger.warning("In edge lists, a pair that is not listed has the weight 0.")
+    read_rows = partial(_read_rows, read, dict(zip(table.index, labels, strict=True)))
+    rows = Rows(read_rows, {subject: own[1] for subject, own in found.items()})
+    return make_intake(
+        runner, request, joined, rows, _labels(table), {"transform": transform, "key": key}
+    )
 
 
 def _sources(

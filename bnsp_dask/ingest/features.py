@@ -1,6 +1,6 @@
 """A table of subjects by features, such as tract profiles or region means, into a cohort."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from bnsp_dask.errors import BnspError, listing
 from bnsp_dask.execution.runner import Runner
-from bnsp_dask.ingest.cohort import write_cohort
+from bnsp_dask.ingest.cohort import Intake, make_intake, write_cohort
 from bnsp_dask.ingest.request import read_request
 from bnsp_dask.ingest.rows import Rows, digest
 from bnsp_dask.io.subjects import ID_COLUMNS, Source, join
@@ -32,13 +32,21 @@ def ingest_table(
     overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
+    cluster: PathLike | None = None,
 ) -> xr.Dataset:
     """Join a row of features per subject to the participants table by id, and return the cohort.
 
     The arguments are the options of `bnsp ingest table`.
     """
-    request = read_request("table cohort", locals())
-    features = read_table(file, ID_COLUMNS)
+    arguments = dict(locals())
+    with Runner(workers, scheduler, cluster) as runner:
+        write_cohort(runner, check_table(runner, arguments))
+    return open_store(out)
+
+
+def check_table(runner: Runner, arguments: Mapping[str, Any]) -> Intake:
+    request = read_request("table cohort", arguments)
+    features = read_table(arguments["file"], ID_COLUMNS)
     if words := list(features.select_dtypes(exclude="number")):
         raise BnspError(f"Features must be numbers, but {listing(words)} holds words.")
     if features.empty:
@@ -51,9 +59,7 @@ def ingest_table(
     values = features.to_numpy(np.float32)
     joined = join(list(map(Source, features.index, values)), request.table)
     rows = Rows(_read_rows, {source.subject: digest(source.content) for source in joined.sources})
-    with Runner(workers, scheduler) as runner:
-        write_cohort(runner, request, joined, rows, {"feature": features.columns}, {"grid": None})
-    return open_store(out)
+    return make_intake(runner, request, joined, rows, {"feature": features.columns}, {"grid": None})
 
 
 def _read_rows(sources: Sequence[Source], store: Location) -> Iterator[tuple[str, NDArray[Any]]]:

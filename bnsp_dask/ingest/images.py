@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from bnsp_dask.errors import BnspError, listing, refuse_if_any
 from bnsp_dask.execution.runner import Runner
-from bnsp_dask.ingest.cohort import write_cohort
+from bnsp_dask.ingest.cohort import Intake, make_intake, write_cohort
 from bnsp_dask.ingest.request import Files, read_request
 from bnsp_dask.ingest.rows import Rows, digest, fault_of, survey
 from bnsp_dask.io.atlas import read_region_names, regions_at
@@ -65,13 +65,23 @@ def ingest_images(
     overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
+    cluster: PathLike | None = None,
 ) -> xr.Dataset:
     """Join one image per subject to the participants table by id, and return the cohort.
 
     `files` is a path, a pattern or a list of them, or a dict from id to nibabel image. The rest
     are the options of `bnsp ingest images`.
     """
-    request = read_request("image cohort", locals())
+    arguments = dict(locals())
+    with Runner(workers, scheduler, cluster) as runner:
+        write_cohort(runner, check_images(runner, arguments))
+    return open_store(out)
+
+
+def check_images(runner: Runner, arguments: Mapping[str, Any]) -> Intake:
+    request = read_request("image cohort", arguments)
+    files, subjects = arguments["files"], arguments["subjects"]
+    mask, atlas, atlas_labels = (arguments[key] for key in ("mask", "atlas", "atlas_labels"))
     if atlas is None and atlas_labels is not None:
         raise BnspError("--atlas-labels needs --atlas.")
     sources, earlier = request.given_sources(files), request.earlier
@@ -83,26 +93,22 @@ def ingest_images(
     atlas_volume = None if atlas is None else _read_named("The atlas", atlas, lambda volume: volume)
     region_names = None if atlas_labels is None else read_region_names(atlas_labels)
 
-    with Runner(workers, scheduler) as runner:
-        digests, covered = _check_all(runner, joined.sources, grid)
-        index = np.argwhere(covered if inside is None else inside)
-        if earlier is not None and inside is None:
-            index = np.column_stack([earlier[axis] for axis in "ijk"])
-        if not covered[*index.T].any():
-            raise BnspError("The images hold only zeros and NaN inside the mask.")
-        millimetres = apply_affine(grid.affine, index)
-        labels = dict(zip("ijkxyz", [*index.T, *millimetres.T], strict=True))
-        if atlas_volume is not None:
-            labels["region"] = regions_at(atlas_volume, region_names, millimetres)
-        if earlier is not None and not all(
-            name in earlier and np.array_equal(earlier[name], own) for name, own in labels.items()
-        ):
-            raise BnspError(
-                "A cohort's mask and atlas are fixed at its first ingest; these differ."
-            )
-        rows = Rows(partial(_read_rows, grid), digests)
-        write_cohort(runner, request, joined, rows, labels, {"grid": grid._asdict()})
-    return open_store(out)
+    digests, covered = _check_all(runner, joined.sources, grid)
+    index = np.argwhere(covered if inside is None else inside)
+    if earlier is not None and inside is None:
+        index = np.column_stack([earlier[axis] for axis in "ijk"])
+    if not covered[*index.T].any():
+        raise BnspError("The images hold only zeros and NaN inside the mask.")
+    millimetres = apply_affine(grid.affine, index)
+    labels = dict(zip("ijkxyz", [*index.T, *millimetres.T], strict=True))
+    if atlas_volume is not None:
+        labels["region"] = regions_at(atlas_volume, region_names, millimetres)
+    if earlier is not None and not all(
+        name in earlier and np.array_equal(earlier[name], own) for name, own in labels.items()
+    ):
+        raise BnspError("A cohort's mask and atlas are fixed at its first ingest; these differ.")
+    rows = Rows(partial(_read_rows, grid), digests)
+    return make_intake(runner, request, joined, rows, labels, {"grid": grid._asdict()})
 
 
 def _usual_grid(sources: list[Source]) -> Grid:

@@ -39,6 +39,8 @@ def survey(
     ordered = [sources[at] for at in _reading_order(sources)]
     if ordered[0].layer is not None:
         size = 512  # each batch has to open the stack afresh
+    if not in_memory(sources):
+        runner.require_visible(Location.of(ordered[0].content))
     batches = [ordered[start : start + size] for start in range(0, len(ordered), size)]
     return (
         found for _, found in runner.map("Checking files", inspect, batches, in_memory(sources))

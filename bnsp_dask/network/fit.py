@@ -19,7 +19,7 @@ from bnsp_dask.network.summaries import edge_qvalues, node_probabilities
 from bnsp_dask.network.tasks import Job
 from bnsp_dask.numerics.jit import Floats
 from bnsp_dask.participants import load_participants
-from bnsp_dask.storage.beginning import begin
+from bnsp_dask.storage.beginning import identify
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.opening import StoreLike, open_kind, open_store
@@ -47,6 +47,7 @@ def fit_network(
     overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
+    cluster: PathLike | None = None,
 ) -> xr.Dataset:
     """Regress `response` on the connectomes, and return the node and edge summaries.
 
@@ -54,7 +55,7 @@ def fit_network(
     has not converged is returned with a `ConvergenceWarning`.
     """
     settings = NetworkSettings.among(locals())
-    with Runner(workers, scheduler) as runner:
+    with Runner(workers, scheduler, cluster) as runner:
         _fit(runner, cohort, settings, Location.of(out), overwrite)
     result = open_store(out)
     warn_unless_converged(result.attrs)
@@ -68,9 +69,8 @@ def _fit(
     subjects = select_subjects(load_participants(source.location), settings)
     edges = connectomes.sizes["edge"]
     check = partial(require_an_edge, source, edges, subjects.used)
-    draft = begin(
-        out, "network result", source.fingerprint, settings.model_dump(), overwrite, check
-    )
+    identity = identify("network result", source.fingerprint, settings.model_dump())
+    draft = runner.begin(out, identity, overwrite, [source.location], check)
     if draft is None:
         return
     subjects.save(draft)

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from bnsp_dask.io.writing import as_tsv
 from bnsp_dask.network.predictive import Predictions, edge_contributions, summarise_predictive
 from bnsp_dask.numerics.jit import Floats, Integers
 from bnsp_dask.participants import Participants, load_participants
-from bnsp_dask.storage.location import PathLike
+from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.opening import Published, StoreLike, open_kind
 from bnsp_dask.storage.variables import POSTERIOR, chunk_count, chunk_slice
 
@@ -34,6 +33,7 @@ def predict(
     overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
+    cluster: PathLike | None = None,
 ) -> xr.Dataset:
     """`prediction`, `lower` and `upper` for each subject of a cohort, and as a TSV file if `out`.
 
@@ -53,7 +53,8 @@ def predict(
         (rows, adjustment[rows])
         for rows in (chunk_slice("subject", n) for n in range(chunk_count("subject", len(table))))
     ]
-    with Runner(workers, scheduler) as runner:
+    with Runner(workers, scheduler, cluster) as runner:
+        runner.require_visible(fit.location, source.location)
         parts = dict(runner.map("Predicting", task, chunks, here=False))
     *columns, beyond = np.hstack([parts[number] for number in range(len(chunks))])
     _check_range(table.index, beyond)
@@ -62,7 +63,7 @@ def predict(
     if len(gaps):
         logger.warning("Left out for lacking a fitted edge (%d): %s.", len(gaps), listing(gaps))
     if out is not None:
-        _write(frame, summaries.attrs["converged"], Path(out).expanduser(), overwrite)
+        _write(frame, summaries.attrs["converged"], Location.of(out), overwrite)
     warn_unless_converged(summaries.attrs)
     described = ("response", "classes", "converged", "convergence_faults")
     return frame.to_xarray().assign_attrs({name: summaries.attrs[name] for name in described})
@@ -136,10 +137,10 @@ def _predict_chunk(
     return np.array([*summarise_predictive(linear, None if binary else pooled("noise_sd")), beyond])
 
 
-def _write(frame: pd.DataFrame, converged: bool, path: Path, overwrite: bool) -> None:
+def _write(frame: pd.DataFrame, converged: bool, out: Location, overwrite: bool) -> None:
     table = frame.rename_axis("participant_id").reset_index()
     content = as_tsv(table if converged else table.assign(converged=False))
-    if path.exists() and not overwrite and path.read_bytes() != content:
-        raise BnspError(f"{path} exists. Choose another --out, or replace it with --overwrite.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content)
+    folder, _, name = out.url.rpartition("/")
+    if out.exists() and not overwrite and Location(folder).read(name) != content:
+        raise BnspError(f"{out} exists. Choose another --out, or replace it with --overwrite.")
+    Location(folder).write(name, content)

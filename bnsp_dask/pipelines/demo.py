@@ -37,6 +37,7 @@ def demo(
     overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
+    cluster: PathLike | None = None,
 ) -> Demo:
     """Simulate a cohort in `folder`, and leave `network.zarr` and `voxelwise.zarr` there."""
     seed = Settings.among(locals()).seed
@@ -44,7 +45,8 @@ def demo(
     files = root / "data"
     _simulate(files, seed, overwrite)
     table = files / "participants.tsv"
-    how: dict[str, Any] = {"overwrite": overwrite, "workers": workers, "scheduler": scheduler}
+    how: dict[str, Any] = {"workers": workers, "scheduler": scheduler, "cluster": cluster}
+    how["overwrite"] = overwrite
 
     logger.info("Voxelwise model averaging")
     images = ingest_images(

@@ -30,10 +30,10 @@ from bnsp_dask.network.subjects import (
     select_subjects,
 )
 from bnsp_dask.numerics.jit import Integers
-from bnsp_dask.participants import load_participants
+from bnsp_dask.participants import Participants, load_participants
 from bnsp_dask.pipelines.scores import score
 from bnsp_dask.settings import split_names
-from bnsp_dask.storage.beginning import begin
+from bnsp_dask.storage.beginning import identify
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.opening import Published, StoreLike, open_kind, open_store
@@ -84,13 +84,14 @@ def validate(
     overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
+    cluster: PathLike | None = None,
 ) -> xr.Dataset:
     """Predict every subject from a fit that has not seen them, by each method, on the same folds.
 
     The arguments are the options of `bnsp validate`, and None stands for the default.
     """
     settings = ValidationSettings.among(locals())
-    with Runner(workers, scheduler) as runner:
+    with Runner(workers, scheduler, cluster) as runner:
         _validate(runner, cohort, settings, Location.of(out), overwrite)
     result = open_store(out)
     warn_unless_converged(result.attrs)
@@ -130,19 +131,10 @@ def _validate(
     runner: Runner, cohort: StoreLike, settings: ValidationSettings, out: Location, overwrite: bool
 ) -> None:
     source, connectomes = open_kind(cohort, "connectome cohort")
-    participants = load_participants(source.location)
-    table = participants.table
-    grouping = [] if settings.groups is None else [select_one(table, settings.groups)]
-    subjects = select_subjects(participants, settings, also=grouping)
-    table = table[subjects.used]
-    groups = pd.factorize(table[grouping[0]] if grouping else table.index)[0]
-    _check_request(settings, subjects, grouping, groups)
-    fold = np.array([_split(settings, subjects, groups, n) for n in range(settings.repeats)])
-
+    subjects, ids, groups, fold = plan_folds(load_participants(source.location), settings)
     check = partial(require_an_edge, source, connectomes.sizes["edge"], subjects.used)
-    draft = begin(
-        out, "validation result", source.fingerprint, settings.model_dump(), overwrite, check
-    )
+    identity = identify("validation result", source.fingerprint, settings.model_dump())
+    draft = runner.begin(out, identity, overwrite, [source.location], check)
     if draft is None:
         return
     subjects.save(draft)
@@ -150,9 +142,23 @@ def _validate(
     _save_adjustments(draft, subjects, fold, settings.folds)
     job = _Job(source, draft, settings)
     runner.run(draft, Stage("Testing folds", int(np.prod(job.shape)), job.test_fold))
-    labels = {"method": settings.methods, "repeat": np.arange(len(fold)), "subject": table.index}
+    labels = {"method": settings.methods, "repeat": np.arange(len(fold)), "subject": ids}
     draft.put({**labels, "fold": fold, "observed": subjects.response})
     draft.publish(subjects.attributes | _write_predictions(job, subjects, fold))
+
+
+def plan_folds(
+    participants: Participants, settings: ValidationSettings
+) -> tuple[Subjects, pd.Index, Integers, Integers]:
+    """The subjects, their ids, their groups, and their folds on (repeat, subject)."""
+    table = participants.table
+    grouping = [] if settings.groups is None else [select_one(table, settings.groups)]
+    subjects = select_subjects(participants, settings, also=grouping)
+    table = table[subjects.used]
+    groups = pd.factorize(table[grouping[0]] if grouping else table.index)[0]
+    _check_request(settings, subjects, grouping, groups)
+    fold = np.array([_split(settings, subjects, groups, n) for n in range(settings.repeats)])
+    return subjects, table.index, groups, fold
 
 
 def _check_request(

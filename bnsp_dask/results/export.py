@@ -1,9 +1,9 @@
 """A result as NIfTI maps and TSV tables."""
 
+import gzip
 import json
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -14,7 +14,7 @@ from bnsp_dask.io.volumes import Grid, to_image
 from bnsp_dask.io.writing import as_tsv, file_labels
 from bnsp_dask.results.accessor import Queries
 from bnsp_dask.results.map_tables import feature_table
-from bnsp_dask.storage.location import PathLike
+from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.opening import StoreLike, locate, open_store
 from bnsp_dask.storage.variables import is_cohort
 
@@ -36,51 +36,62 @@ _MAPS = {
 }
 
 
-def export(result: StoreLike, out: PathLike, *, overwrite: bool = False) -> list[Path]:
-    """Write a result's maps and tables into the folder `out`, and return their paths."""
+def export(result: StoreLike, out: PathLike, *, overwrite: bool = False) -> list[str]:
+    """Write a result's maps and tables into the folder or URL `out`, and return their paths."""
     location = locate(result)
     dataset = open_store(location.url)
     if is_cohort(dataset.attrs["kind"]):
         raise BnspError(f"{location} is a cohort. Export takes the result of an analysis.")
     contents = dict(_FILES[dataset.attrs["kind"]](dataset))
-    if variants := dataset.attrs["variants"]:
+    if variants := dataset.attrs.get("variants"):
         table = pd.DataFrame.from_dict(variants, orient="index")
         contents["variants.tsv"] = table.rename_axis("variant").reset_index()
-    folder = Path(out).expanduser()
+    folder = Location.of(out)
     _make_room(folder, dataset.attrs["fingerprint"], list(contents), overwrite)
-    manifest = json.dumps({"files": list(contents), **dataset.attrs}, indent=2)
-    (folder / MANIFEST).write_text(manifest)
+    folder.write_json(MANIFEST, {"files": list(contents), **dataset.attrs})
     warn_unless_converged(dataset.attrs)
     for name, content in contents.items():
-        if isinstance(content, pd.DataFrame):
-            (folder / name).write_bytes(
-                as_tsv(content.assign(converged=dataset.attrs["converged"]))
-            )
-        else:
-            index = tuple(dataset[axis].values for axis in "ijk")
-            grid, fill = Grid(**dataset.attrs["grid"]), _MAPS[content.name][1]
-            to_image(content.values, index, grid, fill).to_filename(folder / name)
-    return [folder / name for name in (*contents, MANIFEST)]
+        folder.write(name, _as_bytes(content, dataset))
+    return [(folder / name).url for name in (*contents, MANIFEST)]
 
 
-def _make_room(folder: Path, fingerprint: str, names: list[str], overwrite: bool) -> None:
+def _as_bytes(content: Any, result: xr.Dataset) -> bytes:
+    if isinstance(content, pd.DataFrame):
+        return as_tsv(content.assign(converged=result.attrs["converged"]))
+    index = tuple(result[axis].values for axis in "ijk")
+    image = to_image(content.values, index, Grid(**result.attrs["grid"]), _MAPS[content.name][1])
+    return gzip.compress(image.to_bytes(), compresslevel=1, mtime=0)
+
+
+def _manifest(folder: Location) -> tuple[set[str], str | None]:
+    """The files of an earlier export, and its result's fingerprint."""
+    try:
+        earlier = json.loads(folder.read(MANIFEST) or "")
+        return set(earlier["files"]), earlier["fingerprint"]
+    except (ValueError, KeyError, TypeError):
+        return set(), None
+
+
+def is_exported(fingerprint: str, folder: Location) -> bool:
+    files, own = _manifest(folder)
+    return own == fingerprint and files <= set(folder.children())
+
+
+def _make_room(folder: Location, fingerprint: str, names: list[str], overwrite: bool) -> None:
     """Maps of two results must not mix in one folder, and the user's own files must stay."""
     if folder.is_file():
         raise BnspError(f"{folder} is a file, but --out should name a folder.")
-    try:
-        earlier = json.loads((folder / MANIFEST).read_text())
-        theirs, same = set(earlier["files"]), earlier["fingerprint"] == fingerprint
-    except (OSError, ValueError, KeyError, TypeError):
-        theirs, same = set(), False
-    folder.mkdir(parents=True, exist_ok=True)
-    in_the_way = [path for path in folder.iterdir() if path.name in {*theirs, *names, MANIFEST}]
-    if in_the_way and not (same or overwrite):
+    theirs, own = _manifest(folder)
+    in_the_way = {*theirs, *names, MANIFEST}.intersection(folder.children())
+    if in_the_way and not (own == fingerprint or overwrite):
         raise BnspError(
-            f"{folder} holds {min(in_the_way).name}, which is not from this result. "
+            f"{folder} holds {min(in_the_way)}, which is not from this result. "
             "Choose another --out, or replace it with --overwrite."
         )
-    for path in in_the_way:
-        path.unlink()
+    if folders := [name for name in in_the_way if not (folder / name).is_file()]:
+        raise BnspError(f"{folder / folders[0]} is a folder. Choose another --out.")
+    for name in in_the_way - {MANIFEST}:
+        folder.delete(name)
 
 
 def _network_files(result: xr.Dataset) -> Iterator[tuple[str, Any]]:

@@ -3,12 +3,12 @@
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Mapping
-from importlib.metadata import version
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal
 
-from bnsp_dask.errors import BnspError, listing
+from bnsp_dask.errors import BnspError, UnavailableError, listing
 from bnsp_dask.storage.draft import Draft
+from bnsp_dask.storage.lease import LEASES
 from bnsp_dask.storage.location import Location
 from bnsp_dask.storage.opening import METADATA, WORK, read_attributes
 from bnsp_dask.storage.variables import (
@@ -17,10 +17,9 @@ from bnsp_dask.storage.variables import (
     Kind,
     is_cohort,
 )
+from bnsp_dask.storage.versions import versions
 
 logger = logging.getLogger(__name__)
-
-_PACKAGES = ("bnsp-dask", "numpy", "scipy", "numba", "dask", "xarray", "zarr")
 
 
 def fingerprint(*parts: Any) -> str:
@@ -28,71 +27,77 @@ def fingerprint(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
-def begin(
-    location: Location,
-    kind: Kind,
-    inputs: str,
-    settings: Mapping[str, Any],
-    overwrite: bool,
-    last_check: Callable[[], None] = lambda: None,
-) -> Draft | None:
-    """Start or resume a store, or return None if it is already finished.
-
-    Call this only when the inputs have passed their checks, as it may delete an earlier store.
-    `last_check` is for a check that reads bulk data, and is made only for a fresh start.
-    """
-    plan = _plan(kind, inputs, settings)
-    draft = Draft(location, kind, plan["fingerprint"])
+def decide(
+    location: Location, plan: Mapping[str, Any], overwrite: bool
+) -> Literal["start", "resume", "done"]:
+    """What a run has to do, if it may. This writes nothing."""
     published = read_attributes(location)
     earlier = published or read_attributes(location / WORK)
-    if earlier is None and not location.is_vacant():
-        raise BnspError(f"{location} exists and is not one of our stores. Choose another --out.")
-    if earlier is not None and is_cohort(earlier["kind"]) != is_cohort(kind):
+    if earlier is None:
+        if not location.is_vacant(LEASES):
+            raise BnspError(
+                f"{location} exists and is not one of our stores. Choose another --out."
+            )
+        return "start"
+    if is_cohort(earlier["kind"]) != is_cohort(plan["kind"]):
         raise BnspError(
-            f"{location} holds a {earlier['kind']}, not a {kind}. Choose another --out."
+            f"{location} holds a {earlier['kind']}, not a {plan['kind']}. Choose another --out."
         )
-    if earlier is not None and earlier["fingerprint"] and not overwrite:
-        if earlier["fingerprint"] != draft.fingerprint:
+    if earlier["fingerprint"] != plan["fingerprint"]:
+        if earlier["fingerprint"] and not overwrite:
             raise BnspError(
                 f"{location} was made with {_difference(earlier, plan)}. "
                 "Choose another --out, or replace it with --overwrite."
             )
-        if published:
-            logger.info("%s is already done.", location)
-            location.delete(WORK)
-            return None
-        if earlier["versions"]["bnsp-dask"] != version("bnsp-dask"):
-            raise BnspError(f"Another version of bnsp-dask began {location}. Run with --overwrite.")
-        logger.info("Resuming %s.", location)
-        return draft
-    last_check()
-    if earlier is not None:
-        _erase(location, earlier)
+        return "start"
+    if published:
+        return "start" if overwrite else "done"
+    return "resume" if _can_resume(earlier, plan) else "start"
+
+
+def _can_resume(earlier: Mapping[str, Any], plan: Mapping[str, Any]) -> bool:
+    """Another version's checkpoints may mean something else."""
+    same_code = earlier["versions"]["bnsp-dask"] == plan["versions"]["bnsp-dask"]
+    return same_code and earlier["fingerprint"] == plan["fingerprint"]
+
+
+def start(location: Location, plan: Mapping[str, Any]) -> None:
+    """This deletes any earlier store, so call it only when the inputs have passed their checks."""
+    if published := read_attributes(location):
+        _erase(location, published)
+    elif unfinished := read_attributes(location / WORK):
+        logger.info("Starting %s afresh: other inputs or another version began it.", location)
+        _erase(location, unfinished)
     _write_plan(location, plan)
-    return draft
 
 
-def begin_append(location: Location, inputs: str) -> Draft:
-    """Start adding to a published cohort, which opens as it was until the new root is written.
+def start_append(location: Location, onto: str, inputs: str) -> Draft:
+    """Start adding to the cohort whose fingerprint is `onto`, or resume doing so.
 
-    Until then the root's consolidated metadata keeps the old shapes, and the old rows stay put.
+    It opens as it was until the new root is written, because the root's consolidated metadata
+    keeps the old shapes, and the old rows stay put.
     """
-    published = read_attributes(location) or {}
+    published = read_attributes(location)
+    if published is None or published["fingerprint"] != onto:
+        raise UnavailableError(f"Another run has just changed {location}. Run this one again.")
     inputs = fingerprint(published["input_fingerprint"], inputs)
-    plan = _plan(published["kind"], inputs, published["settings"])
-    location.delete(WORK)
-    _write_plan(location, plan)
+    plan = identify(published["kind"], inputs, published["settings"])
+    earlier = read_attributes(location / WORK)
+    if earlier is None or not _can_resume(earlier, plan):
+        location.delete(WORK)
+        _write_plan(location, plan)
     return Draft(location, published["kind"], plan["fingerprint"])
 
 
-def _plan(kind: Kind, inputs: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+def identify(kind: Kind, inputs: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A store's plan: the root attributes that say which run it belongs to."""
     return {
         "kind": kind,
         "format_version": FORMAT_VERSION,
         "settings": json.loads(json.dumps(settings)),
         "input_fingerprint": inputs,
         "fingerprint": fingerprint(kind, inputs, settings),
-        "versions": {package: version(package) for package in _PACKAGES},
+        "versions": versions(),
     }
 
 
@@ -105,8 +110,10 @@ def _erase(location: Location, earlier: Mapping[str, Any]) -> None:
     """Remove what we wrote, and leave any file that the user put beside it."""
     # A plan with no fingerprint marks the store as ours, to erase again if we are killed here.
     _write_plan(location, {**earlier, "fingerprint": ""})
-    location.delete(METADATA)
-    for name in {entry.path.partition("/")[0] for entry in VARIABLES[earlier["kind"]]}:
+    table = VARIABLES[earlier["kind"]]
+    for group in sorted({entry.group for entry in table}):  # none may open half erased
+        location.delete(f"{group}/{METADATA}".lstrip("/"))
+    for name in {entry.path.partition("/")[0] for entry in table}:
         location.delete(name)
     for name in (location / WORK).children():
         if name != METADATA:

@@ -96,7 +96,7 @@ class Draft:
         """What `save` kept. Numbers come back as Python's, so that kernels keep one signature."""
         content = self.location.read(f"{WORK}/{name}.npz")
         if content is None:
-            raise BnspError(f"{self.location} has lost its record {name}. Run with --overwrite.")
+            raise BnspError(f"{self.location} has lost its record {name}. Delete it, and rerun.")
         with np.load(io.BytesIO(content)) as saved:
             arrays = {key: saved[key] for key in keys or saved}
         return {key: array if array.ndim else array.item() for key, array in arrays.items()}

@@ -8,6 +8,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from bnsp_dask.errors import BnspError, listing, suggestion
+from bnsp_dask.storage.lease import LEASES
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.variables import FORMAT_VERSION, VARIABLES, Kind
 
@@ -40,13 +41,13 @@ def open_store(store: PathLike, group: str = "") -> xr.Dataset:
     if attributes is None:
         if read_attributes(location / WORK):
             raise BnspError(f"{location} is unfinished. Run its command again to resume it.")
-        reason = "does not exist" if location.is_vacant() else "is not one of our stores"
+        reason = "does not exist" if location.is_vacant(LEASES) else "is not one of our stores"
         raise BnspError(f"{location} {reason}.")
     table = VARIABLES[attributes["kind"]]
     if group not in (groups := {entry.group for entry in table}):
         raise BnspError(f"{location} has no group {group!r}. {suggestion(group, groups - {''})}")
 
-    dataset = xr.open_zarr(location.url, group=group or None)
+    dataset = xr.open_zarr(location.zarr_store(), group=group or None, zarr_format=3)
     faulty = [
         entry.name
         for entry in table

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bnsp_dask.covariates import Coded, code_terms
+from bnsp_dask.covariates import Coded
 from bnsp_dask.errors import BnspError, warn_unless_converged
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.participants import load_participants
-from bnsp_dask.storage.beginning import begin
+from bnsp_dask.storage.beginning import identify
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.opening import StoreLike, open_kind, open_store
@@ -24,11 +24,11 @@ from bnsp_dask.voxelwise.averaging import (
     choose_method,
 )
 from bnsp_dask.voxelwise.comparison import MODELS, TEST_SHARES
-from bnsp_dask.voxelwise.planning import make_plan, pooling_sd, select_terms
+from bnsp_dask.voxelwise.planning import set_up
 from bnsp_dask.voxelwise.pooling import permutation_count
 from bnsp_dask.voxelwise.screening import Screened
 from bnsp_dask.voxelwise.settings import VoxelwiseSettings
-from bnsp_dask.voxelwise.sums import Design, fittable_groups, make_design, sum_over_subjects
+from bnsp_dask.voxelwise.sums import Design, fittable_groups, sum_over_subjects
 from bnsp_dask.voxelwise.tasks import LEARNING_TASKS, Images, Job
 
 logger = logging.getLogger(__name__)
@@ -61,13 +61,14 @@ def fit_voxelwise(
     overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
+    cluster: PathLike | None = None,
 ) -> xr.Dataset:
     """Average over all subsets of `terms` at each voxel, and return the maps.
 
     The arguments are the options of `bnsp voxelwise`, and None stands for the default.
     """
     settings = VoxelwiseSettings.among(locals())
-    with Runner(workers, scheduler) as runner:
+    with Runner(workers, scheduler, cluster) as runner:
         _fit(runner, cohort, settings, Location.of(out), overwrite)
     result = open_store(out)
     warn_unless_converged(result.attrs)
@@ -79,29 +80,26 @@ def _fit(
 ) -> None:
     source, dataset = open_kind(cohort, "image cohort", "table cohort")
     participants, grid = load_participants(source.location), dataset.attrs["grid"]
-    table = participants.table
-    names, adjust = select_terms(table, settings)
-    used, left_out = participants.complete(names + adjust)
-    terms, adjustment = code_terms(table[used], names), code_terms(table[used], adjust)
-    checks.check_terms(int(used.sum()), terms, adjustment)
-    design = make_design(terms.matrix, terms.widths.values(), adjustment.matrix)
-    cautions = checks.design_cautions(design, table[used][names])
-    inclusion = settings.inclusion or (0.5 if settings.preset == "paper" else "learned")
-    plan, smoothing = make_plan(design, settings, inclusion), pooling_sd(dataset, settings)
+    setup = set_up(participants, grid, dataset.sizes["voxel"], settings)
+    used, design, plan, smoothing = setup.used, setup.design, setup.plan, setup.smoothing
+    names, adjust, cautions = (
+        list(setup.terms.widths),
+        list(setup.adjustment.widths),
+        setup.cautions,
+    )
     zeros = settings.zeros or ("missing" if grid else "value")
     images = Images(source, used, dataset.sizes["voxel"], zeros == "missing")
 
     check = partial(_check_values, images, design, plan, settings)
-    draft = begin(
-        out, "voxelwise result", source.fingerprint, settings.model_dump(), overwrite, check
-    )
+    identity = identify("voxelwise result", source.fingerprint, settings.model_dump())
+    draft = runner.begin(out, identity, overwrite, [source.location], check)
     if draft is None:
         return
     _noted(cautions)
-    _lay_out(draft, dataset, terms, settings, pooled=smoothing is not None)
+    _lay_out(draft, dataset, setup.terms, settings, pooled=smoothing is not None)
     draft.save("design", design._asdict())
     job = Job(images, draft, settings, grid and grid["affine"], smoothing)
-    _run_stages(runner, job, plan, inclusion == "learned", len(names))
+    _run_stages(runner, job, plan, setup.inclusion == "learned", len(names))
     pooling = None
     if smoothing is not None:
         screened = Screened(**draft.load("screened"))
@@ -120,14 +118,14 @@ def _fit(
             "variants": participants.variants_among(names + adjust, used),
             "seed": settings.seed,
             "g": plan.g_for(int(used.sum())),
-            "inclusion": inclusion,
+            "inclusion": setup.inclusion,
             "method": choose_method(design.term_start, plan),
             "pooling": pooling,
             "cautions": cautions,
             "adjusted_for": adjust,
-            "reference_levels": terms.reference_levels | adjustment.reference_levels,
+            "reference_levels": setup.terms.reference_levels | setup.adjustment.reference_levels,
             "subjects_used": int(used.sum()),
-            "subjects_left_out": left_out,
+            "subjects_left_out": setup.left_out,
             **_accuracy(draft, images.blocks),
         }
     )

@@ -1,14 +1,15 @@
 """What the settings, the preset and the design come to."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
-from bnsp_dask.covariates import select_columns
+from bnsp_dask.covariates import Coded, code_terms, select_columns
 from bnsp_dask.errors import BnspError, listing
+from bnsp_dask.numerics.jit import Integers
+from bnsp_dask.participants import Participants
 from bnsp_dask.voxelwise import checks, learning
 from bnsp_dask.voxelwise.averaging import (
     MOST_EXACT_COLUMNS,
@@ -18,7 +19,35 @@ from bnsp_dask.voxelwise.averaging import (
 )
 from bnsp_dask.voxelwise.settings import VoxelwiseSettings
 from bnsp_dask.voxelwise.smoothing import neighbourhood, voxel_size
-from bnsp_dask.voxelwise.sums import Design
+from bnsp_dask.voxelwise.sums import Design, make_design
+
+
+class Setup(NamedTuple):
+    used: Integers  # a mask over the cohort
+    left_out: dict[str, str]
+    terms: Coded
+    adjustment: Coded
+    design: Design
+    cautions: list[str]
+    inclusion: str | float
+    plan: Plan
+    smoothing: float | None
+
+
+def set_up(
+    participants: Participants, grid: Any, voxels: int, settings: VoxelwiseSettings
+) -> Setup:
+    """Makes every check that needs no image."""
+    table = participants.table
+    names, adjust = select_terms(table, settings)
+    used, left_out = participants.complete(names + adjust)
+    terms, adjustment = code_terms(table[used], names), code_terms(table[used], adjust)
+    checks.check_terms(int(used.sum()), terms, adjustment)
+    design = make_design(terms.matrix, terms.widths.values(), adjustment.matrix)
+    cautions = checks.design_cautions(design, table[used][names])
+    inclusion = settings.inclusion or (0.5 if settings.preset == "paper" else "learned")
+    plan, smoothing = make_plan(design, settings, inclusion), pooling_sd(grid, voxels, settings)
+    return Setup(used, left_out, terms, adjustment, design, cautions, inclusion, plan, smoothing)
 
 
 def select_terms(table: pd.DataFrame, settings: VoxelwiseSettings) -> tuple[list[str], list[str]]:
@@ -61,9 +90,9 @@ def make_plan(design: Design, settings: VoxelwiseSettings, inclusion: str | floa
     )
 
 
-def pooling_sd(dataset: xr.Dataset, settings: VoxelwiseSettings) -> float | None:
+def pooling_sd(grid: Any, voxels: int, settings: VoxelwiseSettings) -> float | None:
     """The sd in mm over which evidence is pooled, or None for the Bayesian rule."""
-    if dataset.attrs["grid"] is None:
+    if grid is None:
         if settings.spatial or settings.smoothing:
             raise BnspError("A table of features has no coordinates to pool evidence over.")
         return None
@@ -71,7 +100,7 @@ def pooling_sd(dataset: xr.Dataset, settings: VoxelwiseSettings) -> float | None
         if settings.smoothing:
             raise BnspError("--smoothing needs spatial pooling, which is off. Add --spatial.")
         return None
-    affine = dataset.attrs["grid"]["affine"]
+    affine = grid["affine"]
     smoothing = settings.smoothing or round(voxel_size(affine), 6)
-    neighbourhood(affine, smoothing, dataset.sizes["voxel"])  # refuses what is too wide
+    neighbourhood(affine, smoothing, voxels)  # refuses what is too wide
     return smoothing

@@ -12,13 +12,13 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import bnsp_dask as bnsp
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.network.tasks import Job
-from bnsp_dask.storage.beginning import begin
 from bnsp_dask.storage.location import Location
+from tests.cohorts import begin
 
 
 @pytest.fixture
 def draft(tmp_path):
-    return begin(Location.of(tmp_path / "store"), "network result", "", {}, overwrite=False)
+    return begin(Location.of(tmp_path / "store"), "network result", "", {})
 
 
 def note(log, number):

@@ -30,4 +30,4 @@ def test_another_results_files_are_not_mixed_in(voxelwise_result, network_result
     with pytest.raises(bnsp.BnspError, match="not from this result"):
         bnsp.export(network_result, tmp_path)
     written = bnsp.export(network_result, tmp_path, overwrite=True)
-    assert set(tmp_path.iterdir()) == {*written, tmp_path / "notes.txt"}
+    assert set(map(str, tmp_path.iterdir())) == {*written, str(tmp_path / "notes.txt")}

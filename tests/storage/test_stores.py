@@ -7,11 +7,10 @@ import pytest
 import xarray as xr
 
 import bnsp_dask as bnsp
-from bnsp_dask.storage.beginning import begin
 from bnsp_dask.storage.location import Location
 from bnsp_dask.storage.opening import open_kind
 from bnsp_dask.storage.variables import FORMAT_VERSION, VARIABLES
-from tests.cohorts import snapshot
+from tests.cohorts import begin, snapshot
 from tests.storage.specification import variable_tables
 
 FORMAT = Path(__file__).parents[2] / "storage"
@@ -82,8 +81,8 @@ def test_a_changed_dataset_is_not_mistaken_for_its_store(image_cohort, tmp_path)
 
 def test_a_task_of_an_abandoned_run_cannot_write_into_the_next(tmp_path):
     location = Location.of(tmp_path / "maps.zarr")
-    old = begin(location, "voxelwise result", "cohort", {"seed": 0}, overwrite=False)
-    new = begin(location, "voxelwise result", "cohort", {"seed": 1}, overwrite=True)
+    old = begin(location, "voxelwise result", "cohort", {"seed": 0})
+    new = begin(location, "voxelwise result", "cohort", {"seed": 1})
     new.put({"model_size": [1.0]})
     with pytest.raises(bnsp.BnspError, match="not this run's"):
         old.write("model_size", 0, 2.0)
@@ -92,7 +91,7 @@ def test_a_task_of_an_abandoned_run_cannot_write_into_the_next(tmp_path):
 
 def test_a_cohort_that_is_being_replaced_is_not_read_as_missing(image_cohort, tmp_path):
     cohort, _ = open_kind(shutil.copytree(image_cohort, tmp_path / "c.zarr"), "image cohort")
-    draft = begin(cohort.location, "image cohort", "again", {}, overwrite=True)
+    draft = begin(cohort.location, "image cohort", "again", {})
     draft.create("value", {"subject": 40, "voxel": 10})
     with pytest.raises(bnsp.BnspError, match="changed during the run"):
         cohort.read("value", ...)

@@ -1,0 +1,146 @@
+"""Workers as jobs of Slurm and its kin, from a cluster file, through dask-jobqueue."""
+
+import contextlib
+import datetime
+import logging
+import re
+import shlex
+import socket
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import platformdirs
+from distributed import Adaptive, Client
+from pydantic import Field, field_validator
+
+from bnsp_dask.errors import BnspError
+from bnsp_dask.execution.workers import wait_for_a_worker
+from bnsp_dask.settings import Checked, read_toml
+from bnsp_dask.storage.location import PathLike
+
+_KINDS = {"slurm": "SLURMCluster", "pbs": "PBSCluster", "sge": "SGECluster"}
+# Shares of the wall time. The stagger keeps the workers from all leaving at once.
+_LIFETIME, _STAGGER = 0.85, 0.05
+_PRIVATE_PORT = "127.0.0.1:0"  # Dask's status pages have no TLS
+
+
+class _Scheduler(Checked):
+    host: str | None = None
+    interface: str | None = None
+    port: int = Field(default=0, ge=0, lt=65536)
+
+
+class Queue(Checked):
+    kind: Literal["slurm", "pbs", "sge"]
+    max_jobs: int = Field(ge=1)
+    job: dict[str, Any]
+    scheduler: dict[str, Any] = Field(default_factory=dict)
+    tls: bool = True
+    queue_timeout: str = "6h"
+    shared_folder: str = str(platformdirs.user_cache_path() / "bnsp-dask" / "jobs")
+
+    @field_validator("queue_timeout")
+    @classmethod
+    def _is_a_time(cls, value: str) -> str:
+        if not re.fullmatch(r"\d+ ?[smhd]", value):
+            raise ValueError("should be like 30m or 6h")
+        return value
+
+
+def read_queue(file: PathLike) -> Queue:
+    """Checks all that can be checked without submitting a job."""
+    path = Path(file).expanduser().absolute()
+    queue = Queue.of(read_toml(path), f"{path}: ")
+    _Scheduler.of(queue.scheduler, f"{path}, [scheduler]: ")
+    if lacking := [key for key in ("cores", "memory", "walltime") if key not in queue.job]:
+        raise BnspError(f"{path}, [job]: {lacking[0]} is missing.")
+    folder = path.parent / Path(queue.shared_folder).expanduser()
+    try:
+        _cluster_class(queue).job_cls("tcp://scheduler", name="trial", **_job_options(queue))
+    except (TypeError, ValueError) as error:
+        reason = re.sub(r".*unexpected keyword argument (.*)", r"\1 is not a setting", str(error))
+        raise BnspError(f"{path}, [job]: {reason}.") from None
+    return queue.model_copy(update={"shared_folder": str(folder)})
+
+
+def _cluster_class(queue: Queue) -> Any:
+    try:
+        import dask_jobqueue
+    except ImportError:
+        raise BnspError("--cluster needs dask-jobqueue: pip install '.[cluster]'.") from None
+    return getattr(dask_jobqueue, _KINDS[queue.kind])
+
+
+def wall_seconds(walltime: Any) -> int:
+    """Shorter forms are refused: 02:00 is two minutes to Slurm, and two hours to most people."""
+    plain = walltime.isoformat() if isinstance(walltime, datetime.time) else str(walltime)
+    if not (found := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", plain)):
+        raise ValueError(f"walltime is {plain!r}, but should be HH:MM:SS or D-HH:MM:SS")
+    days, hours, minutes, seconds = (int(part or 0) for part in found.groups())
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def _job_options(queue: Queue) -> dict[str, Any]:
+    wall = wall_seconds(queue.job["walltime"])
+    arguments = ["--lifetime", f"{_LIFETIME * wall:.0f}s"]
+    arguments += ["--lifetime-stagger", f"{_STAGGER * wall:.0f}s"]
+    arguments += ["--no-dashboard", "--dashboard-address", _PRIVATE_PORT]
+    arguments += queue.job.get("worker_extra_args", [])
+    # Kernels release the GIL, so one process uses all of a job's cores, and compiles once.
+    options = {"processes": 1, "job_name": "bnsp"} | queue.job
+    return options | {"walltime": str(queue.job["walltime"]), "worker_extra_args": arguments}
+
+
+class _Replacing(Adaptive):
+    """Dask's own still counts a worker whose lifetime has ended, and so never replaces it."""
+
+    @property
+    def plan(self) -> Any:
+        return self.cluster.requested
+
+
+@contextlib.contextmanager
+def queue_client(queue: Queue) -> Iterator[Client]:
+    """Jobs come and go with the work. The keys are made for this run, and only we can read them."""
+    folder = Path(queue.shared_folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    logs = str(queue.job.get("log_directory", folder))
+    if shlex.quote(str(folder)) != str(folder):
+        raise BnspError(f"Job scripts cannot name {folder}. Set a plainer shared_folder.")
+    place = {key: value for key, value in queue.scheduler.items() if value}
+    if not {"host", "interface"} & {*place} and "interface" not in queue.job:
+        place["host"] = socket.gethostname()  # rather than every interface
+    with (
+        tempfile.TemporaryDirectory(prefix="keys-", dir=folder) as keys,
+        _cluster_class(queue)(
+            security=True if queue.tls else None,
+            shared_temp_directory=keys,
+            scheduler_options=place | {"dashboard": False, "dashboard_address": _PRIVATE_PORT},
+            silence_logs=logging.NOTSET,
+            **_job_options(queue) | {"log_directory": logs},
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        _submit_first_job(cluster)
+        # Idle jobs stay for a minute, since one stage's end is the next one's start.
+        cluster.adapt(
+            _Replacing, minimum_jobs=1, maximum_jobs=queue.max_jobs, interval="1s", wait_count=60
+        )
+        wait_for_a_worker(client, queue.queue_timeout, f" The jobs' logs are in {logs}.")
+        yield client
+
+
+def _submit_first_job(cluster: Any) -> None:
+    """In the foreground, so that a refusal is reported rather than waited out."""
+
+    async def submit() -> None:
+        cluster.worker_spec.update(cluster.new_worker_spec())
+        await cluster
+
+    try:
+        cluster.sync(submit)
+    except (RuntimeError, OSError) as error:
+        reason = str(error).rpartition("stderr:")[2].strip()
+        raise BnspError(f"The job could not be submitted: {reason}") from None

@@ -1,0 +1,74 @@
+"""Checks of a cluster's workers, made before any work or any store depends on them."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from distributed import Client
+
+from bnsp_dask.errors import BnspError, UnavailableError, listing, refuse_if_any
+from bnsp_dask.storage.location import Location
+from bnsp_dask.storage.versions import versions
+
+logger = logging.getLogger(__name__)
+
+_WAIT_FOR_A_WORKER = "1h"
+
+
+def wait_for_a_worker(client: Client, timeout: str = _WAIT_FOR_A_WORKER, hint: str = "") -> None:
+    if not client.nthreads():
+        logger.info("Waiting up to %s for a worker.%s", timeout, hint)
+        try:
+            client.wait_for_workers(1, timeout=timeout)
+        except TimeoutError:
+            raise UnavailableError(f"No worker came in {timeout}.{hint}") from None
+
+
+def require_same_versions(client: Client) -> None:
+    wait_for_a_worker(client)
+    try:
+        client.run_on_scheduler(versions)  # it unpickles the tasks, so it needs this package too
+    except ImportError:
+        raise BnspError("The Dask scheduler lacks this version of bnsp-dask.") from None
+    refuse_if_any(
+        (
+            f"{worker} {_differences(own, versions())}"
+            for worker, own in client.run(versions, on_error="return").items()
+            if own != versions() and not isinstance(own, OSError)  # one that has just left
+        ),
+        "Some workers run other versions than this command. Give all one environment:",
+    )
+
+
+def require_version(drivers: dict[str, str]) -> None:
+    """On a worker."""
+    if drivers != versions():
+        raise BnspError(f"A worker {_differences(versions(), drivers)}. Give all one environment.")
+
+
+def _differences(own: Any, drivers: dict[str, str]) -> str:
+    if isinstance(own, BaseException):
+        return f"cannot load bnsp-dask ({own})"
+    return listing(
+        f"has {name} {own.get(name)}, not {wanted}"
+        for name, wanted in drivers.items()
+        if own.get(name) != wanted
+    )
+
+
+def require_visible(client: Client, places: Sequence[Location]) -> None:
+    refuse_if_any(
+        (
+            f"{worker}: {fault}"
+            for worker, fault in client.run(_first_unseen, places, on_error="return").items()
+            if isinstance(fault, str)
+        ),
+        "Some workers cannot see the data. Each needs the same paths, and its own credentials:",
+    )
+
+
+def _first_unseen(places: Sequence[Location]) -> str | None:
+    try:
+        return next((f"it does not find {each}" for each in places if not each.exists()), None)
+    except BnspError as error:
+        return str(error)

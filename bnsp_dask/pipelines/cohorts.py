@@ -1,0 +1,89 @@
+"""A pipeline's cohort: kept while its files stand, appended to as subjects arrive, and begun anew
+beside the old one when anything else changes. No finished cohort is ever replaced."""
+
+import hashlib
+import logging
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from bnsp_dask.errors import BnspError, UnavailableError, listing, refuse_if_any
+from bnsp_dask.execution.runner import Runner
+from bnsp_dask.ingest.cohort import Intake
+from bnsp_dask.ingest.request import read_paths
+from bnsp_dask.io.paths import bare, find_files
+from bnsp_dask.pipelines.file import COHORTS, INGESTS, LAYOUT_FILES, SUBJECT_FILES, Ingest
+from bnsp_dask.storage.beginning import fingerprint
+from bnsp_dask.storage.location import Location
+from bnsp_dask.storage.opening import read_attributes
+
+logger = logging.getLogger(__name__)
+
+_SEEN = "files.json"
+_COMPANIONS = {".bed": (".bim", ".fam"), ".hdr": (".img",), ".img": (".hdr",)}
+
+
+class Cohorts(NamedTuple):
+    folder: Location
+    ingest: Ingest
+    recipe: str  # a digest of how the subjects are read
+    number: int  # of the newest finished cohort of this recipe, or 0
+    files: dict[str, list[int]]  # taken before any is read, so that no later change is missed
+
+    def store(self, later: int = 0) -> Location:
+        return self.folder / f"{self.recipe}-{self.number + later}.zarr"
+
+    def is_current(self) -> bool:
+        return self.folder.read_json(_SEEN) == self._seen(self.store())
+
+    def note_current(self, store: Location) -> None:
+        self.folder.write_json(_SEEN, self._seen(store))
+
+    def _seen(self, store: Location) -> dict[str, Any]:
+        cohort = (read_attributes(store) or {}).get("fingerprint")
+        return {"recipe": self.recipe, "cohort": cohort, "files": self.files}
+
+    def check(self, runner: Runner) -> Intake:
+        """What there is to write, and where."""
+        check, arguments = INGESTS[self.ingest.kind][1], self.ingest.arguments
+        reason = None
+        if self.number:
+            try:
+                intake = check(runner, arguments | {"out": self.store().url, "append": True})
+                given = set(map(bare, intake.given))
+                gone = [who for who in intake.table.index if bare(who) not in given]
+                refuse_if_any([listing(gone)] * bool(gone), "Some subjects' data is gone:")
+                return intake
+            except UnavailableError:
+                raise
+            except BnspError as error:
+                reason = error  # if the files themselves are at fault, the next check says so
+        intake = check(runner, arguments | {"out": self.store(1).url, "overwrite": True})
+        if reason:
+            changes = re.sub(r" Ingest all again with --overwrite:", "", str(reason))
+            logger.warning("%s\nSo this is a new cohort, and %s is kept.", changes, self.store())
+        return intake
+
+
+def find_cohorts(out: Location, ingest: Ingest) -> Cohorts:
+    folder, given = out / COHORTS, {key: own for key, own in ingest.arguments.items() if own}
+    how = {key: own for key, own in given.items() if key not in SUBJECT_FILES}
+    for key in how.keys() & LAYOUT_FILES:
+        if how[key] != "desikan68":
+            how[key] = [hashlib.sha256(own.read_bytes()).hexdigest() for own in _files(how[key])]
+    recipe = fingerprint(ingest.kind, how)[:8]
+    found = (re.fullmatch(rf"{recipe}-(\d+)\.zarr", name) for name in folder.children())
+    numbers = (int(own[1]) for own in found if own and read_attributes(folder / own[0]))
+    paths = [path for key in SUBJECT_FILES if key in given for path in _files(given[key])]
+    if "file_column" in given:
+        paths += _files(read_paths(given["participants"], given["file_column"]).values())
+    # Copying tools restore the time of modification, but not that of the last change of status.
+    stats = {str(path): path.stat() for path in paths}
+    files = {path: [own.st_size, own.st_mtime_ns, own.st_ctime_ns] for path, own in stats.items()}
+    return Cohorts(folder, ingest, recipe, max(numbers, default=0), files)
+
+
+def _files(patterns: Any) -> list[Path]:
+    paths = find_files(patterns)
+    beside = [path.with_suffix(end) for path in paths for end in _COMPANIONS.get(path.suffix, ())]
+    return paths + [path for path in beside if path.exists()]

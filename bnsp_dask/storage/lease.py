@@ -1,0 +1,113 @@
+"""One writer at a time, on any storage, with no lock that a dead run could leave behind.
+
+A run writes a lease of its own and then looks for others', so of two runs that start together at
+least one sees the other. A lease is renewed every few seconds. It is dead if its process is, or,
+where that cannot be seen, if it is watched and does not change. No two clocks are compared.
+"""
+
+import contextlib
+import logging
+import os
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from bnsp_dask.errors import BnspError, UnavailableError
+from bnsp_dask.storage.location import Location
+
+logger = logging.getLogger(__name__)
+
+LEASES = ".leases"
+RENEW_SECONDS = 5.0
+EXPIRY_SECONDS = 90.0  # longer than NFS caches a file
+
+
+@contextlib.contextmanager
+def lease(location: Location) -> Iterator[Location]:
+    """Be the location's only writer. Gives the lease's place, for workers to show they see it."""
+    folder, name, stop = location / LEASES, secrets.token_hex(8), threading.Event()
+    new_folders = _absent_folders(folder)
+    holder = {"host": socket.gethostname(), "pid": os.getpid(), "system": _system()}
+    holder |= {"started": psutil.Process().create_time()}
+    renewing = threading.Thread(target=_renew, args=(folder, name, holder, stop), daemon=True)
+    try:
+        _acquire(location, name, holder)
+        renewing.start()
+        yield folder / name
+    finally:
+        stop.set()
+        if renewing.is_alive():
+            renewing.join()
+        with contextlib.suppress(BnspError, OSError):  # what is left behind expires
+            folder.delete(name)
+            for path in new_folders:
+                path.rmdir()
+
+
+def _absent_folders(folder: Location) -> list[Path]:
+    """The folders to remove afterwards if they are empty, innermost first."""
+    path = Path(folder.url)
+    return [path, *(each for each in path.parents if not each.exists())] if folder.is_local else []
+
+
+def _acquire(location: Location, name: str, holder: dict[str, Any]) -> None:
+    folder = location / LEASES
+    for _ in range(4):
+        if (rival := _living_rival(folder, name)) is None:
+            folder.write_json(name, holder)
+            if not (others := set(folder.children()) - {name}):
+                return
+            rival = folder.read_json(others.pop())
+            folder.delete(name)
+        elif "renewals" in rival:
+            break
+        time.sleep(secrets.randbelow(300) / 1000)  # or two that start together both give up
+    who = f" (process {rival['pid']} on {rival['host']})" if rival else ""
+    raise UnavailableError(f"Another run{who} is writing {location}. Try again when it has ended.")
+
+
+def _living_rival(folder: Location, own: str) -> dict[str, Any] | None:
+    """Deletes the leases of dead runs on the way."""
+    for name in set(folder.children()) - {own}:
+        if (rival := folder.read_json(name)) and _is_alive(folder, name, rival):
+            return folder.read_json(name) or rival
+        folder.delete(name)
+    return None
+
+
+def _is_alive(folder: Location, name: str, holder: dict[str, Any]) -> bool:
+    if holder["system"] == _system():
+        try:
+            process = psutil.Process(holder["pid"])
+            same = abs(process.create_time() - holder["started"]) < 2
+            if same:
+                return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+    logger.info("Waiting to see whether a run on %s is still writing.", holder["host"])
+    for _ in range(round(EXPIRY_SECONDS / RENEW_SECONDS)):
+        time.sleep(RENEW_SECONDS)
+        if (now := folder.read_json(name)) != holder:
+            return now is not None
+    return False
+
+
+def _system() -> list[Any]:
+    """The same only where process ids mean the same: containers share a host, but not its ids."""
+    namespace = Path("/proc/self/ns/pid")
+    inode = namespace.stat().st_ino if namespace.exists() else 0
+    return [socket.gethostname(), inode, round(psutil.boot_time())]
+
+
+def _renew(folder: Location, name: str, holder: dict[str, Any], stop: threading.Event) -> None:
+    renewals = 0
+    while not stop.wait(RENEW_SECONDS):
+        renewals += 1
+        with contextlib.suppress(BnspError):  # the run's own writes report a lost store
+            folder.write_json(name, holder | {"renewals": renewals})

@@ -1,0 +1,136 @@
+import os
+import shutil
+
+import nibabel as nib
+import pytest
+import xarray as xr
+
+import bnsp_dask as bnsp
+from bnsp_dask.pipelines import cohorts
+from bnsp_dask.storage.lease import lease
+from bnsp_dask.storage.location import Location
+from tests.cohorts import snapshot
+from tests.projects import PIPELINES, latest, write_project
+
+
+@pytest.fixture
+def project(tmp_path):
+    folder = write_project(tmp_path / "my study [1]", 20, kinds=["images"])
+    (folder / "p.toml").write_text(PIPELINES["voxelwise"].replace("method", "inclusion = 0.5 #"))
+    return folder
+
+
+def test_a_second_run_reads_no_file_and_changes_nothing(project, monkeypatch):
+    first = bnsp.run(project / "p.toml")
+    assert list(first["state"]) == ["20 subjects added", "done"]
+    before = snapshot(project)
+    monkeypatch.delattr(cohorts.Cohorts, "check")
+    assert set(bnsp.run(project / "p.toml")["state"]) == {"unchanged"}
+    assert snapshot(project) == before
+    (latest(project / "out").with_name("export") / "terms.tsv").unlink()
+    bnsp.run(project / "p.toml")
+    assert snapshot(project) == before
+
+
+def test_arrivals_are_appended_and_the_earlier_result_is_kept(project, tmp_path):
+    late = shutil.move(project / "images" / "sub-20.nii.gz", tmp_path)
+    first = bnsp.run(project / "p.toml")["store"]
+    kept = snapshot(latest(project / "out").parent)
+    shutil.move(late, project / "images")
+    second = bnsp.run(project / "p.toml")
+    assert (second.at["cohort", "state"], second.at["cohort", "store"]) == (
+        "1 subjects added",
+        first["cohort"],
+    )
+    assert snapshot((project / first["result"]).parent) == kept
+    whole = bnsp.run(project / "p.toml", out=tmp_path / "fresh").at["result", "store"]
+    xr.testing.assert_equal(xr.open_zarr(latest(project / "out")), xr.open_zarr(whole))
+
+
+def rewrite_an_image_with_its_old_time(project):
+    path = project / "images" / "sub-03.nii.gz"
+    stat, image = path.stat(), nib.load(path)
+    nib.save(nib.Nifti1Image(image.get_fdata() + 1, image.affine), path)
+    os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+
+
+def correct_a_site(project):
+    table = project / "participants.tsv"
+    table.write_text(table.read_text().replace("\tA\t", "\tB\t", 1))
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (rewrite_an_image_with_its_old_time, "sub-03.nii.gz: its data"),
+        (correct_a_site, "sub-01: site"),
+        (lambda project: (project / "images" / "sub-05.nii.gz").unlink(), "gone:\n  sub-05"),
+    ],
+)
+def test_a_changed_source_gives_a_new_cohort_beside_the_old(change, reason, project, caplog):
+    first = bnsp.run(project / "p.toml")["store"]
+    kept = [snapshot(project / store) for store in first]
+    change(project)
+    assert (bnsp.run(project / "p.toml")["store"] != first).all()
+    assert reason in caplog.text
+    assert [snapshot(project / store) for store in first] == kept
+
+
+def test_touched_or_moved_files_are_no_change(project, tmp_path):
+    bnsp.run(project / "p.toml")
+    moved = shutil.copytree(project, tmp_path / "moved")
+    assert set(bnsp.run(moved / "p.toml")["state"]) == {"unchanged"}
+
+
+def test_a_dry_run_checks_the_files_and_the_analyses_and_writes_nothing(project, command):
+    before = set(project.rglob("*"))
+    status, printed = command("run", project / "p.toml", "--dry-run")
+    assert (status, set(project.rglob("*"))) == (0, before)
+    assert "20 subjects, 4 terms, 36 voxels" in printed
+    (project / "images" / "sub-02.nii.gz").write_bytes(b"")
+    assert "sub-02.nii.gz cannot be read" in command("run", project / "p.toml", "--dry-run")[1]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("terms =", "trems =", r"voxelwise.result.*\n  trems. Did you mean 'terms'"),
+        ("participants =", "participant =", "Did you mean 'participants'"),
+        ("report", "reprot", "Did you mean 'report'"),
+        ("[voxelwise.", "[voxelwize.", "Did you mean 'voxelwise'"),
+        ("ingest.images", "ingest.image", "Did you mean 'images'"),
+        ("voxelwise.result", "voxelwise", "needs a second part"),
+        ("voxelwise.result", 'voxelwise."../x"', "becomes a folder"),
+        ("voxelwise.result", "network.result", r"needs \[ingest.connectomes"),
+        ('"images/*"', "3", "files is 3"),
+        ('"images/*"', '"s3://a/b"', "must be on a file system"),
+        ('out = "out"', "", "out is missing"),
+        ('out = "out"', "out = out", "not TOML"),
+        ("0.5", "2", "inclusion is 2"),
+        ('"age"', '"aeg"', r"voxelwise.result.*no column.*'age'"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_is_written(old, new, message, project):
+    file = project / "p.toml"
+    file.write_text(file.read_text().replace(old, new))
+    with pytest.raises(bnsp.BnspError, match=message):
+        bnsp.run(file)
+    assert not (project / "out").exists()
+
+
+def test_an_overlapping_run_exits_with_75(project, command):
+    with lease(Location.of(project / "out")):
+        status, printed = command("run", project / "p.toml")
+    assert status == 75
+    assert f"Another run (process {os.getpid()}" in printed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("template", ["network", "voxelwise"])
+def test_the_templates_run(template, command, tmp_path):
+    project = write_project(tmp_path)
+    assert command("run", project / f"{template}-cohort.toml")[0] == 0
+    results = list(project.glob("derivatives/*/*/n40-*"))
+    assert len(results) == {"network": 2, "voxelwise": 1}[template]
+    for folder in results:
+        assert {path.name for path in folder.iterdir()} == {"result.zarr", "export", "report.html"}

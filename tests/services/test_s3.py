@@ -1,0 +1,80 @@
+import json
+import os
+
+import pytest
+import s3fs
+import xarray as xr
+from moto.server import ThreadedMotoServer
+
+from tests.projects import PIPELINES, bnsp_process, finish, wait_until
+
+pytestmark = pytest.mark.service
+
+KEY, SECRET = "testing-key-5f1c", "testing-secret-9b7e"
+
+
+class Bucket:
+    def __init__(self, name):
+        self.name, self.port = name, 0
+        self.start()
+        address = f"http://127.0.0.1:{self.port}"
+        self.options = {"key": KEY, "secret": SECRET, "endpoint_url": address}
+        self.files = s3fs.S3FileSystem(**self.options, use_listings_cache=False)
+        self.files.mkdir(name)
+        self.environment = os.environ | {
+            "AWS_ACCESS_KEY_ID": KEY,
+            "AWS_SECRET_ACCESS_KEY": SECRET,
+            "AWS_ENDPOINT_URL": address,
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_MAX_ATTEMPTS": "1",
+        }
+
+    def start(self):
+        """The objects live in this process, so they outlast the server."""
+        self.server = ThreadedMotoServer("127.0.0.1", self.port, verbose=False)
+        self.server.start()
+        self.port = self.server.get_host_and_port()[1]
+
+    def stop(self):
+        self.server.stop()
+        self.server._server.server_close()
+
+    def run(self, pipeline):
+        return bnsp_process("run", pipeline, "--out", f"s3://{self.name}/a", env=self.environment)
+
+    def assert_has(self, stores):
+        paths = json.loads(self.files.cat(f"{self.name}/a/latest.json"))
+        for step, store in stores.items():
+            url = f"s3://{self.name}/a/{paths[step]}"
+            remote = xr.open_datatree(url, engine="zarr", storage_options=self.options)
+            xr.testing.assert_identical(remote, xr.open_datatree(store, engine="zarr"))
+
+
+@pytest.fixture
+def bucket(request, monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    own = Bucket(f"study-{abs(hash(request.node.name))}")
+    yield own
+    own.stop()
+
+
+@pytest.mark.parametrize("name", PIPELINES)
+def test_both_stores_on_s3_outlive_a_lost_server_and_hold_no_credential(
+    name, bucket, project, expected
+):
+    pipeline = project / f"{name}-report.toml"
+    pipeline.write_text(PIPELINES[name].replace("report = false", ""))
+    run = bucket.run(pipeline)
+    wait_until(lambda: any("/done/" in key for key in bucket.files.find(f"{bucket.name}/a/result")))
+    bucket.stop()
+    status, lost = finish(run)
+    assert (status, f"s3://{bucket.name}/a/result" in lost) == (75, True), lost
+    bucket.start()
+    status, printed = finish(bucket.run(pipeline))
+    assert (status, "Resuming" in printed) == (0, True), printed
+    bucket.assert_has(expected[name])
+    everything = bucket.files.cat(bucket.files.find(bucket.name))
+    assert not [key for key in everything if "/work/" in key or "/.leases/" in key]
+    for content in (*everything.values(), lost.encode(), printed.encode()):
+        assert KEY.encode() not in content
+        assert SECRET.encode() not in content

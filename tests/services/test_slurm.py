@@ -1,0 +1,121 @@
+import getpass
+import os
+import socket
+import subprocess
+
+import pytest
+
+from tests.projects import (
+    BNSP,
+    CHECKOUT,
+    assert_identical,
+    bnsp_process,
+    finish,
+    latest,
+    wait_until,
+)
+
+pytestmark = pytest.mark.service
+
+SLURM = """
+ClusterName=test
+SlurmctldHost={host}(127.0.0.1)
+SlurmctldPort={ports[0]}
+SlurmdPort={ports[1]}
+SlurmUser={user}
+SlurmdUser={user}
+AuthInfo=socket={folder}/munge.socket
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SchedulerParameters=batch_sched_delay=0,sched_interval=1
+SlurmdParameters=config_overrides
+ReturnToService=2
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd.pid
+NodeName={host} NodeAddr=127.0.0.1 CPUs=16 RealMemory=128000
+PartitionName=all Nodes=ALL Default=YES State=UP
+"""
+CLUSTER = """
+kind = "slurm"
+max_jobs = {jobs}
+queue_timeout = "2m"
+shared_folder = "jobs"
+[scheduler]
+host = "127.0.0.1"
+[job]
+cores = 1
+memory = "2GB"
+walltime = "00:10:00"
+worker_extra_args = ["--host", "127.0.0.1"{more}]
+"""
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def ask(*command):
+    return subprocess.run(command, capture_output=True, text=True).stdout
+
+
+@pytest.fixture
+def slurm(spawn, tmp_path_factory, monkeypatch):
+    folder, host = tmp_path_factory.mktemp("slurm"), socket.gethostname().partition(".")[0]
+    (folder / "key").write_bytes(os.urandom(128))
+    (folder / "key").chmod(0o600)
+    ports = [free_port(), free_port()]
+    text = SLURM.format(host=host, ports=ports, user=getpass.getuser(), folder=folder)
+    (folder / "slurm.conf").write_text(text)
+    monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
+    monkeypatch.setenv("PATH", f"{BNSP.parent}:{os.environ['PATH']}:/usr/sbin")
+    files = {"key-file": "key", "socket": "munge.socket", "pid-file": "pid", "seed-file": "seed"}
+    spawn("munged", "-F", "--force", *(f"--{key}={folder / own}" for key, own in files.items()))
+    wait_until((folder / "munge.socket").exists)
+    spawn("slurmctld", "-D")
+    spawn("slurmd", "-D")
+    wait_until(lambda: "idle" in ask("sinfo"), 30)
+    yield
+    ask("scancel", "--partition=all")
+    wait_until(lambda: not ask("squeue", "--noheader"), 60)
+
+
+def submit(script, *arguments, folder):
+    command = ["sbatch", "--parsable", CHECKOUT / "deploy" / "slurm" / script, *arguments]
+    job = subprocess.check_output(command, text=True, cwd=folder).strip()
+    wait_until(lambda: not ask("squeue", "--noheader", "--jobs", job), 300)
+    assert "ExitCode=0:0" in ask("scontrol", "show", "job", job), [
+        log.read_text() for log in folder.glob(f"*{job}*")
+    ]
+
+
+def test_both_analyses_run_as_jobs_under_tls(slurm, project, expected, tmp_path):
+    cluster = tmp_path / "cluster.toml"
+    for name, jobs, more in (("voxelwise", 2, ""), ("network", 1, ', "--lifetime", "8s"')):
+        # The second has one job at a time, which does not live to see the end.
+        more += ', "--lifetime-stagger", "0s"'
+        cluster.write_text(CLUSTER.format(jobs=jobs, more=more))
+        arguments = ("run", project / f"{name}.toml", "--out", tmp_path / name)
+        status, printed = finish(bnsp_process(*arguments, "--cluster", cluster))
+        assert status == 0, printed
+        assert_identical(latest(tmp_path / name), expected[name]["result"])
+    logs = [log.read_text() for log in (tmp_path / "jobs").glob("*.err")]
+    assert any("worker-lifetime-reached" in log for log in logs)
+    assert any("tls://127.0.0.1" in log for log in logs)
+    assert not any("tcp://" in log for log in logs)
+    assert not list((tmp_path / "jobs").glob("keys-*"))
+    wait_until(lambda: not ask("squeue", "--noheader"), 60)
+
+
+def test_a_job_that_slurm_refuses_is_reported(slurm, project, tmp_path):
+    cluster = tmp_path / "cluster.toml"
+    cluster.write_text(CLUSTER.format(jobs=1, more="") + 'queue = "nowhere"')
+    arguments = ("run", project / "network.toml", "--out", tmp_path / "out", "--cluster", cluster)
+    status, printed = finish(bnsp_process(*arguments))
+    assert (status, "invalid partition" in printed.lower()) == (2, True), printed

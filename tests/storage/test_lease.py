@@ -1,0 +1,74 @@
+import contextlib
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import bnsp_dask as bnsp
+from bnsp_dask.storage import lease as leases
+from bnsp_dask.storage.beginning import start_append
+from bnsp_dask.storage.lease import LEASES, lease
+from bnsp_dask.storage.location import Location
+from tests.cohorts import snapshot
+
+
+@pytest.fixture(params=["disk", "url"])
+def place(request, tmp_path):
+    return Location.of(tmp_path / "s" if request.param == "disk" else f"memory://{tmp_path.name}")
+
+
+def test_runs_that_start_together_never_both_write(place):
+    inside, crowds, start = [], [], threading.Barrier(6)
+
+    def run(number):
+        start.wait()
+        with contextlib.suppress(bnsp.UnavailableError), lease(place):
+            inside.append(number)
+            time.sleep(0.05)
+            crowds.append(len(inside))
+            inside.remove(number)
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(run, range(6)))
+    assert set(crowds) == {1}
+    assert place.is_vacant()
+
+
+def test_another_hosts_lease_holds_only_while_it_is_renewed(place, monkeypatch):
+    monkeypatch.setattr(leases, "RENEW_SECONDS", 0.02)
+    monkeypatch.setattr(leases, "_system", lambda: ["theirs"])
+    with lease(place) as held:
+        monkeypatch.setattr(leases, "_system", lambda: ["ours"])
+        with pytest.raises(bnsp.UnavailableError, match="Another run"), lease(place):
+            pass
+        left_by_a_dead_run = (place / LEASES).read(held.url.rpartition("/")[2])
+    monkeypatch.setattr(leases, "EXPIRY_SECONDS", 0.1)
+    (place / LEASES).write("dead", left_by_a_dead_run)
+    with lease(place):
+        assert "dead" not in (place / LEASES).children()
+
+
+def test_overwrite_does_not_take_a_store_from_a_living_run(image_cohort, voxelwise_result):
+    before = snapshot(voxelwise_result)
+    with lease(Location.of(voxelwise_result)), pytest.raises(bnsp.UnavailableError):
+        bnsp.fit_voxelwise(image_cohort, "age", voxelwise_result, overwrite=True)
+    assert snapshot(voxelwise_result) == before
+
+
+def test_an_append_that_was_overtaken_by_another_does_not_write(image_cohort):
+    with pytest.raises(bnsp.UnavailableError, match="just changed"):
+        start_append(Location.of(image_cohort), "the cohort as it was checked", "")
+
+
+@pytest.mark.parametrize(
+    "url", ["s3://KEY:hunter2@bucket/x", "s3://KEY:a/hunter2@bucket/x", "gs://b/x?token=hunter2"]
+)
+def test_a_url_with_a_credential_is_refused_without_showing_it(url, command, image_cohort):
+    for arguments in (
+        ("voxelwise", image_cohort, "--terms", "age", "--out", url),
+        ("ingest", "table", "t", "--participants", url, "--out", "c"),
+    ):
+        status, printed = command(*arguments)
+        assert status == 2
+        assert "hunter2" not in printed
