@@ -10,7 +10,7 @@ from typing import Any
 def without_secrets(text: str) -> str:
     """Blank the password and the query of any URL."""
     text = re.sub(r"(?<=:/)(/?)[^/\s]*:\S*@", r"\1***@", text)
-    return re.sub(r"(://[^?\s]*)\?\S+", r"\1?***", text)
+    return re.sub(r"(\w:/[^?\s]*)\?\S*=\S+", r"\1?***", text)
 
 
 class BnspError(Exception):

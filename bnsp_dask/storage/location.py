@@ -33,7 +33,7 @@ class Location:
         text = os.fspath(path).removeprefix("file://")
         if "://" not in text:
             return cls(str(Path(text).expanduser().resolve()))
-        if without_secrets(text) != text:
+        if without_secrets(text) != text or "?" in text:
             raise BnspError(
                 f"{text} has a password or a query in it, which logs would show. "
                 "Give credentials in the environment, or in your provider's own files."

@@ -107,7 +107,7 @@ def test_a_dry_run_checks_the_files_and_the_analyses_and_writes_nothing(project,
         ('out = "out"', "", "out is missing"),
         ('out = "out"', "out = out", "not TOML"),
         ("0.5", "2", "inclusion is 2"),
-        ('"age"', '"aeg"', r"voxelwise.result.*no column.*'age'"),
+        ('"age"', '"aeg"', r"voxelwise.result.*no column\s+'aeg'"),
     ],
 )
 def test_a_mistake_is_named_before_anything_is_written(old, new, message, project):

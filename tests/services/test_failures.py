@@ -95,4 +95,4 @@ def test_every_socket_of_a_default_run_is_on_loopback_and_sigterm_ends_it(projec
     os.kill(run.pid, signal.SIGTERM)
     assert addresses == {"127.0.0.1"}
     assert finish(run)[0] == 130
-    assert not [path for path in tmp_path.rglob(".leases/*")]
+    assert not list(tmp_path.rglob(".leases/*"))

@@ -87,7 +87,13 @@ def slurm(spawn, tmp_path_factory, monkeypatch):
 
 
 def submit(script, *arguments, folder):
-    command = ["sbatch", "--parsable", CHECKOUT / "deploy" / "slurm" / script, *arguments]
+    command = [
+        "sbatch",
+        "--parsable",
+        "--cpus-per-task=2",
+        CHECKOUT / "deploy/slurm" / script,
+        *arguments,
+    ]
     job = subprocess.check_output(command, text=True, cwd=folder).strip()
     wait_until(lambda: not ask("squeue", "--noheader", "--jobs", job), 300)
     assert "ExitCode=0:0" in ask("scontrol", "show", "job", job), [
@@ -101,9 +107,8 @@ def test_both_analyses_run_as_jobs_under_tls(slurm, project, expected, tmp_path)
         # The second has one job at a time, which does not live to see the end.
         more += ', "--lifetime-stagger", "0s"'
         cluster.write_text(CLUSTER.format(jobs=jobs, more=more))
-        arguments = ("run", project / f"{name}.toml", "--out", tmp_path / name)
-        status, printed = finish(bnsp_process(*arguments, "--cluster", cluster))
-        assert status == 0, printed
+        pipeline = project / f"{name}.toml"
+        submit("driver.sbatch", pipeline, cluster, "--out", tmp_path / name, folder=tmp_path)
         assert_identical(latest(tmp_path / name), expected[name]["result"])
     logs = [log.read_text() for log in (tmp_path / "jobs").glob("*.err")]
     assert any("worker-lifetime-reached" in log for log in logs)
@@ -119,3 +124,10 @@ def test_a_job_that_slurm_refuses_is_reported(slurm, project, tmp_path):
     arguments = ("run", project / "network.toml", "--out", tmp_path / "out", "--cluster", cluster)
     status, printed = finish(bnsp_process(*arguments))
     assert (status, "invalid partition" in printed.lower()) == (2, True), printed
+
+
+def test_a_pipeline_runs_within_one_job(slurm, project, expected, tmp_path):
+    submit(
+        "one-node.sbatch", project / "voxelwise.toml", "--out", tmp_path / "out", folder=tmp_path
+    )
+    assert_identical(latest(tmp_path / "out"), expected["voxelwise"]["result"])
