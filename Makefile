@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow lint benchmark
+.PHONY: demo test test-slow test-service lint benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/bnsp demo
@@ -12,6 +12,9 @@ test: $(VENV)/.installed-dev
 
 test-slow: $(VENV)/.installed-dev
 	$(BIN)/pytest -m 'slow or real_data'
+
+test-service: $(VENV)/.installed-dev
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -m service
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check

@@ -1,0 +1,58 @@
+apiVersion: batch/v1
+kind: CronJob
+metadata:
+  name: bnsp-run
+  namespace: bnsp
+spec:
+  schedule: "0 2 * * *"
+  timeZone: Etc/UTC
+  concurrencyPolicy: Forbid
+  startingDeadlineSeconds: 21600
+  jobTemplate:
+    spec:
+      backoffLimit: 6
+      podFailurePolicy:
+        rules:
+          # An eviction costs no attempt: the next pod resumes.
+          - action: Ignore
+            onPodConditions:
+              - {type: DisruptionTarget, status: "True"}
+          # Trying again cures neither a mistake in the input nor chains that did not converge.
+          - action: FailJob
+            onExitCodes: {containerName: run, operator: In, values: [2, 3]}
+      template:
+        metadata:
+          labels:
+            # The network policies admit the pod by this label.
+            app.kubernetes.io/name: bnsp-run
+        spec:
+          restartPolicy: Never
+          terminationGracePeriodSeconds: 120
+          automountServiceAccountToken: false
+          enableServiceLinks: false
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 10001
+            runAsGroup: 10001
+            seccompProfile: {type: RuntimeDefault}
+          containers:
+            - name: run
+              image: bnsp-dask:local
+              command: [bnsp, run, /study/pipeline.toml, "--scheduler=tcp://bnsp-scheduler:8786"]
+              envFrom:
+                - secretRef: {name: bnsp-s3, optional: true}
+              resources:
+                requests: {cpu: "1", memory: 8Gi}
+                limits: {memory: 8Gi}
+              securityContext:
+                allowPrivilegeEscalation: false
+                readOnlyRootFilesystem: true
+                capabilities: {drop: [ALL]}
+              volumeMounts:
+                - {name: study, mountPath: /study}
+                - {name: tmp, mountPath: /tmp}
+                - {name: cache, mountPath: /var/cache/bnsp}
+          volumes:
+            - {name: study, persistentVolumeClaim: {claimName: bnsp-study}}
+            - {name: tmp, emptyDir: {}}
+            - {name: cache, emptyDir: {}}
