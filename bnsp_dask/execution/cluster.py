@@ -14,6 +14,7 @@ from bnsp_dask.execution.job_queue import Queue, queue_client, read_queue
 from bnsp_dask.storage.location import PathLike
 
 _LOOPBACK = "127.0.0.1"
+_DASK_LOGGERS = ("distributed", "distributed.client")
 
 
 # Cores of this machine, a scheduler's address, a job queue, or whatever is at hand.
@@ -61,13 +62,14 @@ def _remote_client(address: str) -> Client:
 
 @contextlib.contextmanager
 def _quiet_dask() -> Iterator[None]:
-    logger = logging.getLogger("distributed")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
+    levels = {logging.getLogger(name): logging.getLogger(name).level for name in _DASK_LOGGERS}
+    for logger in levels:
+        logger.setLevel(logging.CRITICAL)
     try:
         yield
     finally:
-        logger.setLevel(level)
+        for logger, level in levels.items():
+            logger.setLevel(level)
 
 
 def _callers_client() -> Client | None:

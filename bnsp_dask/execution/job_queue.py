@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import platformdirs
-from distributed import Adaptive, Client
+from distributed import Adaptive, Client, Status
 from pydantic import Field, field_validator
 
 from bnsp_dask.errors import BnspError
@@ -93,6 +93,17 @@ def _job_options(queue: Queue) -> dict[str, Any]:
     return options | {"walltime": str(queue.job["walltime"]), "worker_extra_args": arguments}
 
 
+def _job_class(queue: Queue) -> type:
+    base: Any = _cluster_class(queue).job_cls
+
+    class Job(base):
+        async def close(self) -> None:
+            await super().close()
+            self.status = Status.closed  # or one that the queue refused fails the cluster's end
+
+    return Job
+
+
 class _Replacing(Adaptive):
     """Dask's own still counts a worker whose lifetime has ended, and so never replaces it."""
 
@@ -117,6 +128,7 @@ def queue_client(queue: Queue) -> Iterator[Client]:
         _cluster_class(queue)(
             security=True if queue.tls else None,
             shared_temp_directory=keys,
+            job_cls=_job_class(queue),
             scheduler_options=place | {"dashboard": False, "dashboard_address": _PRIVATE_PORT},
             silence_logs=logging.NOTSET,
             **_job_options(queue) | {"log_directory": logs},

@@ -2,9 +2,12 @@ import getpass
 import os
 import socket
 import subprocess
+import time
 
+import dask
 import pytest
 
+from bnsp_dask.execution.runner import Runner
 from tests.projects import (
     BNSP,
     CHECKOUT,
@@ -103,19 +106,30 @@ def submit(script, *arguments, folder):
 
 def test_both_analyses_run_as_jobs_under_tls(slurm, project, expected, tmp_path):
     cluster = tmp_path / "cluster.toml"
-    for name, jobs, more in (("voxelwise", 2, ""), ("network", 1, ', "--lifetime", "8s"')):
-        # The second has one job at a time, which does not live to see the end.
-        more += ', "--lifetime-stagger", "0s"'
-        cluster.write_text(CLUSTER.format(jobs=jobs, more=more))
+    cluster.write_text(CLUSTER.format(jobs=2, more=""))
+    for name in expected:
         pipeline = project / f"{name}.toml"
         submit("driver.sbatch", pipeline, cluster, "--out", tmp_path / name, folder=tmp_path)
         assert_identical(latest(tmp_path / name), expected[name]["result"])
     logs = [log.read_text() for log in (tmp_path / "jobs").glob("*.err")]
-    assert any("worker-lifetime-reached" in log for log in logs)
     assert any("tls://127.0.0.1" in log for log in logs)
     assert not any("tcp://" in log for log in logs)
     assert not list((tmp_path / "jobs").glob("keys-*"))
     wait_until(lambda: not ask("squeue", "--noheader"), 60)
+
+
+def test_a_worker_whose_lifetime_ends_is_replaced(slurm, tmp_path):
+    cluster = tmp_path / "cluster.toml"
+    short = ', "--lifetime", "8s", "--lifetime-stagger", "0s"'
+    cluster.write_text(CLUSTER.format(jobs=1, more=short))
+    with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1s"}),
+        Runner(cluster=cluster) as runner,
+    ):
+        assert len(dict(runner.map("Sleeping", time.sleep, [0.5] * 18, here=False))) == 18
+    logs = [log.read_text() for log in (tmp_path / "jobs").glob("*.err")]
+    assert len(logs) > 1
+    assert any("worker-lifetime-reached" in log for log in logs)
 
 
 def test_a_job_that_slurm_refuses_is_reported(slurm, project, tmp_path):
