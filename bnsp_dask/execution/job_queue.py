@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import platformdirs
-from distributed import Adaptive, Client, Status
+from distributed import Adaptive, Client, Security, Status
 from pydantic import Field, field_validator
 
 from bnsp_dask.errors import BnspError
@@ -126,8 +126,7 @@ def queue_client(queue: Queue) -> Iterator[Client]:
     with (
         tempfile.TemporaryDirectory(prefix="keys-", dir=folder) as keys,
         _cluster_class(queue)(
-            security=True if queue.tls else None,
-            shared_temp_directory=keys,
+            security=_new_keys(Path(keys)) if queue.tls else None,
             job_cls=_job_class(queue),
             scheduler_options=place | {"dashboard": False, "dashboard_address": _PRIVATE_PORT},
             silence_logs=logging.NOTSET,
@@ -142,6 +141,19 @@ def queue_client(queue: Queue) -> Iterator[Client]:
         )
         wait_for_a_worker(client, queue.queue_timeout, f" The jobs' logs are in {logs}.")
         yield client
+
+
+def _new_keys(folder: Path) -> Security:
+    made, files = Security.temporary(), {}
+    for name in ("ca_file", "key", "cert"):
+        files[name] = str(folder / name)
+        (folder / name).write_text(made.get_tls_config_for_role("worker")[name])
+    roles = {
+        f"tls_{role}_{name}": files[name]
+        for role in ("client", "scheduler", "worker")
+        for name in ("key", "cert")
+    }
+    return Security(require_encryption=True, tls_ca_file=files["ca_file"], **roles)
 
 
 def _submit_first_job(cluster: Any) -> None:
