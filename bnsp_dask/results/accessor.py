@@ -1,13 +1,14 @@
-"""`dataset.bnsp`: queries of a voxelwise result."""
+"""`dataset.bnsp`: queries of a result."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 import xarray as xr
 
 from bnsp_dask.covariates import select_columns
 from bnsp_dask.errors import BnspError
-from bnsp_dask.results import map_tables
+from bnsp_dask.results import edge_tables, map_tables, selection, volumes
 from bnsp_dask.settings import split_names
 from bnsp_dask.storage.variables import VARIABLES
 
@@ -21,17 +22,52 @@ class Queries:
     def __init__(self, dataset: xr.Dataset) -> None:
         self._dataset = dataset
 
+    def _result_of(self, *analyses: str) -> xr.Dataset:
+        if self._dataset.attrs.get("kind") not in [f"{name} result" for name in analyses]:
+            raise BnspError(f"This query needs the result of a {' or '.join(analyses)} fit.")
+        return self._dataset
+
     @property
     def _maps(self) -> xr.Dataset:
-        if self._dataset.attrs.get("kind") != "voxelwise result":
-            raise BnspError("This query needs the result of a voxelwise fit.")
-        maps = self._dataset
+        maps = self._result_of("voxelwise")
         if "term" in maps.dims:
             return maps
         # One term was selected.
         on_terms = (entry.name for entry in VARIABLES["voxelwise result"] if "term" in entry.dims)
         single = maps[[name for name in on_terms if name in maps.data_vars]].expand_dims("term")
         return maps.drop_vars("term").assign(single.data_vars)
+
+    def with_fdr(self, fdr: float) -> xr.Dataset:
+        """The result with its edges, or its voxels and clusters, selected at another level.
+
+        `attrs["settings"]["fdr"]` is then the new level, and `attrs["fitted_fdr"]` the fit's.
+        """
+        return selection.select_at(self._result_of("network", "voxelwise"), fdr)
+
+    def edges(self) -> pd.DataFrame:
+        """A row for each edge, the most convincing first."""
+        return edge_tables.edge_table(self._result_of("network"))
+
+    def edge_matrix(self, variable: str = "edge_mean") -> pd.DataFrame:
+        """A variable on `edge` as a symmetric matrix, with the regions' names on both sides."""
+        return edge_tables.edge_matrix(self._result_of("network"), variable)
+
+    def at(self, *, x: float, y: float, z: float) -> xr.Dataset:
+        """Every variable at the voxel that holds this point, in mm."""
+        return volumes.at_point(self._dataset, (x, y, z))
+
+    def to_volume(self, variable: str, **labels: Any) -> xr.DataArray:
+        """A variable on the whole grid `(..., i, j, k)`: NaN, 0 or False outside the mask."""
+        grid = volumes.grid_of(self._dataset)
+        return volumes.dense_volume(volumes.select_maps(self._dataset, variable, labels), grid)
+
+    def to_nifti(self, variable: str, *, fill: float | None = None, **labels: Any) -> Any:
+        """One map as a float32 nibabel image, such as `to_nifti("pip", term="age")`.
+
+        What was not fitted is `fill`: by default 0, or 1 for a q-value.
+        """
+        grid = volumes.grid_of(self._dataset)
+        return volumes.nifti_image(volumes.select_maps(self._dataset, variable, labels), grid, fill)
 
     def clusters(self) -> pd.DataFrame:
         """A row for each cluster: its size, its peak in mm, its effect and its atlas regions."""

@@ -1,0 +1,148 @@
+import logging
+
+import nibabel as nib
+import numpy as np
+import pytest
+import xarray as xr
+from zarr.storage import LocalStore
+
+import bnsp_dask as bnsp
+from tests.cohorts import AFFINE, as_images, participants
+
+
+@pytest.fixture
+def maps(voxelwise_result):
+    return bnsp.open_store(voxelwise_result)
+
+
+@pytest.fixture
+def network(network_result):
+    return bnsp.open_store(network_result)
+
+
+@pytest.fixture
+def chunks_read(monkeypatch):
+    """The chunks that Zarr has fetched, as (variable, position)."""
+    seen, get = [], LocalStore.get
+
+    async def recording(store, key, *arguments, **options):
+        if "/c/" in key:
+            seen.append(tuple(key.split("/c/")))
+        return await get(store, key, *arguments, **options)
+
+    monkeypatch.setattr(LocalStore, "get", recording)
+    return seen
+
+
+def test_opening_reads_only_labels(voxelwise_result, network_result, chunks_read):
+    for store in (voxelwise_result, network_result):
+        chunks_read.clear()
+        result = bnsp.open_store(store)
+        result.bnsp.with_fdr(0.2)
+        assert {name for name, _ in chunks_read} == set(result.coords)
+
+
+def test_one_term_reads_only_its_own_chunks(maps, chunks_read):
+    row = list(maps.term.values).index("snp2")
+    maps.bnsp.to_nifti("pip", term="snp2")
+    assert sorted(chunks_read) == [("pip", f"{row}/0"), ("pip", f"{row}/1")]
+    chunks_read.clear()
+    maps.bnsp.with_fdr(0.2).cluster.sel(term="snp2").compute()
+    assert {position.split("/")[0] for _, position in chunks_read} == {str(row)}
+    chunks_read.clear()
+    maps.bnsp.at(x=-10, y=-20, z=5).pip.sel(term="snp2").compute()
+    assert chunks_read == [("pip", f"{row}/0")]
+
+
+def test_every_variable_has_a_description(maps, network, network_result):
+    posterior = bnsp.open_store(network_result, "posterior")
+    for result in (maps, network, posterior, maps.bnsp.with_fdr(0.2), network.bnsp.with_fdr(0.2)):
+        assert all(own.attrs["description"] for own in result.variables.values())
+
+
+def test_a_point_gives_the_voxel_that_holds_it(maps):
+    point = maps.bnsp.at(x=-6.9, y=-13.1, z=9.4)
+    assert [int(point[axis]) for axis in "ijk"] == [2, 3, 1]
+    assert float(point.effect_mean.sel(coefficient="age")) == pytest.approx(0.3, abs=0.06)
+    with pytest.raises(bnsp.BnspError, match=r"outside the mask.*\(-10, -20, 5\), 2.0 mm away"):
+        maps.bnsp.at(x=-12, y=-20, z=5)
+
+
+def test_an_image_and_a_volume_lie_on_the_inputs_grid(maps):
+    part = maps.isel(voxel=slice(1, None))
+    image = part.bnsp.to_nifti("effect_mean", coefficient="age")
+    volume = part.bnsp.to_volume("effect_mean")
+    np.testing.assert_array_equal(image.affine, AFFINE)
+    np.testing.assert_allclose(image.get_fdata(), volume.sel(coefficient="age").fillna(0), 1e-6)
+    assert volume.dims == ("coefficient", "i", "j", "k")
+    assert volume[:, 0, 0, 0].isnull().all()
+    assert part.bnsp.to_nifti("qvalue", term="age").get_fdata()[0, 0, 0] == 1
+    assert [float(volume[0, 2, 3, 1][axis]) for axis in "xyz"] == [-6, -14, 8]
+    np.testing.assert_array_equal(volume[:, 2, 3, 1], maps.bnsp.at(x=-6, y=-14, z=8).effect_mean)
+    assert maps.sel(term="age").bnsp.to_volume("significant")[:5, :5, :5].all()
+
+
+@pytest.mark.parametrize(
+    ("query", "message"),
+    [
+        (lambda maps: maps.to_nifti("pip"), "Choose one with term="),
+        (lambda maps: maps.to_nifti("pips"), "Did you mean 'pip'"),
+        (lambda maps: maps.to_nifti("pip", term="aeg"), "no term 'aeg'"),
+        (lambda maps: maps.to_nifti("effect_mean", term="age"), "is on coefficient"),
+        (lambda maps: maps.at(x=np.nan, y=0, z=0), "must be numbers"),
+        (lambda maps: maps.edges(), "network fit"),
+        (lambda maps: maps.with_fdr(5), "between 0 and 1"),
+        (lambda maps: maps.with_fdr(0.005), "100 permutations no q-value is below 0.0099"),
+    ],
+)
+def test_a_mistaken_query_says_what_is_wrong(maps, query, message):
+    with pytest.raises(bnsp.BnspError, match=message):
+        query(maps.bnsp)
+
+
+def test_edges_as_a_table_and_a_matrix(network):
+    table, matrix = network.bnsp.edges(), network.bnsp.edge_matrix()
+    assert set(table.index[:3]) == {"node1--node2", "node1--node3", "node2--node3"}
+    assert table["qvalue"][:-1].is_monotonic_increasing
+    assert np.isnan(table["mean"].iloc[-1])
+    expected = float(network.edge_mean.sel(edge="node2--node5"))
+    assert matrix.at["node2", "node5"] == matrix.at["node5", "node2"] == expected
+    assert network.bnsp.edge_matrix("edge_selected").sum().sum() == 2 * table["selected"].sum()
+    some = ["node5", "node2"]
+    assert network.sel(node=some).bnsp.edge_matrix().equals(matrix.loc[some, some])
+
+
+def test_edges_are_selected_at_another_level(network):
+    level = float(network.edge_qvalue.min().compute())
+    stricter = network.bnsp.with_fdr(0.5).bnsp.with_fdr(level)
+    assert 1 <= stricter.edge_selected.sum() < network.edge_selected.sum()
+    assert (stricter.edge_selected == (network.edge_qvalue <= level)).all()
+    assert (stricter.attrs["settings"]["fdr"], stricter.attrs["fitted_fdr"]) == (level, 0.05)
+    assert network.attrs["settings"]["fdr"] == 0.05
+
+
+@pytest.mark.parametrize("spatial", [True, False])
+def test_another_level_gives_the_clusters_of_a_refit(spatial, rng, tmp_path):
+    table, effects = participants(rng, 40), np.zeros((10, 8, 6))
+    effects[:4, :4, :4], effects[4:7, :4, :4] = 0.05, -0.05
+    values = rng.normal(size=(40, 10, 8, 6)) + np.multiply.outer(table["age"].to_numpy(), effects)
+    values[table["site"] == "B", 6:, 5:] += 1.5
+    cohort = bnsp.ingest_images(as_images(values, table["participant_id"]), table, tmp_path / "c")
+    options = {"spatial": spatial, "min_cluster": 3, "connectivity": 6, "inclusion": 0.2}
+    strict, loose = (
+        bnsp.fit_voxelwise(cohort, "age,site", tmp_path / str(fdr), fdr=fdr, **options)
+        for fdr in (0.1, 0.3)
+    )
+    again = strict.bnsp.with_fdr(0.3)
+    assert loose.cluster.sel(term="age").max() >= 2
+    assert not strict.cluster.equals(loose.cluster)
+    xr.testing.assert_equal(again, loose)
+    for term in ("age", "site"):
+        xr.testing.assert_equal(strict.sel(term=term).bnsp.with_fdr(0.3), loose.sel(term=term))
+    assert isinstance(again.bnsp.to_nifti("cluster", term="age"), nib.Nifti1Image)
+
+
+def test_a_level_that_wants_more_permutations_is_noted(maps, caplog):
+    with caplog.at_level(logging.WARNING):
+        maps.bnsp.with_fdr(0.02)
+    assert "would use 500" in caplog.text
