@@ -1,0 +1,92 @@
+"""What all plots share. None goes through pyplot, so the user's backend and figures are safe."""
+
+import io
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+from bnsp_dask.errors import BnspError
+from bnsp_dask.storage.opening import StoreLike, open_store
+from bnsp_dask.storage.variables import Kind
+
+# Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
+BLUE, VERMILION, GREY = "#0072B2", "#D55E00", "#8C8C8C"
+PALETTE = (BLUE, VERMILION, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", GREY)
+DIVERGING, SEQUENTIAL = "RdBu_r", "viridis"
+WIDTH = 9.0  # inches
+DOTS_PER_INCH = 130
+_LONGEST_NAME = 36
+
+
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook shows a plain figure only once pyplot has been used."""
+        return as_png(self)
+
+
+def as_png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=DOTS_PER_INCH, metadata={"Software": None})
+    return buffer.getvalue()
+
+
+def opened(result: StoreLike, kind: Kind) -> xr.Dataset:
+    dataset = result if isinstance(result, xr.Dataset) else open_store(result)
+    if dataset.attrs.get("kind") != kind:
+        raise BnspError(f"This plot needs a {kind}.")
+    return dataset
+
+
+def new_figure(height: float, width: float = WIDTH) -> Figure:
+    return _Figure(figsize=(width, height), layout="constrained")
+
+
+def panels(figure: Figure, count: int, columns: int, **sharing: Any) -> list[Any]:
+    columns = min(count, columns)
+    axes = figure.subplots(-(-count // columns), columns, squeeze=False, **sharing).ravel()
+    for spare in axes[count:]:
+        spare.remove()
+    for number in range(max(count - columns, 0), count):
+        axes[number].tick_params(labelbottom=True)
+    return list(axes[:count])
+
+
+def finished(figure: Figure) -> Figure:
+    for axes in figure.axes:
+        if "top" in axes.spines and not axes.images:
+            axes.spines[["top", "right"]].set_visible(False)
+    # Names are the user's, and two dollar signs in one would be read as a formula.
+    for text in figure.findobj(Text):
+        if text.get_text():
+            text.set(parse_math=False, usetex=False)
+    return figure
+
+
+def short(name: object) -> str:
+    """Cut in the middle, as both ends of a name tend to tell it from its neighbours."""
+    text, half = str(name), _LONGEST_NAME // 2
+    return text if len(text) <= _LONGEST_NAME else f"{text[: half - 1]}…{text[-half:]}"
+
+
+def name_rows(axes: Any, names: Iterable[str]) -> None:
+    """Rows 0, 1, ... from the top."""
+    labels = list(names)
+    axes.set_yticks(range(len(labels)), labels, fontsize=8)
+    axes.set_ylim(max(len(labels), 1) - 0.4, -0.6)
+
+
+def name_runs(axis: Any, groups: Any, **style: Any) -> Any:
+    """Put each run of equal names on the axis once. Returns the borders between the runs."""
+    names = np.asarray(groups)
+    starts = np.flatnonzero(np.r_[True, names[1:] != names[:-1]])
+    middles = (starts + np.r_[starts[1:], len(names)] - 1) / 2
+    axis.set_ticks(middles, map(short, names[starts]), **{"fontsize": 8} | style)
+    return starts[1:] - 0.5
+
+
+def symmetric_limit(values: Any) -> float:
+    return float(np.abs(np.nan_to_num(values)).max(initial=0)) or 1.0
