@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from bnsp_dask.errors import BnspError, ConvergenceWarning
 
 if TYPE_CHECKING:
+    from bnsp_dask import plots
     from bnsp_dask.ingest.connectomes import ingest_connectomes
     from bnsp_dask.ingest.features import ingest_table
     from bnsp_dask.ingest.images import ingest_images
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from bnsp_dask.network.predict import predict
     from bnsp_dask.pipelines.demo import demo
     from bnsp_dask.pipelines.validation import validate
+    from bnsp_dask.reporting.page import report
     from bnsp_dask.results.export import export
     from bnsp_dask.results.info import info
     from bnsp_dask.storage.opening import open_store
@@ -30,7 +32,9 @@ __all__ = [
     "ingest_images",
     "ingest_table",
     "open_store",
+    "plots",
     "predict",
+    "report",
     "validate",
 ]
 
@@ -46,11 +50,14 @@ _MODULES = {
     "ingest_table": "ingest.features",
     "open_store": "storage.opening",
     "predict": "network.predict",
+    "report": "reporting.page",
     "validate": "pipelines.validation",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plots":
+        return importlib.import_module(f"{__name__}.plots")
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     importlib.import_module(f"{__name__}.results.accessor")  # gives datasets their `.bnsp`

@@ -50,6 +50,19 @@ def export(
     exit_unless_converged(bnsp.open_store(result))
 
 
+@app.command()
+def report(
+    result: Annotated[str, argument("The result of an analysis.", "RESULT")],
+    out: Annotated[str, option("The file to write.", "report.html")],
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a result as one HTML page, with its findings, pictures and methods."""
+    with without_convergence_warning():
+        bnsp.report(result, out, overwrite=overwrite)
+    typer.echo(f"Wrote {out}.")
+    exit_unless_converged(bnsp.open_store(result))
+
+
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up each time, as a progress bar stands in for stderr while it is drawn.

@@ -1,0 +1,191 @@
+"""The report of a network regression."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from bnsp_dask import plots
+from bnsp_dask.errors import listing
+from bnsp_dask.plots.edges import effect_label
+from bnsp_dask.reporting import subjects
+from bnsp_dask.reporting.content import Content, Section, counted, percent, picture, table
+from bnsp_dask.results.edge_tables import edge_table
+
+_EDGE_HEADINGS = {
+    "node_a": "Region",
+    "node_b": "Region",
+    "mean": "Effect",
+    "lower": "2.5%",
+    "upper": "97.5%",
+    "qvalue": "q-value",
+    "ess": "Effective draws",
+}
+_PILED_UP = 0.5  # the probability of the highest rank
+
+
+def network_content(result: xr.Dataset) -> Content:
+    attrs, edges = result.attrs, edge_table(result).query("selected")
+    return Content(
+        title=f"Network regression of {attrs['response']}",
+        findings=_findings(result, edges),
+        accuracy=f"Over {attrs['settings']['chains']} chains of {attrs['sweeps']:,} sweeps, the "
+        f"largest R-hat of an edge is {attrs['max_rhat']:.3f}, and the fewest effective draws are "
+        f"{attrs['min_ess']:,.0f}.",
+        remedy=sample_longer(attrs["settings"]),
+        cautions=_cautions(result),
+        sections=[
+            _regions(result),
+            _connections(result, edges),
+            _latent_space(result),
+            _chains(result),
+            subjects.left_out_section(attrs),
+        ],
+        methods=" ".join(_methods(result)),
+    )
+
+
+def sample_longer(settings: Mapping[str, Any]) -> str:
+    longer = "leave out --draws" if settings["draws"] else "raise --max-draws"
+    return f"To sample for longer, {longer} and fit again with --overwrite."
+
+
+def _findings(result: xr.Dataset, edges: pd.DataFrame) -> list[str]:
+    attrs, rate = result.attrs, percent(result.attrs["settings"]["fdr"])
+    nodes = result["node_probability"].to_series().sort_values(ascending=False, kind="stable")
+    chosen = [f"{name} ({probability:.2f})" for name, probability in nodes[nodes > 0.5].items()]
+    findings = [
+        f"The connectomes of {attrs['subjects_used']:,} subjects were tested against "
+        f"{subjects.trait(attrs)}{subjects.adjusting(attrs)}."
+    ]
+    if chosen:
+        findings.append(
+            f"Regions more likely than not to be influential, with their probabilities "
+            f"({len(chosen)} of {len(nodes)}): {listing(chosen)}."
+        )
+    else:
+        findings.append(
+            f"No region is more likely than not to be influential. The most probable of the "
+            f"{len(nodes)} is {nodes.index[0]}, at {nodes.iloc[0]:.2f}."
+        )
+    if edges.empty:
+        return [
+            *findings,
+            f"No connection was selected at a false discovery rate of {rate}. That does not show "
+            "that there is no effect: it may be too weak or too diffuse for this many subjects.",
+        ]
+    first, positive = edges.iloc[0], int((edges["mean"] > 0).sum())
+    raised = (
+        f"a higher chance of {attrs['classes'][1]}"
+        if attrs["classes"]
+        else f"higher {attrs['response']}"
+    )
+    split = f"{raised} in {positive:,} of them, and with the opposite in {len(edges) - positive:,}"
+    if positive in (0, len(edges)):
+        split = f"{raised if positive else raised.replace('higher', 'lower', 1)} in each"
+    return [
+        *findings,
+        f"At a false discovery rate of {rate}, the fit selected {len(edges):,} of "
+        f"{counted(attrs['edges_fitted'], 'connection')}. A greater weight goes with {split}. "
+        f"The clearest joins {first['node_a']} and {first['node_b']}, with an effect of "
+        f"{first['mean']:.3g} (95% interval {first['lower']:.3g} to {first['upper']:.3g}).",
+    ]
+
+
+def _cautions(result: xr.Dataset) -> list[str]:
+    cautions, settings = [], result.attrs["settings"]
+    if settings["preset"] == "paper":
+        cautions.append("The paper's rule selects some edges even in pure noise.")
+    if result["rank_probability"].values[-1] > _PILED_UP:
+        cautions.append(f"The effective rank is at its limit of {settings['rank']}. Raise --rank.")
+    return cautions
+
+
+def _regions(result: xr.Dataset) -> Section:
+    caption = "A region is selected if its probability passes the dashed line."
+    return Section("Regions", [picture(plots.node_probabilities(result), caption)])
+
+
+def _connections(result: xr.Dataset, edges: pd.DataFrame) -> Section:
+    order = "by lobe" if "lobe" in result.coords else "as in the cohort"
+    blocks: list[Any] = [
+        picture(
+            plots.edge_matrix(result),
+            f"Mean effects, with regions ordered {order}. Edges that were not fitted are blank.",
+        ),
+        picture(
+            plots.edge_intervals(result),
+            "The most convincing edges, with 95% credible intervals. An interval can exclude zero "
+            "and yet not pass the correction for testing every edge.",
+        ),
+    ]
+    if edges.empty:
+        return Section("Connections", ["No edge was selected. These are the estimates.", *blocks])
+    layout = (
+        "L is left, R right, P posterior and A anterior. A brain is drawn only if the "
+        "coordinates fit MNI space."
+        if "x" in result.coords
+        else "The regions have no coordinates, so they stand on a circle."
+    )
+    graph = picture(plots.connectome(result), f"A thicker line is a larger effect. {layout}")
+    listed = table(edges, _EDGE_HEADINGS, f"The selected edges. {effect_label(result)}.")
+    return Section("Connections", [graph, *blocks, listed])
+
+
+def _latent_space(result: xr.Dataset) -> Section:
+    ranks = result["rank_probability"].to_series()
+    blocks: list[Any] = [
+        "The model gives each influential region a position, and an edge's effect follows from "
+        f"its two regions' positions. The likeliest number of dimensions is {ranks.idxmax()}, "
+        f"with probability {ranks.max():.2f}.",
+        picture(plots.effective_rank(result), "The effective rank. At 0, no region stands out."),
+    ]
+    if result["node_selected"].values.any():
+        caption = "Mean positions, with bars of one sd. Selected regions are coloured."
+    else:
+        caption = "Mean positions, with bars of one sd. With no region selected, they say little."
+    return Section("Latent space", [*blocks, picture(plots.latent_positions(result), caption)])
+
+
+def _chains(result: xr.Dataset) -> Section:
+    caption = "If the chains have converged, they overlap and do not drift."
+    return Section("Chains", [picture(plots.traces(result), caption)])
+
+
+def _methods(result: xr.Dataset) -> list[str]:
+    attrs, settings = result.attrs, result.attrs["settings"]
+    paper, unfitted = settings["preset"] == "paper", result.sizes["edge"] - attrs["edges_fitted"]
+    link = " with a probit link" if attrs["classes"] else ""
+    scaling = "kept in their units" if paper else "given one common scale"
+    rule = (
+        "a two-normal mixture on the logarithms of their absolute means"
+        if paper
+        else "a Benjamini-Hochberg rule on posterior sign probabilities, weighted by their "
+        "regions' probabilities"
+    )
+    return [
+        f"We related {subjects.trait(attrs)} to {counted(attrs['edges_fitted'], 'edge')} among "
+        f"{result.sizes['node']} regions in {attrs['subjects_used']:,} subjects by Bayesian "
+        f"network regression (Guha and Rodriguez 2020){link}{subjects.adjusting(attrs)}.",
+        *[f"We left out {counted(unfitted, 'edge')} as constant or incomplete."] * bool(unfitted),
+        *subjects.coding_sentences(attrs),
+        f"Weights were {attrs['transform'] + '-transformed and ' if attrs['transform'] else ''}"
+        f"{'standardised' if settings['standardize'] else scaling}.",
+        "The prior was "
+        + (
+            "the paper's, but for a half-Cauchy on the noise"
+            if paper
+            else "the software's default, which differs from the paper's"
+        )
+        + f", with at most {counted(settings['rank'], 'latent dimension')}.",
+        f"We ran {settings['chains']} Gibbs chains for {attrs['sweeps']:,} sweeps each, of which "
+        f"{settings['warmup']:,} were warm-up, and kept {attrs['draws']:,} draws of each"
+        + (f", thinned by {attrs['thinning']}." if attrs["thinning"] > 1 else "."),
+        "Convergence was judged by rank-normalised R-hat and bulk effective sample size (Vehtari "
+        f"et al. 2021), whose worst values over edges were {attrs['max_rhat']:.3f} and "
+        f"{attrs['min_ess']:,.0f}.",
+        "Regions were selected at a posterior probability above 0.5, and edges at a false "
+        f"discovery rate of {settings['fdr']:g}, by {rule}.",
+        *subjects.closing_sentences(attrs),
+    ]
