@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from bnsp_dask.errors import BnspError, ConvergenceWarning, UnavailableError
 
 if TYPE_CHECKING:
+    from bnsp_dask import plots
     from bnsp_dask.ingest.connectomes import ingest_connectomes
     from bnsp_dask.ingest.features import ingest_table
     from bnsp_dask.ingest.images import ingest_images
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from bnsp_dask.pipelines.demo import demo
     from bnsp_dask.pipelines.run import run
     from bnsp_dask.pipelines.validation import validate
+    from bnsp_dask.reporting.page import report
     from bnsp_dask.results.export import export
     from bnsp_dask.results.info import info
     from bnsp_dask.storage.opening import open_store
@@ -32,8 +34,10 @@ __all__ = [
     "ingest_images",
     "ingest_table",
     "open_store",
+    "plots",
     "predict",
     "run",
+    "report",
     "validate",
 ]
 
@@ -50,11 +54,14 @@ _MODULES = {
     "open_store": "storage.opening",
     "predict": "network.predict",
     "run": "pipelines.run",
+    "report": "reporting.page",
     "validate": "pipelines.validation",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plots":
+        return importlib.import_module(f"{__name__}.plots")
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     importlib.import_module(f"{__name__}.results.accessor")  # gives datasets their `.bnsp`

@@ -13,6 +13,7 @@ from bnsp_dask.participants import as_participants, load_participants
 from bnsp_dask.pipelines.analyses import ANALYSES, Outline
 from bnsp_dask.pipelines.cohorts import find_cohorts
 from bnsp_dask.pipelines.file import Pipeline, Step, read_pipeline
+from bnsp_dask.reporting.page import report
 from bnsp_dask.results.export import export, is_exported
 from bnsp_dask.storage.beginning import fingerprint
 from bnsp_dask.storage.location import Location, PathLike
@@ -124,7 +125,7 @@ def _run_step(
         if plan.export and not is_exported(attributes["fingerprint"], folder / "export"):
             export(store.url, (folder / "export").url)
         if plan.report and not (folder / "report.html").exists():
-            pass
+            report(store.url, (folder / "report.html").url)
     return {"state": state, "store": store.url, "converged": attributes["converged"]}
 
 
