@@ -36,8 +36,8 @@ __all__ = [
     "open_store",
     "plots",
     "predict",
-    "run",
     "report",
+    "run",
     "validate",
 ]
 

@@ -9,11 +9,11 @@ import socket
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import platformdirs
 from distributed import Adaptive, Client, Security, Status
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator
 
 from bnsp_dask.errors import BnspError
 from bnsp_dask.execution.workers import wait_for_a_worker
@@ -30,6 +30,22 @@ class _Scheduler(Checked):
     host: str | None = None
     interface: str | None = None
     port: int = Field(default=0, ge=0, lt=65536)
+
+
+_Lines = Annotated[list[str], BeforeValidator(lambda own: [own] if isinstance(own, str) else own)]
+
+
+class _Job(Checked):
+    """Other keys are for dask-jobqueue to check. It takes any type, and fails late."""
+
+    model_config = ConfigDict(extra="allow")
+
+    cores: int = Field(ge=1)
+    memory: str = Field(pattern=r"^[\d.]+ ?[kKMGT]i?B?$")
+    walltime: str | datetime.time
+    job_script_prologue: _Lines | None = None
+    job_extra_directives: _Lines | None = None
+    worker_extra_args: _Lines | None = None
 
 
 class Queue(Checked):
@@ -54,8 +70,8 @@ def read_queue(file: PathLike) -> Queue:
     path = Path(file).expanduser().absolute()
     queue = Queue.of(read_toml(path), f"{path}: ")
     _Scheduler.of(queue.scheduler, f"{path}, [scheduler]: ")
-    if lacking := [key for key in ("cores", "memory", "walltime") if key not in queue.job]:
-        raise BnspError(f"{path}, [job]: {lacking[0]} is missing.")
+    job = _Job.of(queue.job, f"{path}, [job]: ").model_dump(exclude_none=True)
+    queue = queue.model_copy(update={"job": job})
     folder = path.parent / Path(queue.shared_folder).expanduser()
     try:
         _cluster_class(queue).job_cls("tcp://scheduler", name="trial", **_job_options(queue))

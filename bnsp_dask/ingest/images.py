@@ -97,6 +97,12 @@ def check_images(runner: Runner, arguments: Mapping[str, Any]) -> Intake:
     index = np.argwhere(covered if inside is None else inside)
     if earlier is not None and inside is None:
         index = np.column_stack([earlier[axis] for axis in "ijk"])
+        if lost := covered.sum() - covered[*index.T].sum():
+            logger.warning(
+                "%d voxels with data lie outside the cohort, whose first ingest fixed its voxels. "
+                "To include them, ingest all again, or with a mask.",
+                lost,
+            )
     if not covered[*index.T].any():
         raise BnspError("The images hold only zeros and NaN inside the mask.")
     millimetres = apply_affine(grid.affine, index)

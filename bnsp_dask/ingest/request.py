@@ -82,6 +82,7 @@ def read_request(kind: Kind, arguments: Mapping[str, Any]) -> Request:
 
 def read_paths(participants: Any, column: str) -> dict[str, Path]:
     """Each subject's file. A relative path starts at the table's folder."""
+    read_participants_table(participants, [column])  # names a column that is not there
     paths = read_verbatim(participants, ID_COLUMNS, column)
     on_disk = isinstance(participants, str | os.PathLike)
     folder = Path(participants).expanduser().parent if on_disk else Path()

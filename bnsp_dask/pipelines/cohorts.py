@@ -2,6 +2,7 @@
 beside the old one when anything else changes. No finished cohort is ever replaced."""
 
 import hashlib
+import json
 import logging
 import re
 from pathlib import Path
@@ -34,14 +35,14 @@ class Cohorts(NamedTuple):
         return self.folder / f"{self.recipe}-{self.number + later}.zarr"
 
     def is_current(self) -> bool:
-        return self.folder.read_json(_SEEN) == self._seen(self.store())
+        return self.folder.read(_SEEN) == self._seen(self.store())
 
     def note_current(self, store: Location) -> None:
-        self.folder.write_json(_SEEN, self._seen(store))
+        self.folder.write(_SEEN, self._seen(store))
 
-    def _seen(self, store: Location) -> dict[str, Any]:
+    def _seen(self, store: Location) -> bytes:
         cohort = (read_attributes(store) or {}).get("fingerprint")
-        return {"recipe": self.recipe, "cohort": cohort, "files": self.files}
+        return json.dumps([self.recipe, cohort, self.files], sort_keys=True).encode()
 
     def check(self, runner: Runner) -> Intake:
         """What there is to write, and where."""

@@ -2,6 +2,7 @@
 
 import glob
 import inspect
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -32,7 +33,7 @@ _INGEST_TYPES: dict[str, Any] = dict.fromkeys(
 
 
 class _Top(Settings):
-    out: str
+    out: str | None = None
     export: bool = True
     report: bool = True
 
@@ -49,6 +50,7 @@ class Step(NamedTuple):
 
 
 class Pipeline(NamedTuple):
+    name: str
     out: Location
     ingest: Ingest | None
     steps: list[Step]
@@ -62,7 +64,9 @@ def read_pipeline(file: PathLike, out: PathLike | None = None) -> Pipeline:
     _require_known(content, [*_Top.model_fields, "ingest", *ANALYSES], where)
     top = _Top.of({key: content[key] for key in content.keys() & _Top.model_fields}, where)
     if out is None:
-        out = top.out if "://" in top.out else path.parent / Path(top.out).expanduser()
+        if not top.out:
+            raise BnspError(f"{where}out is missing.")
+        out = top.out if "://" in top.out else path.parent / _expanded(top.out)
     ingest = _read_ingest(content["ingest"], path) if "ingest" in content else None
     steps = [
         _read_step(name, analysis, table, ingest, top.seed, f"{path}, [{analysis}.{name}]: ")
@@ -75,7 +79,7 @@ def read_pipeline(file: PathLike, out: PathLike | None = None) -> Pipeline:
         raise BnspError(f"{where}the name {listing(sorted(taken))} is taken. Choose another.")
     if ingest is None and not steps:
         raise BnspError(f"{where}there is nothing to run.")
-    return Pipeline(Location.of(out), ingest, steps, top.export, top.report)
+    return Pipeline(path.name, Location.of(out), ingest, steps, top.export, top.report)
 
 
 def _require_known(table: Iterable[str], known: list[str], where: str) -> None:
@@ -111,7 +115,7 @@ def _read_ingest(tables: Any, path: Path) -> Ingest:
     (kind, table), *others = _named_tables(tables, "ingest", path).items()
     _require_known(tables, list(INGESTS), f"{path}, [ingest]: ")
     if others:
-        raise BnspError(f"{path}: a pipeline has one cohort. Put the other in a file of its own.")
+        raise BnspError(f"{path}: a pipeline has one cohort. Give the other its own file and out.")
     known, where = _arguments_of(INGESTS[kind][0]), f"{path}, [ingest.{kind}]: "
     _require_known(table, list(known), where)
     arguments = {
@@ -130,12 +134,19 @@ def _read_ingest(tables: Any, path: Path) -> Ingest:
     return Ingest(kind, arguments)
 
 
+def _expanded(path: str) -> Path:
+    own = os.path.expandvars(os.path.expanduser(path))  # noqa: PTH111  (Path's would raise)
+    if own.startswith(("~", "$")):
+        raise BnspError(f"{path} starts with a user or a variable that is not known here.")
+    return Path(own)
+
+
 def _anchored(value: str | list[str], folder: Path) -> Any:
     """Paths start at the pipeline file, so that it does not matter where cron runs."""
     if isinstance(value, list):
         return [_anchored(each, folder) for each in value]
     if "://" in value:
         raise BnspError(f"{value} is a URL, but source files must be on a file system.")
-    own = Path(value).expanduser()
+    own = _expanded(value)
     is_pattern = glob.escape(value) != value and not (folder / own).exists()
     return str(Path(glob.escape(str(folder)) if is_pattern else folder) / own)

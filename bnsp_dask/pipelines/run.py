@@ -22,6 +22,7 @@ from bnsp_dask.storage.opening import WORK, open_store, read_attributes
 logger = logging.getLogger(__name__)
 
 LATEST = "latest.json"
+_OWNER = "pipeline.txt"
 _RESULT = "result.zarr"
 
 Row = dict[str, Any]
@@ -45,8 +46,18 @@ def run(
     with Runner(workers) if dry_run else runner as runner:
         if not dry_run:
             runner.hold(plan.out)
+        _require_own_folder(plan)
         rows = _run(runner, plan, dry_run)
     return pd.DataFrame.from_dict(rows, "index", columns=["state", "size", "store", "converged"])
+
+
+def _require_own_folder(plan: Pipeline) -> None:
+    """Two pipelines in one folder would each take the other's cohort for a changed one."""
+    if (owner := (plan.out.read(_OWNER) or b"").decode()) not in ("", plan.name):
+        raise BnspError(
+            f"{plan.out} is where {owner} writes. Give {plan.name} an out of its own or, if you "
+            f"renamed the file, delete {plan.out / _OWNER}."
+        )
 
 
 def _run(runner: Runner, plan: Pipeline, dry_run: bool) -> dict[str, Row]:
@@ -59,6 +70,8 @@ def _run(runner: Runner, plan: Pipeline, dry_run: bool) -> dict[str, Row]:
         outline = _outline(cohort, intake)
         rows["cohort"] = _cohort_row(cohort, outline, intake, dry_run)
     sizes = [_check(step, outline) for step in plan.steps]
+    if not dry_run:
+        plan.out.write(_OWNER, plan.name.encode())
     if intake is not None and not dry_run:
         write_cohort(runner, intake)
         cohorts.note_current(intake.request.out)
@@ -70,7 +83,7 @@ def _run(runner: Runner, plan: Pipeline, dry_run: bool) -> dict[str, Row]:
         rows[step.name] = row | {"size": size}
     if not dry_run:
         latest = {name: row["store"].removeprefix(f"{plan.out}/") for name, row in rows.items()}
-        plan.out.write_json(LATEST, (plan.out.read_json(LATEST) or {}) | latest)
+        plan.out.write_json(LATEST, latest)
     return rows
 
 

@@ -155,7 +155,7 @@ def plan_folds(
     grouping = [] if settings.groups is None else [select_one(table, settings.groups)]
     subjects = select_subjects(participants, settings, also=grouping)
     table = table[subjects.used]
-    groups = pd.factorize(table[grouping[0]] if grouping else table.index)[0]
+    groups = pd.factorize(table[grouping[0]] if grouping else table.index, sort=True)[0]
     _check_request(settings, subjects, grouping, groups)
     fold = np.array([_split(settings, subjects, groups, n) for n in range(settings.repeats)])
     return subjects, table.index, groups, fold

@@ -6,6 +6,7 @@ where that cannot be seen, if it is watched and does not change. No two clocks a
 """
 
 import contextlib
+import json
 import logging
 import os
 import secrets
@@ -27,6 +28,8 @@ LEASES = ".leases"
 RENEW_SECONDS = 5.0
 EXPIRY_SECONDS = 90.0  # longer than NFS caches a file
 
+_ours: set[str] = set()
+
 
 @contextlib.contextmanager
 def lease(location: Location) -> Iterator[Location]:
@@ -34,8 +37,8 @@ def lease(location: Location) -> Iterator[Location]:
     folder, name, stop = location / LEASES, secrets.token_hex(8), threading.Event()
     new_folders = _absent_folders(folder)
     holder = {"host": socket.gethostname(), "pid": os.getpid(), "system": _system()}
-    holder |= {"started": psutil.Process().create_time()}
     renewing = threading.Thread(target=_renew, args=(folder, name, holder, stop), daemon=True)
+    _ours.add(name)
     try:
         _acquire(location, name, holder)
         renewing.start()
@@ -44,6 +47,7 @@ def lease(location: Location) -> Iterator[Location]:
         stop.set()
         if renewing.is_alive():
             renewing.join()
+        _ours.remove(name)
         with contextlib.suppress(BnspError, OSError):  # what is left behind expires
             folder.delete(name)
             for path in new_folders:
@@ -58,14 +62,13 @@ def _absent_folders(folder: Location) -> list[Path]:
 
 def _acquire(location: Location, name: str, holder: dict[str, Any]) -> None:
     folder = location / LEASES
-    for _ in range(4):
+    for attempt in range(5):
         if (rival := _living_rival(folder, name)) is None:
             folder.write_json(name, holder)
-            if not (others := set(folder.children()) - {name}):
+            if set(folder.children()) == {name}:
                 return
-            rival = folder.read_json(others.pop())
             folder.delete(name)
-        elif "renewals" in rival:
+        elif attempt:  # at first it may be one that is about to step back
             break
         time.sleep(secrets.randbelow(300) / 1000)  # or two that start together both give up
     who = f" (process {rival['pid']} on {rival['host']})" if rival else ""
@@ -75,25 +78,37 @@ def _acquire(location: Location, name: str, holder: dict[str, Any]) -> None:
 def _living_rival(folder: Location, own: str) -> dict[str, Any] | None:
     """Deletes the leases of dead runs on the way."""
     for name in set(folder.children()) - {own}:
-        if (rival := folder.read_json(name)) and _is_alive(folder, name, rival):
-            return folder.read_json(name) or rival
-        folder.delete(name)
+        if (content := folder.read(name)) is None:
+            continue
+        with contextlib.suppress(ValueError):  # a power cut can leave an empty file
+            rival = json.loads(content)
+            if (alive := _is_alive(name, rival)) is None:
+                alive = _is_renewed(folder, name, content, rival["host"])
+            if alive:
+                return rival
+        if folder.read(name) == content:
+            folder.delete(name)
     return None
 
 
-def _is_alive(folder: Location, name: str, holder: dict[str, Any]) -> bool:
-    if holder["system"] == _system():
-        try:
-            process = psutil.Process(holder["pid"])
-            same = abs(process.create_time() - holder["started"]) < 2
-            if same:
-                return process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-    logger.info("Waiting to see whether a run on %s is still writing.", holder["host"])
-    for _ in range(round(EXPIRY_SECONDS / RENEW_SECONDS)):
-        time.sleep(RENEW_SECONDS)
-        if (now := folder.read_json(name)) != holder:
+def _is_alive(name: str, holder: dict[str, Any]) -> bool | None:
+    """None if its process does not tell: a notebook can outlive a lease that it failed to drop."""
+    if holder["system"] != _system():
+        return None
+    if holder["pid"] == os.getpid():
+        return name in _ours
+    try:
+        status = psutil.Process(holder["pid"]).status()
+    except psutil.NoSuchProcess:
+        return False
+    return {psutil.STATUS_ZOMBIE: False, psutil.STATUS_STOPPED: True}.get(status)
+
+
+def _is_renewed(folder: Location, name: str, content: bytes, host: str) -> bool:
+    logger.info("Waiting to see whether a run on %s is still writing.", host)
+    for _ in range(round(EXPIRY_SECONDS / RENEW_SECONDS * 5)):
+        time.sleep(RENEW_SECONDS / 5)
+        if (now := folder.read(name)) != content:
             return now is not None
     return False
 

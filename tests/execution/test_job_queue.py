@@ -27,6 +27,7 @@ def test_workers_leave_before_the_wall_time(tmp_path):
         ("max_jobs", "max_job", "Did you mean 'max_jobs'"),
         ("cores = 8", "cores = 8\nqeue = 'a'", "'qeue' is not a setting"),
         ("1-02:00:00", "02:00", "should be HH:MM:SS"),
+        ("16GB", "16", "memory is"),
         ("walltime", "#", "walltime is missing"),
     ],
 )

@@ -106,6 +106,8 @@ def test_a_dry_run_checks_the_files_and_the_analyses_and_writes_nothing(project,
         ('"images/*"', '"s3://a/b"', "must be on a file system"),
         ('out = "out"', "", "out is missing"),
         ('out = "out"', "out = out", "not TOML"),
+        ('files = "images/*"', 'file_column = "nope"', "no column"),
+        ('"out"', '"$NOWHERE/out"', "not known here"),
         ("0.5", "2", "inclusion is 2"),
         ('"age"', '"aeg"', r"voxelwise.result.*no column\s+'aeg'"),
     ],
@@ -116,6 +118,27 @@ def test_a_mistake_is_named_before_anything_is_written(old, new, message, projec
     with pytest.raises(bnsp.BnspError, match=message):
         bnsp.run(file)
     assert not (project / "out").exists()
+
+
+def test_a_folder_is_one_pipelines_and_lists_only_its_present_steps(project):
+    file = project / "p.toml"
+    bnsp.run(file)
+    with pytest.raises(bnsp.BnspError, match=r"where p\.toml writes"):
+        bnsp.run(shutil.copy(file, project / "q.toml"))
+    file.write_text(file.read_text().replace(".result]", ".renamed]"))
+    bnsp.run(file)
+    with pytest.raises(KeyError):
+        latest(project / "out")
+
+
+def test_folds_do_not_depend_on_who_arrived_late(tmp_path):
+    file = write_project(tmp_path / "p", kinds=["connectomes"]) / "network.toml"
+    file.write_text(PIPELINES["network"].replace("[network.", "[validate.") + 'methods = "ridge"')
+    late = shutil.move(file.parent / "connectomes" / "sub-03.csv", tmp_path)
+    bnsp.run(file)
+    shutil.move(late, file.parent / "connectomes")
+    grown, whole = (bnsp.run(file, out=out).at["result", "store"] for out in (None, tmp_path / "w"))
+    xr.testing.assert_allclose(xr.open_zarr(grown).score, xr.open_zarr(whole).score, rtol=1e-3)
 
 
 def test_an_overlapping_run_exits_with_75(project, command):

@@ -45,8 +45,9 @@ def test_another_hosts_lease_holds_only_while_it_is_renewed(place, monkeypatch):
         left_by_a_dead_run = (place / LEASES).read(held.url.rpartition("/")[2])
     monkeypatch.setattr(leases, "EXPIRY_SECONDS", 0.1)
     (place / LEASES).write("dead", left_by_a_dead_run)
+    (place / LEASES).write("empty", b"")
     with lease(place):
-        assert "dead" not in (place / LEASES).children()
+        assert len((place / LEASES).children()) == 1
 
 
 def test_overwrite_does_not_take_a_store_from_a_living_run(image_cohort, voxelwise_result):

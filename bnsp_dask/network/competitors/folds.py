@@ -29,6 +29,8 @@ def assign_folds(
     response: Floats, binary: bool, groups: Integers, folds: int, rng: np.random.Generator
 ) -> Integers:
     """Each subject's fold. Groups stay together, and the classes are spread evenly."""
+    order = np.argsort(groups, kind="stable")  # appending subjects must not change the folds
+    response, groups = response[order], groups[order]
     options = {"shuffle": True, "random_state": int(rng.integers(2**32))}
     if not binary:
         splits = GroupKFold(folds, **options).split(response, groups=groups)
@@ -38,7 +40,7 @@ def assign_folds(
         splits = StratifiedGroupKFold(folds, **options).split(response, response, groups)
     assigned = np.empty(len(response), int)
     for fold, (_, tested) in enumerate(splits):
-        assigned[tested] = fold
+        assigned[order[tested]] = fold
     return assigned
 
 
