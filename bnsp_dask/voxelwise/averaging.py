@@ -7,7 +7,8 @@ from scipy.special import betaln, logit
 
 from bnsp_dask.numerics.jit import Floats, Integers
 from bnsp_dask.voxelwise.kernels.birth_death import average_birth_death
-from bnsp_dask.voxelwise.kernels.exact import WIDTH, average_exactly
+from bnsp_dask.voxelwise.kernels.exact import average_exactly
+from bnsp_dask.voxelwise.kernels.exact_tail import WIDTH
 from bnsp_dask.voxelwise.kernels.informed import average_informed
 from bnsp_dask.voxelwise.kernels.problem import Averages, Problem, empty_averages
 from bnsp_dask.voxelwise.sums import Design, Group, Sums, fittable_groups
@@ -115,6 +116,15 @@ def _run_kernel(
 def _enumerate(problem: Problem, cross: Floats) -> Averages:
     inverse = np.linalg.pinv(problem.gram, rtol=1e-10, hermitian=True)
     most_explained = np.minimum(np.einsum("vc,vc->v", cross @ inverse, cross), 1)
-    averages = empty_averages(*cross.shape)
-    average_exactly(problem, cross, 1 - problem.shrinkage * most_explained, averages)
-    return averages
+    # The kernel is fastest with terms of one column last.
+    widths = np.diff(problem.term_start)
+    terms = np.argsort(-widths, kind="stable")
+    columns = np.argsort(-np.repeat(widths, widths), kind="stable")
+    ordered = problem._replace(
+        gram=problem.gram[np.ix_(columns, columns)],
+        term_start=np.cumsum([0, *widths[terms]]),
+        log_term_factor=problem.log_term_factor[terms],
+    )
+    averages, least_spread = empty_averages(*cross.shape), 1 - problem.shrinkage * most_explained
+    average_exactly(ordered, cross.take(columns, axis=1), least_spread, averages)
+    return Averages(*(own.take(np.argsort(columns), axis=1) for own in averages))

@@ -10,11 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bnsp_dask.numerics.jit import Floats, Integers, inline, jit, kernel
-from bnsp_dask.numerics.lanes import add_to, aligned_zeros, half_power, loader, store
+from bnsp_dask.numerics.lanes import add_to, aligned_zeros, half_power, store
+from bnsp_dask.voxelwise.kernels.exact_tail import TAIL, WIDTH, add_tail, load
 from bnsp_dask.voxelwise.kernels.problem import SINGULAR, Averages, Problem, most_columns
-
-WIDTH = 32
-load = loader(WIDTH)
 
 
 class Walk(NamedTuple):
@@ -32,6 +30,9 @@ class Walk(NamedTuple):
     first: Floats  # (level, column, lane): of the coefficients
     second: Floats  # (level, column, column, lane): of their products, upper triangle
     included: Floats  # (column, lane), over all levels
+    # Scratch:
+    tail_priors: Floats
+    tail_models: Floats
 
 
 @kernel
@@ -82,6 +83,8 @@ def _new_walk(columns: int) -> Walk:
         aligned_zeros((levels, columns, WIDTH)),
         aligned_zeros((levels, columns, columns, WIDTH)),
         aligned_zeros((columns, WIDTH)),
+        np.zeros(TAIL + 1),
+        aligned_zeros((2**TAIL * WIDTH,)),
     )
 
 
@@ -97,7 +100,14 @@ def _visit_all(
     columns = len(term_of)
     level, column = 0, 0
     _start_sums(problem, walk, level, size_factor[0], reference)
+    terms = len(term_factor)
+    tail = columns - TAIL
+    if terms < TAIL or problem.term_start[terms - TAIL] != tail:
+        tail = -1  # the last columns are not terms of their own
     while True:
+        if column == tail:
+            _visit_tail(problem, walk, level, term_factor[terms - TAIL :], size_factor, reference)
+            column = columns
         if column < columns:
             term = term_of[column]
             if walk.gram[level, column, column] > SINGULAR and level < most_columns(problem):
@@ -120,6 +130,24 @@ def _visit_all(
             _substitute_back(problem, walk, level, column)
         # Go on without this column; within a term there is no such choice.
         column = problem.term_start[term + 1] if column == problem.term_start[term] else columns
+
+
+@inline
+def _visit_tail(
+    problem: Problem,
+    walk: Walk,
+    level: int,
+    factors: Floats,
+    size_factor: Floats,
+    reference: Floats,
+) -> None:
+    for added in range(1, TAIL + 1):  # the level's own model is counted already
+        prior = walk.factor[level] * size_factor[walk.terms[level] + added]
+        walk.tail_priors[added] = prior if level + added <= most_columns(problem) else 0.0
+    place = (level, walk.gram.shape[1] - TAIL, problem.shrinkage, problem.freedom)
+    given = (reference, walk.tail_models, walk.tail_priors, factors)
+    sums = (walk.weight, walk.weighted_spread, walk.included, walk.first, walk.second)
+    add_tail((*place, *given, walk.gram, walk.cross, walk.spread, *sums))
 
 
 @inline
