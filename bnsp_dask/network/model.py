@@ -75,13 +75,28 @@ def make_model(sample: Sample, settings: NetworkSettings) -> Model:
     raw = settings.preset == "paper" and not settings.standardize
     response_scale = 1.0 if raw else rows.response_sd
     scales = edge_scales(sample.weights, settings.preset, settings.standardize)
-    fitted_nodes, *graph = fitted_graph(fitted_edges)
+    fitted_nodes, node_a, node_b, edge_of = fitted_graph(fitted_edges)
     design = np.ascontiguousarray((rows.weights / scales).T)
-    data = Data(design, rows.fixed, rows.response / response_scale, rows.freedom, *graph)
+    cycle = cycle_length(design.shape[1]) if settings.rank else 1
+    data = Data(
+        design,
+        rows.fixed,
+        rows.response / response_scale,
+        rows.freedom,
+        node_a,
+        node_b,
+        edge_of,
+        cycle,
+    )
     prior = _prior(settings, len(design), rows.response_sd / response_scale, sample.binary)
     return Model(
         data, prior, Units(fitted_edges, fitted_nodes, response_scale, scales, *rows.to_fixed)
     )
+
+
+def cycle_length(rows: int) -> int:
+    """New local variances cost about `rows` times what the rest of a sweep does."""
+    return 1 if rows < 200 else 4 if rows < 1000 else 8
 
 
 def edge_scales(weights: Floats, preset: str = "default", standardize: bool = True) -> Floats:

@@ -154,6 +154,19 @@ def lane_sum(typing: Any, lanes: Any) -> Any:
     return types.float64(lanes), lower
 
 
+@intrinsic
+def running_sums(typing: Any, lanes: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        sums, width = values[0], lanes.width
+        for power in range(width.bit_length() - 1):
+            earlier = [lane - 2**power if lane >= 2**power else width for lane in range(width)]
+            order = ir.VectorType(ir.IntType(32), width)(earlier)
+            sums = builder.fadd(sums, builder.shuffle_vector(sums, sums.type(None), order))
+        return sums
+
+    return lanes(lanes), lower
+
+
 @inline
 def half_power(base: Lanes, exponent: int) -> Lanes:
     """`base ** (exponent / 2)`, by repeated squaring and at most one square root."""

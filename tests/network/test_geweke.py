@@ -133,6 +133,12 @@ def real_sweep(data, prior, state, rng):
     return trace.effects[0], trace.coefficients[0]
 
 
+def cycle_of_sweeps(data, prior, state, rng):
+    trace = empty_trace(1, data, state)
+    assert run_sweeps(data._replace(cycle=3), prior, state, rng, 0, 4, 0, trace)
+    return trace.effects[0], trace.coefficients[0]
+
+
 def largest_drift(prior, chains, step=real_sweep, believed=None):
     rng = np.random.default_rng(0)
     data, drifts = make_data(prior, rng), []
@@ -151,6 +157,12 @@ def largest_drift(prior, chains, step=real_sweep, believed=None):
 @pytest.mark.parametrize("name", PRIORS)
 def test_the_sampler_keeps_the_joint_distribution(name, chains):
     assert largest_drift(PRIORS[name], chains) < LIMIT
+
+
+@pytest.mark.parametrize("chains", [2000, pytest.param(30_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", PRIORS)
+def test_so_do_sweeps_that_share_a_factor(name, chains):
+    assert largest_drift(PRIORS[name], chains, cycle_of_sweeps) < LIMIT
 
 
 @pytest.mark.parametrize(
@@ -177,7 +189,7 @@ def test_updating_nodes_against_a_stale_residual_is_caught(name, monkeypatch):
 
     def broken_sweep(data, prior, state, rng):
         work = new_workspace(data)
-        sweep_module.sweep.py_func(data, prior, state, work, rng, 0.0, False)
+        sweep_module.sweep.py_func(data, prior, state, work, rng, 0.0, False, True, True)
         return work.effects, work.coefficients
 
     monkeypatch.setattr(sweep_module, "update_nodes", forgetful)

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from bnsp_dask.network.kernels.state import Data, Prior, State, Workspace
+from bnsp_dask.network.kernels.state import Data, Prior, State, Workspace, whiten_combinations
 from bnsp_dask.numerics.jit import Floats, jit
-from bnsp_dask.numerics.linalg import dot, multiply, whiten_rows
+from bnsp_dask.numerics.linalg import dot, multiply
 from bnsp_dask.numerics.variates import gamma, with_log_odds
 
 
@@ -23,8 +23,8 @@ def dimension_fits(data: Data, state: State, work: Workspace) -> Floats:
                 products[dimension, edge] = (
                     state.positions[node_a, dimension] * state.positions[node_b, dimension]
                 )
-    multiply(products, data.design, fits)
-    whiten_rows(work.factor, fits)
+    multiply(products, work.design, fits)
+    whiten_combinations(data, work, fits)
     return fits
 
 

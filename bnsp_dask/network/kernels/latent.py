@@ -14,6 +14,14 @@ PASSES = 3
 
 
 @jit
+def invert_factor(work: Workspace) -> None:
+    for row in range(len(work.factor)):
+        for column in range(len(work.factor)):
+            work.spare_factor[row, column] = row == column
+    whiten_rows(work.factor, work.spare_factor)
+
+
+@jit
 def update_latent(data: Data, state: State, work: Workspace, rng: np.random.Generator) -> None:
     """Each subject given the others, with the unstructured part integrated out.
 
@@ -22,10 +30,6 @@ def update_latent(data: Data, state: State, work: Workspace, rng: np.random.Gene
     """
     rows = len(work.residual)
     directions = work.spare_factor  # how the whitened residual moves with each subject
-    for row in range(rows):
-        for column in range(rows):
-            directions[row, column] = row == column
-    whiten_rows(work.factor, directions)
     for _ in range(PASSES):
         for row, direction in enumerate(directions):
             variance, label = 1 / dot(direction, direction), data.response[row]

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bnsp_dask.network.kernels.state import Data, Prior, State, Workspace
+from bnsp_dask.network.kernels.state import Data, Prior, State, Workspace, whiten_combinations
 from bnsp_dask.numerics.jit import Floats, Integers, inline, jit
 from bnsp_dask.numerics.linalg import (
     back_substitute,
@@ -12,7 +12,6 @@ from bnsp_dask.numerics.linalg import (
     factorise_tiny,
     multiply,
     whiten,
-    whiten_rows,
 )
 from bnsp_dask.numerics.variates import draw_wishart, with_log_odds
 
@@ -33,8 +32,8 @@ def update_nodes(
 
     for node in range(nodes):
         informed = used[:0]  # the dimensions on which the data say something of this node
-        if _node_design(data, state, node, used, loadings, edge_rows, design):
-            whiten_rows(work.factor, design)
+        if _node_design(data, state, work, node, used, loadings, edge_rows, design):
+            whiten_combinations(data, work, design)
             informed = used
         _add_fit(design, informed, state.positions[node], 1.0, work.residual)
         _set_posterior(state, design, informed, work.residual, precision, position)
@@ -60,6 +59,7 @@ def update_nodes(
 def _node_design(
     data: Data,
     state: State,
+    work: Workspace,
     node: int,
     used: Integers,
     loadings: Floats,
@@ -77,7 +77,7 @@ def _node_design(
                 weight = state.weights[dimension]
                 loadings[index, partners] = weight * state.positions[other, dimension]
             for row in range(edge_rows.shape[1]):
-                edge_rows[partners, row] = data.design[edge, row]
+                edge_rows[partners, row] = work.design[edge, row]
             partners += 1
     if partners:
         multiply(loadings, edge_rows[:partners], design)

@@ -6,7 +6,14 @@ import numpy as np
 
 from bnsp_dask.network.kernels.state import Data, Prior, State, Workspace, low_rank_effects
 from bnsp_dask.numerics.jit import Floats, inline, jit
-from bnsp_dask.numerics.linalg import add_combination, column_products, dot, factorise, whiten
+from bnsp_dask.numerics.linalg import (
+    add_combination,
+    column_products,
+    dot,
+    factorise,
+    whiten,
+    whiten_rows,
+)
 from bnsp_dask.numerics.variates import gamma
 
 TARGET_ACCEPTANCE = 0.44
@@ -20,8 +27,7 @@ def update_noise(
 
     Leaves the workspace's factor and residual current. A positive `tuning` adapts the step.
     """
-    # A half-Cauchy tau is an inverse gamma tau^2 whose scale is this gamma variate.
-    mixing = gamma(rng, 1.0, 1 / prior.noise_scale**2 + 1 / state.noise_variance[0])
+    mixing = _draw_mixing(prior, state, rng)
     ratio = math.exp(state.rescale_step[0] * rng.standard_normal())
     # Labels fix only a latent response's signs, so half the time it grows with the rest.
     stretch = math.sqrt(ratio) if prior.binary and rng.random() < 0.5 else 1.0
@@ -50,7 +56,33 @@ def update_noise(
 
     if math.isnan(current):
         state.noise_variance[0] = math.nan  # the factorisation failed; the chain stops
-    elif not prior.binary:
+        return
+    _draw_noise(data, prior, state, work, mixing, rng)
+    if data.cycle > 1:
+        for edge in range(edges):
+            _copy(data.design[edge], work.design[edge], 1.0)
+        whiten_rows(work.factor, work.design)
+
+
+@jit
+def update_noise_alone(
+    data: Data, prior: Prior, state: State, work: Workspace, rng: np.random.Generator
+) -> None:
+    """Within a cycle, where the local variances stay."""
+    _draw_noise(data, prior, state, work, _draw_mixing(prior, state, rng), rng)
+
+
+@jit
+def _draw_mixing(prior: Prior, state: State, rng: np.random.Generator) -> float:
+    """A half-Cauchy tau is an inverse gamma tau^2 whose scale is this gamma variate."""
+    return gamma(rng, 1.0, 1 / prior.noise_scale**2 + 1 / state.noise_variance[0])
+
+
+@jit
+def _draw_noise(
+    data: Data, prior: Prior, state: State, work: Workspace, mixing: float, rng: np.random.Generator
+) -> None:
+    if not prior.binary:
         squares = dot(work.residual, work.residual)
         state.noise_variance[0] = 1 / gamma(rng, (data.freedom + 1) / 2, mixing + squares / 2)
 

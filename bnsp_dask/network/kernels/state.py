@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bnsp_dask.numerics.jit import Floats, Integers, inline, jit
-from bnsp_dask.numerics.linalg import column_products
+from bnsp_dask.numerics.linalg import column_products, whiten_rows
 
 
 class Data(NamedTuple):
@@ -25,6 +25,7 @@ class Data(NamedTuple):
     node_a: Integers  # (edge)
     node_b: Integers
     edge_of: Integers  # (node, node), -1 where there is no edge
+    cycle: int = 1  # sweeps that share one set of local variances, and so one factor
 
 
 class Prior(NamedTuple):
@@ -53,7 +54,7 @@ class State(NamedTuple):
 
 
 class Workspace(NamedTuple):
-    """Rebuilt in every sweep. Sigma = base + design' diag(local_variances) design."""
+    """Rebuilt in every cycle. Sigma = base + design' diag(local_variances) design."""
 
     base: Floats  # I + fixed' fixed
     factor: Floats  # of Sigma
@@ -61,15 +62,16 @@ class Workspace(NamedTuple):
     effects: Floats  # gamma, (edge)
     unstructured: Floats  # r, (edge)
     coefficients: Floats
+    design: Floats  # the data's or, which pays over a cycle of several sweeps, a whitened copy
     # Scratch:
     scaled_design: Floats
-    spare_factor: Floats
+    spare_factor: Floats  # through a cycle, for a binary trait, the factor's inverse
 
 
 @jit
 def new_workspace(data: Data) -> Workspace:
     edges, rows = data.design.shape
-    base = np.zeros((rows, rows))
+    base, scaled_design = np.zeros((rows, rows)), np.zeros((edges, rows))
     column_products(data.fixed, base)
     for row in range(rows):
         base[row, row] += 1.0
@@ -80,9 +82,16 @@ def new_workspace(data: Data) -> Workspace:
         np.zeros(edges),
         np.zeros(edges),
         np.zeros(len(data.fixed)),
-        np.zeros((edges, rows)),
+        scaled_design if data.cycle > 1 else data.design,
+        scaled_design,
         np.zeros((rows, rows)),
     )
+
+
+@inline
+def whiten_combinations(data: Data, work: Workspace, combinations: Floats) -> None:
+    if data.cycle == 1:
+        whiten_rows(work.factor, combinations)
 
 
 @inline

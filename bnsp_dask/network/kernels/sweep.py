@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bnsp_dask.network.kernels.dimensions import dimension_fits, update_weights
-from bnsp_dask.network.kernels.latent import update_latent
+from bnsp_dask.network.kernels.latent import invert_factor, update_latent
 from bnsp_dask.network.kernels.nodes import update_nodes, update_precision
-from bnsp_dask.network.kernels.noise import update_noise
+from bnsp_dask.network.kernels.noise import update_noise, update_noise_alone
 from bnsp_dask.network.kernels.state import Data, Prior, State, Workspace, new_workspace
 from bnsp_dask.network.kernels.unstructured import (
     update_effects,
@@ -50,12 +50,20 @@ def sweep(
     rng: np.random.Generator,
     tuning: float,
     hold_weights: bool,
+    opens: bool,
+    closes: bool,
 ) -> None:
+    """`opens` and `closes` say whether it is the first of a cycle, and the last."""
     # These updates integrate the unstructured part out ...
-    update_noise(data, prior, state, work, rng, tuning)
+    if opens:
+        update_noise(data, prior, state, work, rng, tuning)
+    else:
+        update_noise_alone(data, prior, state, work, rng)
     if math.isnan(state.noise_variance[0]):
         return
     if prior.binary:
+        if opens:
+            invert_factor(work)
         update_latent(data, state, work, rng)
     if len(state.weights):
         update_nodes(data, prior, state, work, rng)
@@ -64,9 +72,9 @@ def sweep(
             update_weights(prior, state, work, dimension_fits(data, state, work), rng)
     # ... so it is redrawn before anything conditions on it.
     update_effects(data, state, work, rng)
-    if prior.horseshoe:
+    if closes and prior.horseshoe:
         update_horseshoe(state, work, rng)
-    else:
+    elif closes:
         update_local_variances(state, work, rng)
         update_rate(prior, state, rng)
 
@@ -83,12 +91,15 @@ def run_sweeps(
     trace: Trace,
 ) -> bool:
     """Fill the trace, from sweep number `first`. Returns False if the arithmetic broke down."""
-    work = new_workspace(data)
+    work, end = new_workspace(data), first + len(trace.effects) * thin
     for draw in range(len(trace.effects)):
         for number in range(first + draw * thin, first + (draw + 1) * thin):
             tuning = 1 / math.sqrt(number + 4) if number < warmup else 0.0
             # Under the paper's prior a dimension that is switched off early seldom returns.
-            sweep(data, prior, state, work, rng, tuning, prior.paper and number < warmup // 2)
+            hold = prior.paper and number < warmup // 2
+            opens = (number - first) % data.cycle == 0
+            closes = (number + 1 - first) % data.cycle == 0 or number + 1 == end
+            sweep(data, prior, state, work, rng, tuning, hold, opens, closes)
             if not math.isfinite(state.noise_variance[0] + state.rate[0]):
                 return False
         _record(state, work, trace, draw)

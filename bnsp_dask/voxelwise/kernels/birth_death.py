@@ -60,7 +60,9 @@ def average_birth_death(
                 clear(tally)
                 path.length[0] = 0
             run_steps(problem, model, given, tally, path, uniforms, rng)
-            close_batch(tally, float(BATCH_STEPS), int(batch >= WARMUP_BATCHES + KEPT_BATCHES // 2))
+            close_batch(
+                tally, 0, float(BATCH_STEPS), int(batch >= WARMUP_BATCHES + KEPT_BATCHES // 2)
+            )
         write_averages(tally, out, voxel)
         if checks.shape[1]:
             checks[voxel, 0], checks[voxel, 1] = _diagnose(path)
@@ -99,7 +101,7 @@ def _walk(
             accepted = scaled - term < odds
             step += 1
         for start in range(0, len(model.diagonal), WIDTH):
-            count(tally, given, start, load(model.inside, start) * (step - arrived))
+            count(tally, given, 0, start, load(model.inside, start) * (step - arrived))
         if len(path.terms):
             at = path.length[0]
             path.terms[at], path.stays[at] = term if accepted else -1, step - arrived

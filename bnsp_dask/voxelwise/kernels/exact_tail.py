@@ -67,7 +67,9 @@ def _descend(gram: Any, cross: Any, factors: list[Traced], shrinkage: Traced, at
     within = _Leaf(2 * at.number + 1, at.added + 1, factor, at.spread - own * cross[0])
     left = (gram[1:, 1:] - np.outer(slopes, gram[0, 1:]), cross[1:] - slopes * cross[0])
     return _Fork(
-        _descend(gram[1:, 1:], cross[1:], factors[1:], shrinkage, at._replace(number=2 * at.number)),
+        _descend(
+            gram[1:, 1:], cross[1:], factors[1:], shrinkage, at._replace(number=2 * at.number)
+        ),
         _descend(*left, factors[1:], shrinkage, within),
         inverse,
         slopes,

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bnsp_dask.numerics.jit import Floats, Integers, inline, jit, kernel
-from bnsp_dask.numerics.lanes import aligned_zeros, if_above, lane_sum, store
+from bnsp_dask.numerics.lanes import aligned_zeros, if_above, lane_sum, running_sums, store
 from bnsp_dask.voxelwise.kernels.conditionals import (
     HUGE,
     Conditionals,
@@ -35,8 +35,8 @@ from bnsp_dask.voxelwise.kernels.tally import (
 )
 
 STEPS_PER_TERM = 4  # in a batch
-LEAST_BATCHES = 16
-MOST_BATCHES = 2048
+LEAST_BATCHES = 8  # of each chain
+MOST_BATCHES = 1024
 # Shared among the terms. It lets the chain find pairs that matter only together.
 FLOOR = 1.0
 
@@ -55,24 +55,23 @@ def average_informed(
     """Sample each voxel until every probability's standard error is within `tolerance`."""
     models = (new_model(problem), new_model(problem))
     padded = len(models[0].diagonal)
-    given, tally = new_conditionals(problem, padded), new_tally(padded)
-    choice = _new_choice(problem, padded)
-    uniforms = np.zeros(STEPS_PER_TERM * max(len(problem.log_term_factor), 16))
+    givens = (new_conditionals(problem, padded), new_conditionals(problem, padded))
+    choices, tally = (_new_choice(problem, padded), _new_choice(problem, padded)), new_tally(padded)
+    uniforms = np.zeros((STEPS_PER_TERM * max(len(problem.log_term_factor), 16), 2))
     for voxel in range(len(cross)):
         start_voxel(models[0], cross, voxel)
         start_voxel(models[1], cross, voxel)
-        _fill(problem, models[1], given, int(rng.random() * len(problem.log_term_factor)))
-        batch, goal = -2, LEAST_BATCHES  # the chains take turns, and each first warms up
-        while batch < goal:
-            if batch <= 0:
+        _fill(problem, models[1], givens[1], int(rng.random() * len(problem.log_term_factor)))
+        batches, goal = -1, LEAST_BATCHES  # of each chain, after one of warm-up
+        while batches < goal:
+            if batches <= 0:
                 clear(tally)
             for step in range(len(uniforms)):
-                uniforms[step] = rng.random()
-            weight = _run_batch(problem, models[batch % 2], given, choice, tally, uniforms)
-            close_batch(tally, weight, batch % 2)
-            batch += 1
-            if batch == goal and write_averages(tally, out, voxel) > tolerance:
-                goal = min(goal + goal // 4 * 2, MOST_BATCHES)
+                uniforms[step, 0], uniforms[step, 1] = rng.random(), rng.random()
+            _run_batches(problem, models, givens, choices, tally, uniforms)
+            batches += 1
+            if batches == goal and write_averages(tally, out, voxel) > tolerance:
+                goal = min(goal + goal // 2, MOST_BATCHES)
 
 
 @inline
@@ -104,29 +103,53 @@ def _new_choice(problem: Problem, padded: int) -> Choice:
 
 
 @inline
-def _run_batch(
+def _run_batches(
+    problem: Problem,
+    models: tuple[Model, Model],
+    givens: tuple[Conditionals, Conditionals],
+    choices: tuple[Choice, Choice],
+    tally: Tally,
+    uniforms: Floats,
+) -> None:
+    """The two chains step side by side, so that one's divisions run while the other's wait."""
+    first_weight, second_weight = 0.0, 0.0
+    for step in range(len(uniforms)):
+        update_conditionals(problem, models[0], givens[0])
+        update_conditionals(problem, models[1], givens[1])
+        first, weight = _visit(
+            problem, models[0], givens[0], choices[0], tally, 0, uniforms[step, 0]
+        )
+        first_weight += weight
+        second, weight = _visit(
+            problem, models[1], givens[1], choices[1], tally, 1, uniforms[step, 1]
+        )
+        second_weight += weight
+        flip(problem, models[0], first)
+        flip(problem, models[1], second)
+    close_batch(tally, 0, first_weight, 0)
+    close_batch(tally, 1, second_weight, 1)
+
+
+@inline
+def _visit(
     problem: Problem,
     model: Model,
     given: Conditionals,
     choice: Choice,
     tally: Tally,
-    uniforms: Floats,
-) -> float:
-    """Take a step for each uniform number, and return the weight of the states visited."""
-    batch_weight = 0.0
-    for step in range(len(uniforms)):
-        update_conditionals(problem, model, given)
-        total = _set_rates(model, given, choice)
-        if total < HUGE * choice.floor / 2:
-            weight = 1.0 / total
-            batch_weight += weight
-            for start in range(0, len(choice.rates), WIDTH):
-                odds = load(given.odds, start)
-                count(tally, given, start, odds / (1.0 + odds) * weight)
-        else:
-            total = _set_extreme_rates(problem, model, given, choice)
-        flip(problem, model, choice.term_of[_pick(choice.rates, uniforms[step] * total)])
-    return batch_weight
+    chain: int,
+    uniform: float,
+) -> tuple[int, float]:
+    """Count the chain's state. Returns the term to flip next, and the state's weight."""
+    total, weight = _set_rates(model, given, choice), 0.0
+    if total < HUGE * choice.floor / 2:
+        weight = 1.0 / total
+        for start in range(0, len(choice.rates), WIDTH):
+            odds = load(given.odds, start)
+            count(tally, given, chain, start, odds / (1.0 + odds) * weight)
+    else:
+        total = _set_extreme_rates(problem, model, given, choice)
+    return choice.term_of[_pick(choice.rates, uniform * total)], weight
 
 
 @inline
@@ -167,12 +190,14 @@ def _set_extreme_rates(
 
 @inline
 def _pick(rates: Floats, target: float) -> int:
-    """The column at which the running sum of the rates passes `target`."""
-    chosen = 0
-    for column in range(len(rates)):
-        # Rounding may leave some of the target over; a column with no rate is never chosen.
-        chosen = column if rates[column] > 0 else chosen
-        target -= rates[column]
-        if target < 0:
-            break
+    """The column at which the running sum of the rates passes `target`, found with no branch."""
+    passed, before = load(rates, 0) * 0.0, 0.0
+    for start in range(0, len(rates), WIDTH):
+        own = load(rates, start)
+        passed += if_above(running_sums(own) + before, target, 0.0, 1.0)
+        before += lane_sum(own)
+    # Rounding may leave some of the target over; a column with no rate is never chosen.
+    chosen = min(int(lane_sum(passed)), len(rates) - 1)
+    while chosen > 0 and not rates[chosen] > 0:
+        chosen -= 1
     return chosen

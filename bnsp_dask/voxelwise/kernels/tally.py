@@ -11,20 +11,21 @@ from bnsp_dask.voxelwise.kernels.conditionals import Conditionals
 from bnsp_dask.voxelwise.kernels.problem import Averages
 from bnsp_dask.voxelwise.kernels.swept import load
 
-# Rows of Tally.sums. The last two multiply a batch's sum by itself and by the batch's weight.
-BATCH, INCLUSION, SECOND_INCLUSION, MEAN, MEAN_SQUARE, BATCH_SQUARED, BATCH_WEIGHTED = range(7)
+# Rows of Tally.sums, after one for each chain's open batch. The last two multiply a batch's sum
+# by itself and by the batch's weight.
+INCLUSION, SECOND_INCLUSION, MEAN, MEAN_SQUARE, BATCH_SQUARED, BATCH_WEIGHTED = range(2, 8)
 # Entries of Tally.totals.
 WEIGHT, SECOND_WEIGHT, WEIGHT_SQUARED, BATCHES = range(4)
 
 
 class Tally(NamedTuple):
-    sums: Floats  # (7, padded column)
+    sums: Floats  # (8, padded column)
     totals: Floats
 
 
 @jit
 def new_tally(padded: int) -> Tally:
-    return Tally(aligned_zeros((7, padded)), np.zeros(4))
+    return Tally(aligned_zeros((8, padded)), np.zeros(4))
 
 
 @inline
@@ -37,23 +38,23 @@ def clear(tally: Tally) -> None:
 
 
 @inline
-def count(tally: Tally, given: Conditionals, start: int, weight_in: Lanes) -> None:
+def count(tally: Tally, given: Conditionals, chain: int, start: int, weight_in: Lanes) -> None:
     """Count one vector of columns, each with the weight that goes to its being in."""
-    add_to(tally.sums, (BATCH, start), weight_in)
+    add_to(tally.sums, (chain, start), weight_in)
     add_to(tally.sums, (MEAN, start), weight_in * load(given.mean, start))
     add_to(tally.sums, (MEAN_SQUARE, start), weight_in * load(given.mean_square, start))
 
 
 @inline
-def close_batch(tally: Tally, weight: float, second: int) -> None:
+def close_batch(tally: Tally, chain: int, weight: float, second: int) -> None:
     """`second` is 1 if the batch is of the second chain, or of the second half of the only one."""
     for column in range(tally.sums.shape[1]):
-        batch = tally.sums[BATCH, column]
+        batch = tally.sums[chain, column]
         tally.sums[INCLUSION, column] += batch
         tally.sums[SECOND_INCLUSION, column] += batch * second
         tally.sums[BATCH_SQUARED, column] += batch * batch
         tally.sums[BATCH_WEIGHTED, column] += batch * weight
-        tally.sums[BATCH, column] = 0.0
+        tally.sums[chain, column] = 0.0
     tally.totals[WEIGHT] += weight
     tally.totals[SECOND_WEIGHT] += weight * second
     tally.totals[WEIGHT_SQUARED] += weight * weight

@@ -1,0 +1,51 @@
+"""Simulated cohorts for timing whole commands, as files."""
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+
+from bnsp_dask.network.simulation import low_rank_truth, simulate_subjects
+from bnsp_dask.voxelwise.simulation import genotypes, smooth_noise
+
+
+def write_images(folder, rng, subjects=58, voxels=120_000, terms=24, gaps=0.0):
+    """Three variants each have an effect of 0.45 sd in a ball. A share `gaps` of the voxels each
+    lack up to five subjects of their own, which is the slowest case."""
+    folder.mkdir()
+    mask = np.ones((voxels // 2000, 50, 40), bool)
+    variants, index = genotypes(rng, subjects, terms), np.argwhere(mask)
+    balls = [np.linalg.norm(index - at, axis=1) < 8 for at in rng.choice(index, 3)]
+    effects = 0.45 * (variants[:, :3] - variants[:, :3].mean(0)) / variants[:, :3].std(0)
+    gapped = np.flatnonzero(rng.random(voxels) < gaps)
+    absent = rng.integers(subjects, size=(5, len(gapped)))
+    absent[1:][rng.random(absent[1:].shape) < 0.5] = -1
+    for subject in range(subjects):
+        values = 10 + smooth_noise(rng, mask, 1)[0] + effects[subject] @ balls
+        values[gapped[(absent == subject).any(axis=0)]] = np.nan
+        image = nib.Nifti1Image(values.reshape(mask.shape).astype("f4"), np.diag([2.0, 2, 2, 1]))
+        image.to_filename(folder / f"sub-{subject:04}.nii")
+    _write_participants(folder, {f"snp{n}": own for n, own in enumerate(variants.T)})
+    return "images", folder / "*.nii", "--participants", folder / "participants.tsv"
+
+
+def write_connectomes(folder, rng, subjects, nodes):
+    """Simulation 1 with rank 3, and three regions in ten active."""
+    folder.mkdir()
+    sample = simulate_subjects(rng, truth := low_rank_truth(rng, nodes, 3, 0.7), subjects)
+    matrices = np.zeros((subjects, nodes, nodes))
+    matrices[:, *np.triu_indices(nodes, 1)] = sample.weights
+    ids = _write_participants(folder, {"y": sample.response})
+    np.savez(folder / "stack.npz", matrices=matrices + matrices.mT, subject_ids=ids)
+    return (
+        "connectomes",
+        folder / "stack.npz",
+        "--participants",
+        folder / "participants.tsv",
+    ), truth
+
+
+def _write_participants(folder, columns):
+    table = pd.DataFrame(columns)
+    table.index = pd.Index([f"sub-{n:04}" for n in table.index], name="participant_id")
+    table.to_csv(folder / "participants.tsv", sep="\t")
+    return list(table.index)

@@ -1,0 +1,143 @@
+"""Whole commands, timed from outside, on all the cores. Each takes a generator and a folder."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from distributed import Client
+
+import bnsp_dask as bnsp
+from benchmarks.cohorts import write_connectomes, write_images
+
+COMMAND = (sys.executable, "-c", "from bnsp_dask.cli.main import main; main()")
+MICE = Path("../shared/data/mice32")
+
+
+def run(*arguments):
+    """Seconds, and the process's peak memory in GB."""
+    started = time.perf_counter()
+    process = subprocess.Popen([*COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    status, peak = None, 0
+    while status is None:  # the kernel's own record would count ours, from before the fork
+        peak, status = max(peak, _high_water(process.pid)), process.poll()
+        time.sleep(0.01)
+    if status not in (0, 3):
+        raise RuntimeError(f"bnsp {arguments[0]} failed")
+    return {"seconds": time.perf_counter() - started, "GB": peak}
+
+
+def _high_water(pid):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return max((int(line.split()[1]) / 1e6 for line in lines if "VmHWM" in line), default=0)
+
+
+def ingest(files, folder, *options):
+    return run("ingest", *files, "--out", folder / "cohort.zarr", "--overwrite", *options)
+
+
+def fit_voxels(folder, *options):
+    cohort, out = folder / "cohort.zarr", folder / "maps.zarr"
+    return run("voxelwise", cohort, "--terms", "snp*", "--out", out, "--overwrite", *options)
+
+
+def whole_brain(rng, folder):
+    """58 subjects by 120,000 voxels."""
+    ingest(write_images(folder / "warm", rng, voxels=2000, gaps=0.01), folder)
+    fit_voxels(folder)  # compiles
+    rows = {}
+    for name, changes in (("default", {}), ("gaps", {"gaps": 0.1}), ("100 terms", {"terms": 100})):
+        ingest(write_images(folder / name, rng, **changes), folder)
+        rows[name] = fit_voxels(folder)
+        rows[name]["largest error"] = bnsp.open_store(folder / "maps.zarr").attrs["max_pip_error"]
+        if name == "default":
+            rows["one worker"] = fit_voxels(folder, "--workers", 1)
+    table = pd.DataFrame(rows).T
+    return table.assign(**{"times default": table["seconds"] / table.at["default", "seconds"]})
+
+
+def biobank(rng, folder):
+    """Ingest and fit, on two worker processes that are limited to 1 GB each."""
+    rows, loopback = {}, {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    for subjects, voxels in ((500, 12_000), (5000, 12_000), (500, 120_000), (5000, 120_000)):
+        files = write_images(folder / "files", rng, subjects, voxels)
+        with Client(n_workers=2, threads_per_worker=1, memory_limit="1GB", **loopback) as client:
+            where, pids = ("--scheduler", client.scheduler.address), client.run(os.getpid)
+            reading, fitting = ingest(files, folder, *where), fit_voxels(folder, *where)
+            rows[subjects, voxels] = {
+                "ingest s": reading["seconds"],
+                "fit s": fitting["seconds"],
+                "driver GB": max(reading["GB"], fitting["GB"]),
+                "worker GB": max(map(_high_water, pids.values())),  # fails if one was restarted
+            }
+        shutil.rmtree(folder / "files")
+    return pd.DataFrame(rows).T
+
+
+def fit_network(folder, response, *options):
+    out = folder / "network.zarr"
+    row = run(
+        "network",
+        folder / "cohort.zarr",
+        "--response",
+        response,
+        "--out",
+        out,
+        "--overwrite",
+        *options,
+    )
+    result = bnsp.open_store(out)
+    sweeps = result.attrs["sweeps"] * result.attrs["settings"]["chains"]
+    core_seconds = row["seconds"] * os.cpu_count()
+    return row | {
+        "converged": result.attrs["converged"],
+        "sweeps a chain": result.attrs["sweeps"],
+        "core ms per sweep": 1e3 * core_seconds / sweeps,
+        "core s per effective draw": core_seconds / result.attrs["min_ess"],
+    }
+
+
+def _simulated_network(rng, folder, subjects, nodes, *options):
+    files, truth = write_connectomes(folder / "files", rng, subjects, nodes)
+    ingest(files, folder)
+    row = fit_network(folder, "y", *options)
+    error = bnsp.open_store(folder / "network.zarr")["edge_mean"].values - truth.effects
+    shutil.rmtree(folder / "files")
+    return row | {"error over effects' size": np.mean(error**2) / np.mean(truth.effects**2)}
+
+
+def network_fit(rng, folder):
+    """Three data sets of 68 regions and 79 subjects, to convergence."""
+    _simulated_network(rng, folder, 20, 5, "--draws", 10)  # compiles
+    return pd.DataFrame([_simulated_network(rng, folder, 79, 68) for _ in range(3)])
+
+
+def many_subjects(rng, folder):
+    """68 regions and 5,000 subjects, to convergence."""
+    return pd.DataFrame([_simulated_network(rng, folder, 5000, 68)])
+
+
+def many_regions(rng, folder):
+    """Chains of 1,000 + 1,000 sweeps."""
+    rows = {"200 regions, 500 subjects": _simulated_network(rng, folder, 500, 200, "--draws", 1000)}
+    ingest(
+        ("connectomes", MICE / "connectomes.npz", "--participants", MICE / "participants.tsv"),
+        folder,
+    )
+    rows["mice32"] = fit_network(folder, "brain_volume", "--draws", 1000)
+    return pd.DataFrame(rows).T
+
+
+def start_up(rng, folder):
+    ingest(write_connectomes(folder / "files", rng, 79, 68)[0], folder)
+    shortest = ("y", "--warmup", 0, "--draws", 10)
+    fit_network(folder, *shortest)
+    seconds = {
+        "bnsp --help": min(run("--help")["seconds"] for _ in range(5)),
+        "a whole fit of ten sweeps": fit_network(folder, *shortest)["seconds"],
+    }
+    return pd.Series(seconds).to_frame("seconds")
