@@ -128,7 +128,7 @@ def many_regions(rng, folder):
         ("connectomes", MICE / "connectomes.npz", "--participants", MICE / "participants.tsv"),
         folder,
     )
-    rows["mice32"] = fit_network(folder, "brain_volume", "--draws", 1000)
+    rows["mice32"] = fit_network(folder, "brain_volume_mm3", "--draws", 1000)
     return pd.DataFrame(rows).T
 
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
@@ -16,7 +17,12 @@ from bnsp_dask.errors import BnspError, UnavailableError
 from bnsp_dask.execution.blas import single_threaded_blas
 from bnsp_dask.execution.cluster import choose_target, connect
 from bnsp_dask.execution.progress import progress
-from bnsp_dask.execution.workers import require_same_versions, require_version, require_visible
+from bnsp_dask.execution.workers import (
+    require_same_versions,
+    require_version,
+    require_visible,
+    tasks_that_fit,
+)
 from bnsp_dask.storage.beginning import decide, start
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.lease import lease
@@ -56,6 +62,7 @@ class Runner:
         cluster: PathLike | None = None,
     ) -> None:
         self._target = choose_target(workers, scheduler, cluster)
+        self._most_running: int | None = None
         self._cluster, self._leases = contextlib.ExitStack(), contextlib.ExitStack()
 
     def __enter__(self) -> Self:
@@ -90,11 +97,13 @@ class Runner:
         overwrite: bool,
         reads: Sequence[Location] = (),
         last_check: Callable[[], None] = lambda: None,
+        task_bytes: int = 0,
         here: bool = False,
     ) -> Draft | None:
         """Start or resume a store, or return None if it is already finished.
 
         `last_check` is for a check that reads bulk data, and is made only for a fresh start.
+        `task_bytes` is the memory that the largest task needs.
         """
         step = decide(out, plan, overwrite)
         if step != "done" or (out / WORK).exists():
@@ -107,6 +116,7 @@ class Runner:
             return None
         if not here:
             self.require_visible(held, *reads)
+            self._most_running = tasks_that_fit(self._client, task_bytes)
         if step == "start":
             last_check()
             start(out, plan)
@@ -143,31 +153,34 @@ class Runner:
         client, prefix = self._client, f"bnsp-{uuid.uuid4().hex}"
         # Dask would look inside lists and tuples for tasks of its own; a partial is opaque.
         calls = {number: functools.partial(function, item) for number, item in items.items()}
-        running, finishing = {}, as_completed(loop=client.loop)
+        running: dict[Any, int] = {}
+        finishing = as_completed(loop=client.loop)
+        ready = deque(n for n in items if strands is None or n - strands not in items)
 
-        def submit(number: int) -> None:
-            future = client.submit(
-                _guarded,
-                versions(),
-                calls[number],
-                key=f"{prefix}-{number}",
-                priority=-number,
-                retries=_RETRIES,
-            )
-            running[future] = number
-            finishing.add(future)
+        def submit_ready() -> None:
+            while ready and len(running) < (self._most_running or len(items)):
+                number = ready.popleft()
+                future = client.submit(
+                    _guarded,
+                    versions(),
+                    calls[number],
+                    key=f"{prefix}-{number}",
+                    priority=-number,
+                    retries=_RETRIES,
+                )
+                running[future] = number
+                finishing.add(future)
 
         try:
-            for number in items:
-                if strands is None or number - strands not in items:
-                    submit(number)
+            submit_ready()
             for future in finishing:
                 number, answer = running.pop(future), future.result()
                 future.release()  # or it runs again when its worker dies
                 if isinstance(answer, BnspError):
                     raise answer
                 if strands is not None and number + strands in items:
-                    submit(number + strands)
+                    ready.append(number + strands)
+                submit_ready()
                 yield number, answer
         except KilledWorker:
             raise UnavailableError(

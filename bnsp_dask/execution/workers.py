@@ -4,7 +4,8 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from distributed import Client
+from dask.utils import format_bytes
+from distributed import Client, system
 
 from bnsp_dask.errors import BnspError, UnavailableError, listing, refuse_if_any
 from bnsp_dask.storage.location import Location
@@ -13,6 +14,7 @@ from bnsp_dask.storage.versions import versions
 logger = logging.getLogger(__name__)
 
 _WAIT_FOR_A_WORKER = "1h"
+_IDLE_BYTES = 400 * 2**20  # Python, the libraries and the kernels
 
 
 def wait_for_a_worker(client: Client, timeout: str = _WAIT_FOR_A_WORKER, hint: str = "") -> None:
@@ -72,3 +74,31 @@ def _first_unseen(places: Sequence[Location]) -> str | None:
         return next((f"it does not find {each}" for each in places if not each.exists()), None)
     except BnspError as error:
         return str(error)
+
+
+def tasks_that_fit(client: Client, task_bytes: int) -> int | None:
+    """How many such tasks may run at once, or None for as many as there are threads."""
+    workers = client.run(_resources, on_error="ignore").values()
+    for threads, memory in workers:
+        room = (memory - _IDLE_BYTES) // max(task_bytes, 1)
+        if room < 1:
+            raise BnspError(
+                f"This needs about {format_bytes(_IDLE_BYTES + task_bytes)} of memory for one "
+                f"task, and a worker has {format_bytes(memory)}. Use a larger machine or job."
+            )
+        if room < threads and len(workers) == 1:
+            logger.info("There is memory for only %d tasks at a time.", room)
+            return room
+        if room < threads:
+            raise BnspError(
+                f"Each task needs about {format_bytes(task_bytes)} of memory, and a worker has "
+                f"{format_bytes(memory)} for {threads}. Give it more, or at most {room} threads."
+            )
+    return None
+
+
+def _resources(dask_worker: Any) -> tuple[int, int]:
+    return (
+        dask_worker.state.nthreads,
+        dask_worker.memory_manager.memory_limit or system.MEMORY_LIMIT,
+    )

@@ -11,6 +11,7 @@ import xarray as xr
 from bnsp_dask.errors import warn_unless_converged
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.network.convergence import verdict
+from bnsp_dask.network.memory import task_bytes
 from bnsp_dask.network.model import Units
 from bnsp_dask.network.schedule import make_schedule
 from bnsp_dask.network.settings import NetworkSettings
@@ -70,7 +71,8 @@ def _fit(
     edges = connectomes.sizes["edge"]
     check = partial(require_an_edge, source, edges, subjects.used)
     identity = identify("network result", source.fingerprint, settings.model_dump())
-    draft = runner.begin(out, identity, overwrite, [source.location], check)
+    memory = task_bytes(len(subjects.used), edges, subjects.binary)
+    draft = runner.begin(out, identity, overwrite, [source.location], check, memory)
     if draft is None:
         return
     subjects.save(draft)

@@ -121,6 +121,7 @@ def _integrate_out(sample: Sample) -> _Rows:
         [np.ones(subjects), sample.adjustment, sample.weights, sample.response]
     )
     used, left = np.vsplit(np.asarray(np.linalg.qr(columns, mode="r")), [count])
+    left[:-1] = left[-2::-1].copy()  # the triangle's zeros go first, where the sampler skips them
     root = np.linalg.inv(used[:, :count])
     return _Rows(
         weights=left[:, count:-1],

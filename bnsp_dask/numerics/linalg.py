@@ -17,6 +17,7 @@ from bnsp_dask.numerics.jit import Floats, inline, jit
 _LOWER = _LEFT = np.uint8(ord("L"))
 _PLAIN = np.uint8(ord("N"))
 _TRANSPOSED = np.uint8(ord("T"))
+_BAND = 256  # rows
 
 
 def _routine(library: str, name: str) -> Any:
@@ -57,11 +58,27 @@ _syrk, _gemm, _gemv, _trsm, _trsv = (
 _potrf = _routine("lapack", "dpotrf")
 
 
-@inline
+@jit
 def column_products(rows: Floats, out: Floats) -> None:
-    """out = rows' rows"""
-    count, size = rows.shape
-    _syrk((_LOWER, _PLAIN, size, count, 1.0, rows, size, 0.0, out, size))
+    """out = rows' rows. Leading zeros that a band of rows shares are skipped."""
+    size, flat = rows.shape[1], out.reshape(-1)
+    flat[:] = 0.0
+    for first in range(0, len(rows), _BAND):
+        band = rows[first : first + _BAND]
+        skip = _leading_zeros(band)
+        own, corner = band.reshape(-1)[skip:], flat[skip * (size + 1) :]
+        _syrk((_LOWER, _PLAIN, size - skip, len(band), 1.0, own, size, 1.0, corner, size))
+
+
+@inline
+def _leading_zeros(rows: Floats) -> int:
+    least = rows.shape[1] - 1
+    for row in range(len(rows)):
+        for column in range(least):
+            if rows[row, column] != 0:
+                least = column
+                break
+    return least
 
 
 @inline
@@ -134,6 +151,17 @@ def whiten_rows(factor: Floats, rows: Floats) -> None:
     """Solve F' x = row for each row: what had covariance F'F becomes independent."""
     count, size = rows.shape
     _trsm((_LEFT, _LOWER, _PLAIN, _PLAIN, size, count, 1.0, factor, size, rows, size))
+
+
+@jit
+def whiten_many_rows(factor: Floats, rows: Floats) -> None:
+    """As `whiten_rows`, but skips leading zeros, which whitening keeps."""
+    size = len(factor)
+    for first in range(0, len(rows), _BAND):
+        band = rows[first : first + _BAND]
+        skip = _leading_zeros(band)
+        own, corner = band.reshape(-1)[skip:], factor.reshape(-1)[skip * (size + 1) :]
+        _trsm((_LEFT, _LOWER, _PLAIN, _PLAIN, size - skip, len(band), 1.0, corner, size, own, size))
 
 
 @inline

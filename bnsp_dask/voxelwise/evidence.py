@@ -70,7 +70,8 @@ def correlate(
     for values, present in _slices(blocks):
         gaps = ~present.all(axis=0)
         own = _unit_residuals(values, present, weights, basis).T @ columns
-        own[gaps] /= np.sqrt(np.maximum(present[:, gaps].T @ columns**2, 1e-12))
+        if gaps.any():
+            own[gaps] /= np.sqrt(np.maximum(present[:, gaps].T @ columns**2, 1e-12))
         correlations.append(own)
         freedom.append(np.maximum(present.sum(axis=0) - basis.shape[1], 0))
     return np.concatenate(correlations), np.concatenate(freedom).astype(np.float32)
@@ -79,24 +80,28 @@ def correlate(
 def _slices(blocks: Iterable[Floats]) -> Iterator[tuple[Floats, Floats]]:
     """Values, and where they are present, in slices narrow enough for any number of subjects."""
     for block in blocks:
-        for values in np.array_split(block, 1 + block.size // 2**21, axis=1):
+        for values in np.array_split(block, 1 + block.size // 2**19, axis=1):
             yield values, ~np.isnan(values)
 
 
 def _unit_residuals(values: Floats, present: Floats, weights: Floats, basis: Floats) -> Floats:
-    shifted = np.where(present, values - np.fmax.reduce(values, axis=0).astype(np.float64), 0)
-    shifted *= weights[:, None]
     gaps = ~present.all(axis=0)
-    coefficients = basis.T @ shifted
+    residuals = values - np.fmax.reduce(values, axis=0).astype(np.float64)
+    if gaps.any():
+        np.copyto(residuals, 0, where=~present)
+    residuals *= weights[:, None]
+    before, coefficients = np.einsum("sv,sv->v", residuals, residuals), basis.T @ residuals
     if gaps.any():
         size = basis.shape[1]
         pairs = (basis[:, :, None] * basis[:, None]).reshape(len(basis), -1)
         grams = (present[:, gaps].T @ pairs).reshape(-1, size, size) + 1e-10 * np.eye(size)
         coefficients[:, gaps] = np.linalg.solve(grams, coefficients.T[gaps, :, None])[..., 0].T
-    residuals = (shifted - basis @ coefficients) * present
-    lengths = np.linalg.norm(residuals, axis=0)
-    varies = lengths > 1e-5 * np.linalg.norm(shifted, axis=0)
-    return (residuals / np.where(varies, lengths, np.inf)).astype(np.float32)
+    residuals -= basis @ coefficients
+    if gaps.any():
+        residuals *= present
+    left = np.einsum("sv,sv->v", residuals, residuals)
+    residuals *= np.where(left > 1e-10 * before, left, np.inf) ** -0.5
+    return residuals.astype(np.float32)
 
 
 def z_scores(correlations: Floats, freedom: Floats) -> Floats:

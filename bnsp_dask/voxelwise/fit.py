@@ -92,7 +92,7 @@ def _fit(
 
     check = partial(_check_values, images, design, plan, settings)
     identity = identify("voxelwise result", source.fingerprint, settings.model_dump())
-    draft = runner.begin(out, identity, overwrite, [source.location], check)
+    draft = runner.begin(out, identity, overwrite, [source.location], check, setup.task_bytes)
     if draft is None:
         return
     _noted(cautions)

@@ -10,6 +10,7 @@ from bnsp_dask.covariates import Coded, code_terms, select_columns
 from bnsp_dask.errors import BnspError, listing
 from bnsp_dask.numerics.jit import Integers
 from bnsp_dask.participants import Participants
+from bnsp_dask.storage.variables import CHUNKS
 from bnsp_dask.voxelwise import checks, learning
 from bnsp_dask.voxelwise.averaging import (
     MOST_EXACT_COLUMNS,
@@ -17,6 +18,7 @@ from bnsp_dask.voxelwise.averaging import (
     Plan,
     few_enough_to_enumerate,
 )
+from bnsp_dask.voxelwise.pooling import MAPS_AT_ONCE
 from bnsp_dask.voxelwise.settings import VoxelwiseSettings
 from bnsp_dask.voxelwise.smoothing import neighbourhood, voxel_size
 from bnsp_dask.voxelwise.sums import Design, make_design
@@ -32,6 +34,7 @@ class Setup(NamedTuple):
     inclusion: str | float
     plan: Plan
     smoothing: float | None
+    task_bytes: int
 
 
 def set_up(
@@ -47,7 +50,19 @@ def set_up(
     cautions = checks.design_cautions(design, table[used][names])
     inclusion = settings.inclusion or (0.5 if settings.preset == "paper" else "learned")
     plan, smoothing = make_plan(design, settings, inclusion), pooling_sd(grid, voxels, settings)
-    return Setup(used, left_out, terms, adjustment, design, cautions, inclusion, plan, smoothing)
+    memory = _task_bytes(len(used), voxels, len(design.lengths), grid, smoothing)
+    return Setup(
+        used, left_out, terms, adjustment, design, cautions, inclusion, plan, smoothing, memory
+    )
+
+
+def _task_bytes(subjects: int, voxels: int, columns: int, grid: Any, sd: float | None) -> int:
+    """The largest task holds a block of the images and, to pool, some maps of all the voxels."""
+    block = min(voxels, CHUNKS["voxel"]) * (12 * subjects + 100 * columns)
+    if sd is None:
+        return block + 100 * voxels
+    neighbours = len(neighbourhood(grid["affine"], sd, voxels)[1])
+    return block + voxels * (12 * max(MAPS_AT_ONCE, columns) + 20 * neighbours)
 
 
 def select_terms(table: pd.DataFrame, settings: VoxelwiseSettings) -> tuple[list[str], list[str]]:

@@ -21,7 +21,7 @@ from bnsp_dask.voxelwise.sums import Design
 # Smoothing bleeds past an effect's edge, so a voxel's score is at most this many times its own z.
 _OWN_EVIDENCE = 1.5
 _BIN, _BINS = 0.01, 4000
-_MAPS_AT_ONCE = 104
+MAPS_AT_ONCE = 104
 
 
 def permutation_count(fdr: float) -> int:
@@ -52,22 +52,33 @@ class ThresholdCounts:
     def add(self, z: Floats) -> None:
         """`z` is on (voxel, map, column), and the very first map is the observed one."""
         pooled = (self._smoother @ z.reshape(len(z), -1)).reshape(z.shape)
-        size = np.sqrt(np.einsum("vmc,vmc->vm", pooled, pooled))
-        own = np.einsum("vmc,vmc->vm", pooled, z) / np.maximum(size, 1e-12)
         if self._maps == 0:
+            first = z[:, 0]
             self.observed_z = (
-                z[:, 0, 0].copy() if z.shape[2] == 1 else np.linalg.norm(z[:, 0], axis=1)
+                first[:, 0].copy() if z.shape[2] == 1 else np.linalg.norm(first, axis=1)
             )
-            self._unit = max(float(np.sqrt(np.mean(np.square(pooled[:, 1:])))), 1e-12)
-        size /= self._unit
-        scores = _bins(np.minimum(size, _OWN_EVIDENCE * own))
-        if self._maps == 0:
-            self._observed, self._observed_pooled = scores[:, 0].copy(), _passing(_bins(size[:, 0]))
+            squares = sum(float(np.square(own[:, 1:]).sum()) for own in _slabs(pooled))
+            self._unit = max(math.sqrt(squares / pooled[:, 1:].size), 1e-12)
+            size, scores = self._scored(pooled[:, :1], z[:, :1])
+            self._observed, self._observed_pooled = scores[:, 0], _passing(_bins(size))
         self._maps += z.shape[1]
-        self._scores += _passing(scores)
         # These two only enter a correction, so a few permutations will do.
-        self._pooled = _passing(_bins(size[:, 1:33])) / size[:, 1:33].shape[1]
-        self._own = _passing(_bins(_OWN_EVIDENCE * np.abs(z[:, 1:33, 0])))
+        self._pooled, self._own, few = *np.zeros((2, _BINS)), min(z.shape[1], 33)
+        for own_pooled, own in zip(_slabs(pooled), _slabs(z), strict=True):
+            size, scores = self._scored(own_pooled, own)
+            self._scores += _passing(scores)
+            self._pooled += _passing(_bins(size[:, 1:few])) / (few - 1)
+            self._own += _passing(_bins(_OWN_EVIDENCE * np.abs(own[:, 1:few, 0])))
+
+    def _scored(self, pooled: Floats, z: Floats) -> tuple[Floats, Integers]:
+        """The pooled evidence's size, and the score's bin."""
+        if z.shape[2] == 1:
+            size, own = np.abs(pooled[..., 0]), z[..., 0] * np.sign(pooled[..., 0])
+        else:
+            size = np.sqrt(np.einsum("vmc,vmc->vm", pooled, pooled))
+            own = np.einsum("vmc,vmc->vm", pooled, z) / np.maximum(size, 1e-12)
+        size /= self._unit
+        return size, _bins(np.minimum(size, _OWN_EVIDENCE * own))
 
     def qvalues(self) -> Floats:
         """The false voxels at a threshold are of two kinds. Those far from any effect are as many
@@ -79,6 +90,11 @@ class ThresholdCounts:
         beside = np.maximum(touched - selected, 0) * chance / (1 - chance)
         rates = np.minimum((far + beside) / np.maximum(selected, 1), 1)
         return np.minimum.accumulate(rates)[self._observed]
+
+
+def _slabs(values: Floats) -> list[Floats]:
+    """Views of so few voxels that what is computed from them stays in the cache."""
+    return [values[start : start + 1024] for start in range(0, len(values), 1024)]
 
 
 def _bins(values: Floats) -> Integers:
@@ -105,8 +121,11 @@ def pool_evidence(
         return np.ones(smoother.shape[0]), np.zeros(smoother.shape[0])
     maps = with_permutations(design.columns[:, design.of_term(term)], basis, permutations, rng)
     counts, (subjects, count, width) = ThresholdCounts(smoother), maps.shape
-    batches = min(math.ceil(count * width / _MAPS_AT_ONCE), count // 16)
+    batches = min(math.ceil(count * width / MAPS_AT_ONCE), count // 16)
     for some in np.array_split(maps, batches, axis=1):
         correlations, freedom = correlate(read_blocks(), weights, basis, some.reshape(subjects, -1))
-        counts.add(z_scores(correlations.reshape(len(freedom), -1, width), freedom))
+        z = correlations.reshape(len(freedom), -1, width)
+        for own, own_freedom in zip(_slabs(z), _slabs(freedom), strict=True):
+            own[:] = z_scores(own, own_freedom)
+        counts.add(z)
     return counts.qvalues(), counts.observed_z

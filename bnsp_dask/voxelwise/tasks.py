@@ -45,18 +45,24 @@ class Images:
         for chunk in range(chunk_count("subject", len(self.used))):
             rows = chunk_slice("subject", chunk)
             if self.used[rows].any():
-                values = self.cohort.read("value", (rows, chunk_slice("voxel", block)))
-                values = values[self.used[rows]]
-                yield np.where(values == 0, np.nan, values) if self.zeros_missing else values
+                yield self._read(rows, block)
 
     def whole(self, block: int) -> Floats:
-        return np.concatenate(list(self.stream(block)))
+        return self._read(slice(None), block)
+
+    def _read(self, rows: slice, block: int) -> Floats:
+        values = self.cohort.read("value", (rows, chunk_slice("voxel", block)))
+        values = values if self.used[rows].all() else values[self.used[rows]]
+        if self.zeros_missing:
+            np.copyto(values, np.nan, where=values == 0)
+        return values
 
     def at(self, wanted: Integers) -> Iterator[Floats]:
         """The voxels in a mask, block by block."""
         for block in range(self.blocks):
             if (own := wanted[chunk_slice("voxel", block)]).any():
-                yield self.whole(block)[:, own]
+                values = self.whole(block)
+                yield values if own.all() else values.compress(own, axis=1)
 
 
 @dataclass(frozen=True)

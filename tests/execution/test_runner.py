@@ -2,6 +2,7 @@ import functools
 import logging
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -12,6 +13,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import bnsp_dask as bnsp
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.network.tasks import Job
+from bnsp_dask.storage.beginning import identify
 from bnsp_dask.storage.location import Location
 from tests.cohorts import begin
 
@@ -81,6 +83,31 @@ def test_a_local_cluster_leaves_the_callers_log_alone(caplog):
         dict(runner.map("Negating", abs, [-1], here=False))
         logging.getLogger("bnsp_dask").warning("still heard")
     assert "still heard" in caplog.text
+
+
+def test_a_fit_that_cannot_fit_in_memory_is_refused_with_the_estimate(
+    connectome_cohort, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("distributed.system.MEMORY_LIMIT", 2**29)
+    with pytest.raises(bnsp.BnspError, match=r"needs about 528.00 MiB .* has 512.00 MiB"):
+        bnsp.fit_network(connectome_cohort, "score", tmp_path / "r")
+    assert not (tmp_path / "r").exists()
+
+
+def stay_alone(folder, number):
+    (folder / "inside").mkdir()
+    time.sleep(0.02)
+    (folder / "inside").rmdir()
+
+
+def test_fewer_tasks_run_at_once_where_memory_is_short(tmp_path, monkeypatch):
+    monkeypatch.setattr("distributed.system.MEMORY_LIMIT", 2**30)
+    monkeypatch.setattr("bnsp_dask.execution.runner._RETRIES", 0)
+    with Runner(2) as runner:
+        plan = identify("network result", "", {})
+        draft = runner.begin(Location.of(tmp_path / "s"), plan, False, task_bytes=2**29)
+        runner.run(draft, Stage("Taking turns", 6, functools.partial(stay_alone, tmp_path)))
+    assert bnsp.info(tmp_path / "s")["Taking turns"] == "6 of 6 tasks"
 
 
 def blas_threads(_=None):

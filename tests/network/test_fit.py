@@ -79,7 +79,7 @@ def test_chains_are_extended_until_they_converge_or_reach_the_cap(
         result = bnsp.fit_network(connectome_cohort, "score", tmp_path / "r.zarr", max_draws=5000)
     assert [result.attrs[name] for name in ("sweeps", "thinning", "draws")] == [6000, 4, 1125]
     with pytest.warns(bnsp.ConvergenceWarning):
-        tables = [path for path in bnsp.export(result, tmp_path / "out") if path.suffix == ".tsv"]
+        tables = [path for path in bnsp.export(result, tmp_path / "out") if path.endswith(".tsv")]
     assert not any(pd.read_csv(path, sep="\t")["converged"].any() for path in tables)
 
 

@@ -11,6 +11,7 @@ from scipy import signal, stats
 from bnsp_dask.numerics.diagnostics import diagnose
 from bnsp_dask.numerics.discoveries import bayesian_qvalues, benjamini_hochberg
 from bnsp_dask.numerics.lanes import half_power, loader, store
+from bnsp_dask.numerics.linalg import column_products, whiten_many_rows
 from bnsp_dask.numerics.variates import draw_wishart, normal_above, reciprocal_inverse_gaussian
 
 load = loader(8)
@@ -86,3 +87,14 @@ def test_kernels_import_uncompiled_where_no_cache_can_be_written(tmp_path):
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "file" / "cache")}
     printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
     assert printed == "[] None\n"
+
+
+@pytest.mark.parametrize("shape", [(600, 601), (700, 40), (3, 5)])
+def test_products_and_whitening_that_skip_zeros_match_numpy(shape, rng):
+    rows, out = np.triu(rng.normal(size=shape), 2)[::-1].copy(), np.ones((shape[1],) * 2)
+    column_products(rows, out)
+    np.testing.assert_allclose(np.triu(out), np.triu(rows.T @ rows), atol=1e-10)
+    factor = np.linalg.cholesky(rows.T @ rows + np.eye(shape[1])).T.copy()
+    expected = np.linalg.solve(factor.T, rows.T).T
+    whiten_many_rows(factor, rows)
+    np.testing.assert_allclose(rows, expected, atol=1e-10)

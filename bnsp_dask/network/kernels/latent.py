@@ -6,7 +6,7 @@ import numpy as np
 
 from bnsp_dask.network.kernels.state import Data, State, Workspace
 from bnsp_dask.numerics.jit import jit
-from bnsp_dask.numerics.linalg import dot, whiten_rows
+from bnsp_dask.numerics.linalg import dot, whiten_many_rows
 from bnsp_dask.numerics.variates import normal_above
 
 # A pass costs far less than the whitening that it needs.
@@ -18,7 +18,7 @@ def invert_factor(work: Workspace) -> None:
     for row in range(len(work.factor)):
         for column in range(len(work.factor)):
             work.spare_factor[row, column] = row == column
-    whiten_rows(work.factor, work.spare_factor)
+    whiten_many_rows(work.factor, work.spare_factor)
 
 
 @jit

@@ -12,7 +12,7 @@ from bnsp_dask.numerics.linalg import (
     dot,
     factorise,
     whiten,
-    whiten_rows,
+    whiten_many_rows,
 )
 from bnsp_dask.numerics.variates import gamma
 
@@ -61,7 +61,7 @@ def update_noise(
     if data.cycle > 1:
         for edge in range(edges):
             _copy(data.design[edge], work.design[edge], 1.0)
-        whiten_rows(work.factor, work.design)
+        whiten_many_rows(work.factor, work.design)
 
 
 @jit
