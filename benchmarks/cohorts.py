@@ -28,10 +28,13 @@ def write_images(folder, rng, subjects=58, voxels=120_000, terms=24, gaps=0.0):
     return "images", folder / "*.nii", "--participants", folder / "participants.tsv"
 
 
-def write_connectomes(folder, rng, subjects, nodes):
-    """Simulation 1 with rank 3, and three regions in ten active."""
+def write_connectomes(folder, rng, subjects, nodes, explained=None):
+    """Simulation 1 with rank 3, and three regions in ten active. The noise has an sd of 1, or
+    leaves the edges this share of the variance."""
     folder.mkdir()
-    sample = simulate_subjects(rng, truth := low_rank_truth(rng, nodes, 3, 0.7), subjects)
+    truth = low_rank_truth(rng, nodes, 3, 0.7)
+    noise_sd = np.linalg.norm(truth.effects) * (1 / explained - 1) ** 0.5 if explained else 1
+    sample = simulate_subjects(rng, truth, subjects, noise_sd)
     matrices = np.zeros((subjects, nodes, nodes))
     matrices[:, *np.triu_indices(nodes, 1)] = sample.weights
     ids = _write_participants(folder, {"y": sample.response})

@@ -101,8 +101,8 @@ def fit_network(folder, response, *options):
     }
 
 
-def _simulated_network(rng, folder, subjects, nodes, *options):
-    files, truth = write_connectomes(folder / "files", rng, subjects, nodes)
+def _simulated_network(rng, folder, subjects, nodes, *options, explained=None):
+    files, truth = write_connectomes(folder / "files", rng, subjects, nodes, explained)
     ingest(files, folder)
     row = fit_network(folder, "y", *options)
     error = bnsp.open_store(folder / "network.zarr")["edge_mean"].values - truth.effects
@@ -116,19 +116,28 @@ def network_fit(rng, folder):
     return pd.DataFrame([_simulated_network(rng, folder, 79, 68) for _ in range(3)])
 
 
+def noisy_network_fit(rng, folder):
+    """The same where the edges explain less of the variance, on one worker and on two."""
+    _simulated_network(rng, folder, 20, 5, "--draws", 10)
+    rows = {own: _simulated_network(rng, folder, 79, 68, explained=own) for own in (0.2, 0.5, 0.8)}
+    rows["the last, one worker"] = fit_network(folder, "y", "--workers", 1)
+    return pd.DataFrame(rows).T
+
+
 def many_subjects(rng, folder):
     """68 regions and 5,000 subjects, to convergence."""
     return pd.DataFrame([_simulated_network(rng, folder, 5000, 68)])
 
 
 def many_regions(rng, folder):
-    """Chains of 1,000 + 1,000 sweeps."""
-    rows = {"200 regions, 500 subjects": _simulated_network(rng, folder, 500, 200, "--draws", 1000)}
+    """Two chains of 500 + 500 sweeps."""
+    short = ("--chains", 2, "--warmup", 500, "--draws", 500)
+    rows = {"200 regions, 500 subjects": _simulated_network(rng, folder, 500, 200, *short)}
     ingest(
         ("connectomes", MICE / "connectomes.npz", "--participants", MICE / "participants.tsv"),
         folder,
     )
-    rows["mice32"] = fit_network(folder, "brain_volume_mm3", "--draws", 1000)
+    rows["mice32"] = fit_network(folder, "brain_volume_mm3", *short)
     return pd.DataFrame(rows).T
 
 

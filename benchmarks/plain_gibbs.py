@@ -44,7 +44,8 @@ def draw_node(node, edge_of, effects, variances, positions, active, signs, preci
 
 @numba.njit
 def draw_signs(products, effects, variances, signs, rng):
-    for dimension, own in enumerate(products):
+    for dimension in range(len(products)):
+        own = products[dimension]
         left = (effects - signs @ products + signs[dimension] * own) / variances
         match, size = left @ own, (own / variances) @ own
         logs = np.array([-match - size / 2, 1.01 * math.log(dimension + 1), match - size / 2])

@@ -15,6 +15,7 @@ RUNS = (
     commands.whole_brain,
     commands.biobank,
     commands.network_fit,
+    commands.noisy_network_fit,
     commands.many_subjects,
     commands.many_regions,
     commands.start_up,

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from bnsp_dask.network.predict import predict
     from bnsp_dask.pipelines.demo import demo
     from bnsp_dask.pipelines.run import run
+    from bnsp_dask.pipelines.study import study
     from bnsp_dask.pipelines.validation import validate
     from bnsp_dask.reporting.page import report
     from bnsp_dask.results.export import export
@@ -38,6 +39,7 @@ __all__ = [
     "predict",
     "report",
     "run",
+    "study",
     "validate",
 ]
 
@@ -55,6 +57,7 @@ _MODULES = {
     "predict": "network.predict",
     "run": "pipelines.run",
     "report": "reporting.page",
+    "study": "pipelines.study",
     "validate": "pipelines.validation",
 }
 

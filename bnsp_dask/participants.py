@@ -20,6 +20,7 @@ class Participants(NamedTuple):
     table: pd.DataFrame
     variants: dict[str, dict[str, Any]]
     not_genotyped: list[str]
+    absent: dict[str, str]  # left out at ingest, with the reason
 
     def complete(
         self, columns: Sequence[str], response: str = ""
@@ -42,7 +43,7 @@ class Participants(NamedTuple):
             logger.warning(
                 "Left out for missing values (%d): %s.", len(left_out), listing(left_out)
             )
-        return complete, left_out
+        return complete, self.absent | left_out
 
     def variants_among(self, columns: Sequence[str], used: Integers) -> dict[str, dict[str, Any]]:
         """For a result: each variant's alleles, its coding, and its number of imputed calls."""
@@ -60,7 +61,8 @@ def load_participants(cohort: Location) -> Participants:
 def as_participants(table: pd.DataFrame, attributes: Mapping[str, Any]) -> Participants:
     """From a cohort's table and its root attributes."""
     coded = {name: _coded(table[name], own) for name, own in attributes["variants"].items()}
-    return Participants(table.assign(**coded), attributes["variants"], attributes["not_genotyped"])
+    described = (attributes[key] for key in ("variants", "not_genotyped", "subjects_left_out"))
+    return Participants(table.assign(**coded), *described)
 
 
 def _coded(dosages: pd.Series, variant: dict[str, Any]) -> pd.Series:

@@ -41,12 +41,14 @@ class Checked(BaseModel):
         except ValidationError as error:
             faults: dict[str, list[Any]] = {}
             for fault in error.errors():
-                faults.setdefault(str(fault["loc"][0]), []).append(fault)
+                faults.setdefault("".join(map(str, fault["loc"][:1])), []).append(fault)
             lines = (where + cls._explain(name, own, values) for name, own in faults.items())
             raise BnspError("\n".join(lines)) from None
 
     @classmethod
     def _explain(cls, name: str, faults: list[Any], values: Mapping[str, Any]) -> str:
+        if not name:  # of several settings together
+            return f"{faults[0]['ctx']['error']}."
         if name not in cls.model_fields:
             return f"{name} is not a setting. {suggestion(name, cls.model_fields)}"
         if name not in values:

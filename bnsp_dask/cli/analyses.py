@@ -43,6 +43,7 @@ def demo(
         print()
         print_info(result.encoding["source"])
         print_findings(title, findings)
+    print(f"\nThe reports are network.html and voxelwise.html, in {folder}.")
     exit_unless_converged(run.network)
 
 

@@ -7,6 +7,8 @@ import numpy as np
 from bnsp_dask.network.model import Sample
 from bnsp_dask.numerics.jit import Floats, Integers
 
+_LINKS_BETWEEN = 0.1  # the paper says only "very few"
+
 
 class Truth(NamedTuple):
     active: Integers  # (node)
@@ -30,8 +32,22 @@ def full_rank_truth(
     return Truth(active, rng.normal(0.8, 1, len(between)) * between)
 
 
-def simulate_subjects(rng: np.random.Generator, truth: Truth, subjects: int) -> Sample:
-    """Standard normal weights, and a response with noise of sd one."""
+def simulate_subjects(
+    rng: np.random.Generator, truth: Truth, subjects: int, noise_sd: float = 1, kind: str = "normal"
+) -> Sample:
     weights = rng.standard_normal((subjects, len(truth.effects)))
-    response = weights @ truth.effects + rng.standard_normal(subjects)
+    if kind != "normal":
+        weights = _in_blocks(weights, len(truth.active), kind == "joined", rng)
+    response = weights @ truth.effects + noise_sd * rng.standard_normal(subjects)
     return Sample(weights, np.zeros((subjects, 0)), response)
+
+
+def _in_blocks(normal: Floats, nodes: int, joined: bool, rng: np.random.Generator) -> Floats:
+    """Cases 9 and 10 of Simulation 1. Within block j, weights have the mean and the sd j."""
+    block = 1 + np.digitize(np.arange(nodes) * 20, np.array([5 if joined else 6, 13]) * nodes)
+    first, second = (block[end] for end in np.triu_indices(nodes, 1))
+    if joined:
+        between = normal + first + second + 1  # means of 4, 5 and 6
+    else:
+        between = normal * (rng.random(normal.shape) < _LINKS_BETWEEN)
+    return np.where(first == second, first * (1 + normal), between)

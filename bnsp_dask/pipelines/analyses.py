@@ -7,6 +7,7 @@ from bnsp_dask.network.fit import fit_network
 from bnsp_dask.network.settings import NetworkSettings
 from bnsp_dask.network.subjects import select_subjects
 from bnsp_dask.participants import Participants
+from bnsp_dask.pipelines.study import StudySettings, study
 from bnsp_dask.pipelines.validation import ValidationSettings, plan_folds, validate
 from bnsp_dask.settings import Settings
 from bnsp_dask.storage.variables import chunk_count
@@ -26,7 +27,7 @@ class Outline(NamedTuple):
 class Analysis(NamedTuple):
     settings: type[Settings]
     cohorts: tuple[str, ...]  # the kinds of ingest that it takes
-    check: Callable[[Outline, Any], str]  # gives the size of the work, in words
+    check: Callable[[Any, Any], str]  # gives the size of the work, in words
     fit: Callable[..., Any]
 
 
@@ -53,8 +54,18 @@ def _check_voxelwise(cohort: Outline, settings: VoxelwiseSettings) -> str:
     )
 
 
+def _check_study(cohort: object, settings: StudySettings) -> str:
+    cases, repeats, methods = settings.shape
+    return (
+        f"{cases} cases, {repeats} repeats, {methods} methods: {cases * repeats * methods:,} fits"
+    )
+
+
 ANALYSES = {
+    "study": Analysis(StudySettings, (), _check_study, study),
     "network": Analysis(NetworkSettings, ("connectomes",), _check_network, fit_network),
     "validate": Analysis(ValidationSettings, ("connectomes",), _check_validation, validate),
-    "voxelwise": Analysis(VoxelwiseSettings, ("images", "table"), _check_voxelwise, fit_voxelwise),
+    "voxelwise": Analysis(
+        VoxelwiseSettings, ("images", "table", "simulated"), _check_voxelwise, fit_voxelwise
+    ),
 }

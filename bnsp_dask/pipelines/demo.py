@@ -4,7 +4,6 @@ import logging
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -14,6 +13,8 @@ from bnsp_dask.ingest.connectomes import ingest_connectomes
 from bnsp_dask.ingest.images import ingest_images
 from bnsp_dask.network.fit import fit_network
 from bnsp_dask.pipelines import demo_cohort as planted
+from bnsp_dask.reporting.page import report
+from bnsp_dask.results.truth import tally, truth_table
 from bnsp_dask.settings import Settings
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.voxelwise.fit import fit_voxelwise
@@ -39,7 +40,7 @@ def demo(
     scheduler: str | None = None,
     cluster: PathLike | None = None,
 ) -> Demo:
-    """Simulate a cohort in `folder`, and leave `network.zarr` and `voxelwise.zarr` there."""
+    """Simulate a cohort in `folder`, and leave both results there, with their reports."""
     seed = Settings.among(locals()).seed
     root = Path(folder).expanduser().absolute()
     files = root / "data"
@@ -70,7 +71,9 @@ def demo(
     network = fit_network(
         connectomes, "memory", root / "network.zarr", adjust="age", seed=seed, **how
     )
-    return Demo(network, maps, _network_findings(network), _voxelwise_findings(maps))
+    for name, result in (("voxelwise", maps), ("network", network)):
+        report(result, root / f"{name}.html", overwrite=overwrite)
+    return Demo(network, maps, _network_findings(network), truth_table(maps, planted.BALLS))
 
 
 def _simulate(files: Path, seed: int, overwrite: bool) -> None:
@@ -86,14 +89,6 @@ def _simulate(files: Path, seed: int, overwrite: bool) -> None:
     planted.write_demo_cohort(files, generator(seed, "demo"))
 
 
-def _tally(truth: Any, found: Any) -> dict[str, int]:
-    return {
-        "planted": int(truth.sum()),
-        "found": int((truth & found).sum()),
-        "false": int((~truth & found).sum()),
-    }
-
-
 def _network_findings(result: xr.Dataset) -> pd.DataFrame:
     node, node_a, node_b = (
         result[name].isin(planted.MEMORY_REGIONS).values for name in ("node", "node_a", "node_b")
@@ -103,23 +98,7 @@ def _network_findings(result: xr.Dataset) -> pd.DataFrame:
         "estimate": result["edge_mean"].values[node_a & node_b].mean(),
     }
     rows = {
-        "regions": _tally(node, result["node_selected"].values),
-        "edges": _tally(node_a & node_b, result["edge_selected"].values) | effects,
+        "regions": tally(node, result["node_selected"].values),
+        "edges": tally(node_a & node_b, result["edge_selected"].values) | effects,
     }
-    return pd.DataFrame.from_dict(rows, orient="index")
-
-
-def _voxelwise_findings(maps: xr.Dataset) -> pd.DataFrame:
-    millimetres = np.column_stack([maps[axis].values for axis in "xyz"])
-    rows: dict[str, Any] = {}
-    for term, found in zip(maps["term"].values, maps["significant"].values, strict=True):
-        if ball := planted.BALLS.get(term):
-            truth = planted.within_ball(millimetres, ball)
-            estimate = maps["effect_mean"].sel(coefficient=term).values[truth].mean()
-            rows[term] = _tally(truth, found) | {
-                "planted effect": ball.effect,
-                "estimate": estimate,
-            }
-        else:
-            rows[term] = _tally(np.zeros_like(found), found)
     return pd.DataFrame.from_dict(rows, orient="index")

@@ -1,17 +1,17 @@
 """A simulated cohort on real anatomy, written as a user's files would be."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import nibabel as nib
 import numpy as np
 import pandas as pd
-from nilearn.datasets import load_mni152_wm_template
 
 from bnsp_dask.io.nodes import read_nodes
 from bnsp_dask.io.writing import as_tsv
 from bnsp_dask.numerics.jit import Floats
-from bnsp_dask.voxelwise.simulation import smooth_noise
+from bnsp_dask.pipelines.simulated import mask_millimetres, simulate_image, white_matter
+from bnsp_dask.results.truth import within_ball
 
 SUBJECTS = 120
 # These regions' connections with each other raise the memory score.
@@ -21,23 +21,12 @@ MEMORY_REGIONS = [
     for region in ("entorhinal", "parahippocampal", "precuneus")
 ]
 EDGE_EFFECT = 20.0  # points of memory per unit of weight
-BALL_RADIUS = 14  # mm
-
-
-class Ball(NamedTuple):
-    centre: tuple[int, int, int]  # mm
-    effect: float  # fractional anisotropy per unit of the term
-
-
-BALLS = {
-    "cocaine": Ball((-22, 26, 14), -0.04),
-    "age": Ball((0, -36, 18), -0.002),
-    "snp03": Ball((26, -18, 32), 0.03),
+# Centres and radii in mm, and effects in fractional anisotropy per unit of the term.
+BALLS: dict[str, dict[str, Any]] = {
+    "cocaine": {"centre": (-22, 26, 14), "radius": 14, "effect": -0.04},
+    "age": {"centre": (0, -36, 18), "radius": 14, "effect": -0.002},
+    "snp03": {"centre": (26, -18, 32), "radius": 14, "effect": 0.03},
 }
-
-
-def within_ball(millimetres: Floats, ball: Ball) -> Floats:
-    return np.linalg.norm(millimetres - ball.centre, axis=-1) <= BALL_RADIUS
 
 
 def write_demo_cohort(folder: Path, rng: np.random.Generator) -> None:
@@ -59,20 +48,14 @@ def write_demo_cohort(folder: Path, rng: np.random.Generator) -> None:
 
 
 def _write_images(folder: Path, table: pd.DataFrame, rng: np.random.Generator) -> None:
-    template = load_mni152_wm_template(resolution=3)
-    white = template.get_fdata()
-    mask = white > 0.5
-    nib.save(nib.Nifti1Image(mask.astype(np.uint8), template.affine), folder / "mask.nii.gz")
-    millimetres = nib.affines.apply_affine(template.affine, np.argwhere(mask))
+    mask, typical = white_matter(3)
+    nib.save(mask, folder / "mask.nii.gz")
+    balls = {term: within_ball(mask_millimetres(mask), ball) for term, ball in BALLS.items()}
     for subject in table.to_dict("records"):
-        values = 0.3 + 0.3 * white[mask] + 0.03 * smooth_noise(rng, mask, 1)[0]
-        values += 0.02 * (subject["site"] == "south")
-        for term, ball in BALLS.items():
-            values += ball.effect * subject[term] * within_ball(millimetres, ball)
-        dense = np.zeros(mask.shape, np.float32)
-        dense[mask] = values
+        means = typical + 0.02 * (subject["site"] == "south")
+        means += sum(BALLS[term]["effect"] * subject[term] * own for term, own in balls.items())
         path = folder / f"{subject['participant_id']}_fa.nii.gz"
-        nib.save(nib.Nifti1Image(dense, template.affine), path)
+        nib.save(simulate_image(mask, means, rng), path)
 
 
 def _write_connectomes(folder: Path, table: pd.DataFrame, rng: np.random.Generator) -> Floats:

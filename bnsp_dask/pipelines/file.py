@@ -15,6 +15,7 @@ from bnsp_dask.ingest.connectomes import check_connectomes, ingest_connectomes
 from bnsp_dask.ingest.features import check_table, ingest_table
 from bnsp_dask.ingest.images import check_images, ingest_images
 from bnsp_dask.pipelines.analyses import ANALYSES
+from bnsp_dask.pipelines.simulated import Simulated, check_simulated
 from bnsp_dask.settings import Settings, read_toml
 from bnsp_dask.storage.location import Location, PathLike
 
@@ -22,6 +23,7 @@ INGESTS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "connectomes": (ingest_connectomes, check_connectomes),
     "images": (ingest_images, check_images),
     "table": (ingest_table, check_table),
+    "simulated": (Simulated, check_simulated),
 }
 SUBJECT_FILES = ("files", "file", "participants", "subjects", "genotypes")
 LAYOUT_FILES = ("mask", "atlas", "atlas_labels", "nodes")
@@ -67,7 +69,7 @@ def read_pipeline(file: PathLike, out: PathLike | None = None) -> Pipeline:
         if not top.out:
             raise BnspError(f"{where}out is missing.")
         out = top.out if "://" in top.out else path.parent / _expanded(top.out)
-    ingest = _read_ingest(content["ingest"], path) if "ingest" in content else None
+    ingest = _read_ingest(content["ingest"], path, top.seed) if "ingest" in content else None
     steps = [
         _read_step(name, analysis, table, ingest, top.seed, f"{path}, [{analysis}.{name}]: ")
         for analysis in content
@@ -111,12 +113,14 @@ def _read_step(
     return Step(name, analysis, settings.of({"seed": seed} | table, where))
 
 
-def _read_ingest(tables: Any, path: Path) -> Ingest:
+def _read_ingest(tables: Any, path: Path, seed: int) -> Ingest:
     (kind, table), *others = _named_tables(tables, "ingest", path).items()
     _require_known(tables, list(INGESTS), f"{path}, [ingest]: ")
     if others:
         raise BnspError(f"{path}: a pipeline has one cohort. Give the other its own file and out.")
     known, where = _arguments_of(INGESTS[kind][0]), f"{path}, [ingest.{kind}]: "
+    if kind == "simulated":
+        return Ingest(kind, {"design": Simulated.of({"seed": seed} | table, where).model_dump()})
     _require_known(table, list(known), where)
     arguments = {
         name: None if own.default is own.empty else own.default for name, own in known.items()

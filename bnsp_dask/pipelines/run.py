@@ -146,6 +146,6 @@ def _folder_name(step: Step, inputs: list[str]) -> str:
     """The same cohort and settings lead to the same folder, and any others to a new one."""
     cohorts = [open_store(url) for url in inputs]
     # Defaults are left out, so that a release which adds a setting does not redo every result.
-    settings = step.settings.model_dump(mode="json", exclude_defaults=True)
+    settings = step.settings.model_dump_json(exclude_defaults=True)
     digest = fingerprint(step.analysis, settings, [own.attrs["fingerprint"] for own in cohorts])
     return "".join(f"n{own.sizes['subject']}-" for own in cohorts) + digest[:12]

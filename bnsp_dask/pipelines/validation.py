@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pandas as pd
 import xarray as xr
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from bnsp_dask.covariates import average_unseen_levels
 from bnsp_dask.errors import BnspError, listing, warn_unless_converged
@@ -53,16 +53,25 @@ Method = Literal[
 ]
 
 
+def _once_each(methods: tuple[str, ...]) -> tuple[str, ...]:
+    if len(set(methods)) < len(methods):
+        raise ValueError("a method is named twice")
+    return methods
+
+
+Methods = Annotated[
+    tuple[Method, ...],
+    BeforeValidator(split_names),
+    Field(min_length=1),
+    AfterValidator(_once_each),
+]
+
+
 class ValidationSettings(NetworkSettings):
     folds: int = Field(default=10, ge=2)
     repeats: int = Field(default=1, ge=1, le=1000)
     groups: str | None = None
-    methods: Annotated[tuple[Method, ...], BeforeValidator(split_names), Field(min_length=1)] = (
-        "bnsp",
-        "ridge",
-        "lasso",
-        "baseline",
-    )
+    methods: Methods = ("bnsp", "ridge", "lasso", "baseline")
 
 
 def validate(
@@ -122,10 +131,11 @@ class _Job:
         rng = generator(self.settings.seed, "fold", repeat, fold)
         if method in BAYESIAN_METHODS:
             own = self.settings.model_copy(update={"seed": int(rng.integers(2**62))})
-            predictions, converged = predict_bayesian(method, split, own)
+            outcome = predict_bayesian(method, split, own)
         else:
-            predictions, converged = predict_penalised(method, split, rng)
-        self.draft.save(f"predictions/{task}", {"values": predictions, "converged": converged})
+            outcome = predict_penalised(method, split, rng)
+        saved = {"values": outcome.predictions, "converged": outcome.converged}
+        self.draft.save(f"predictions/{task}", saved)
 
 
 def _validate(
@@ -167,8 +177,6 @@ def plan_folds(
 def _check_request(
     settings: ValidationSettings, subjects: Subjects, grouping: list[str], groups: Integers
 ) -> None:
-    if len(set(settings.methods)) < len(settings.methods):
-        raise BnspError("A method is named twice in --methods.")
     if subjects.binary and "bnsp-paper" in settings.methods:
         raise BnspError("The response has two classes, and bnsp-paper is for numeric traits only.")
     if grouping and grouping[0] in subjects.adjustment.levels:

@@ -62,8 +62,6 @@ def model_size(result: StoreLike) -> Figure:
 def design_correlations(result: StoreLike) -> Figure:
     """Correlations between the terms' columns."""
     maps = opened(result, "voxelwise result")
-    if "design_correlation" not in maps:
-        raise BnspError("This result does not hold its design's correlations.")
     names = [short(name) for name in maps["coefficient"].values]
     side = min(3 + 0.15 * len(names), 8)
     figure = new_figure(side, side + 1)

@@ -11,7 +11,7 @@ from bnsp_dask.errors import listing
 from bnsp_dask.plots.edges import effect_label
 from bnsp_dask.reporting import subjects
 from bnsp_dask.reporting.content import Content, Section, counted, percent, picture, table
-from bnsp_dask.results.edge_tables import edge_table
+from bnsp_dask.results.edge_tables import edge_table, lobe_table
 
 _EDGE_HEADINGS = {
     "node_a": "Region",
@@ -104,7 +104,11 @@ def _cautions(result: xr.Dataset) -> list[str]:
 
 def _regions(result: xr.Dataset) -> Section:
     caption = "A region is selected if its probability passes the dashed line."
-    return Section("Regions", [picture(plots.node_probabilities(result), caption)])
+    blocks: list[Any] = [picture(plots.node_probabilities(result), caption)]
+    if "lobe" in result.coords and result["node_selected"].values.any():
+        headings = {"lobe": "Lobe", "regions": "Regions", "selected": "Selected", "names": "Which"}
+        blocks.append(table(lobe_table(result).reset_index(), headings, "Regions by lobe."))
+    return Section("Regions", blocks)
 
 
 def _connections(result: xr.Dataset, edges: pd.DataFrame) -> Section:

@@ -9,6 +9,7 @@ from bnsp_dask.errors import BnspError, warn_unless_converged
 from bnsp_dask.reporting.content import Content, Picture, Table
 from bnsp_dask.reporting.network import network_content
 from bnsp_dask.reporting.references import cited_in
+from bnsp_dask.reporting.study import study_content
 from bnsp_dask.reporting.validation import validation_content
 from bnsp_dask.reporting.voxelwise import voxelwise_content
 from bnsp_dask.results.selection import select_at
@@ -19,6 +20,7 @@ _BUILDERS: dict[str, Callable[[xr.Dataset], Content]] = {
     "network result": network_content,
     "voxelwise result": voxelwise_content,
     "validation result": validation_content,
+    "study result": study_content,
 }
 
 _TEMPLATES = jinja2.Environment(

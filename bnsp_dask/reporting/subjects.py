@@ -9,15 +9,12 @@ from bnsp_dask.errors import listing
 from bnsp_dask.reporting.content import Section, counted, table
 
 _MOST_IDS = 200
-_AT_INGEST = "Anyone left out earlier, at ingest, is listed by bnsp info on the cohort."
 
 
 def left_out_section(attrs: Mapping[str, Any]) -> Section:
     used, left_out = counted(attrs["subjects_used"], "subject"), attrs["subjects_left_out"]
     if not left_out:
-        return Section(
-            "Who was left out", [f"All {used} of the cohort were analysed. {_AT_INGEST}"]
-        )
+        return Section("Who was left out", [f"All {used} of the cohort were analysed."])
     reasons = pd.DataFrame(
         {"reason": reason, "count": len(own), "ids": listing(own.index, _MOST_IDS)}
         for reason, own in pd.Series(left_out).pipe(lambda why: why.groupby(why))
@@ -26,7 +23,7 @@ def left_out_section(attrs: Mapping[str, Any]) -> Section:
     return Section(
         "Who was left out",
         [
-            f"Of the cohort, {used} were analysed, and {len(left_out):,} left out. {_AT_INGEST}",
+            f"Of the cohort, {used} were analysed, and {len(left_out):,} left out.",
             table(reasons, headings, "Those left out, by reason."),
         ],
     )

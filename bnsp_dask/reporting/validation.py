@@ -10,7 +10,7 @@ from bnsp_dask.reporting import subjects
 from bnsp_dask.reporting.content import Content, Section, counted, picture, table
 from bnsp_dask.reporting.network import sample_longer
 
-_METHODS = {
+METHODS = {
     "bnsp": "Bayesian network regression (Guha and Rodriguez 2020) with the software's prior",
     "bnsp-paper": "Bayesian network regression (Guha and Rodriguez 2020) with the paper's prior",
     "bayesian-lasso": "the Bayesian lasso",
@@ -90,7 +90,7 @@ def _predictions(result: xr.Dataset) -> Section:
 def _methods(result: xr.Dataset) -> list[str]:
     attrs, settings = result.attrs, result.attrs["settings"]
     methods, groups = set(settings["methods"]), settings["groups"]
-    described = [_METHODS[name] for name in settings["methods"]]
+    described = [METHODS[name] for name in settings["methods"]]
     sentences = [
         f"We predicted {subjects.trait(attrs)} from the connectomes of {attrs['subjects_used']:,} "
         f"subjects{subjects.adjusting(attrs)}.",

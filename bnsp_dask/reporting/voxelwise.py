@@ -53,6 +53,7 @@ def voxelwise_content(maps: xr.Dataset) -> Content:
         + ("auto." if attrs["method"] == "birth-death" else "exact (up to 26 terms)."),
         cautions=_cautions(maps),
         sections=[
+            *([_truth(maps)] if attrs["planted"] is not None else []),
             _all_terms(maps, terms, len(found)),
             *(section for _, section in described),
             _model_size(maps),
@@ -148,6 +149,13 @@ def _all_terms(maps: xr.Dataset, terms: pd.DataFrame, found: int) -> Section:
     return Section("All terms", blocks)
 
 
+def _truth(maps: xr.Dataset) -> Section:
+    frame = Queries(maps).against_truth().reset_index()
+    caption = "This cohort is simulated. Voxels with a planted effect, those found, and false ones."
+    headings = {name: name.capitalize() for name in frame}
+    return Section("Against the truth", [table(frame, headings, caption, _MOST_TERMS_LISTED)])
+
+
 def _model_size(maps: xr.Dataset) -> Section:
     caption = f"How many terms the model holds at each {unit_of(maps)}, on average."
     return Section("Model size", [picture(plots.model_size(maps), caption)])
@@ -159,8 +167,8 @@ def _design(maps: xr.Dataset) -> Section:
         "Correlated terms compete for one effect. Pairs that are correlated beyond 0.8, after "
         f"adjustment: {f'{linked:,}, named at the top' if linked else 'none'}."
     ]
-    if "design_correlation" in maps and maps.sizes["coefficient"] > 1:
-        caption = "Correlations between the terms' columns."
+    if maps.sizes["coefficient"] > 1:
+        caption = "Correlations between the terms' columns, after adjustment."
         blocks.append(picture(plots.design_correlations(maps), caption))
     return Section("Design", blocks)
 

@@ -8,7 +8,7 @@ import xarray as xr
 
 from bnsp_dask.covariates import select_columns
 from bnsp_dask.errors import BnspError
-from bnsp_dask.results import edge_tables, map_tables, selection, volumes
+from bnsp_dask.results import edge_tables, map_tables, selection, study_tables, truth, volumes
 from bnsp_dask.settings import split_names
 from bnsp_dask.storage.variables import VARIABLES
 
@@ -52,6 +52,20 @@ class Queries:
         """A variable on `edge` as a symmetric matrix, with the regions' names on both sides."""
         return edge_tables.edge_matrix(self._result_of("network"), variable)
 
+    def lobes(self) -> pd.DataFrame:
+        """A row for each lobe, with its selected regions."""
+        return edge_tables.lobe_table(self._result_of("network"))
+
+    def summary(self) -> pd.DataFrame:
+        """A study's median, mean and range over repeats, by metric, case and method."""
+        return study_tables.summary_table(self._result_of("study"))
+
+    def against_truth(self) -> pd.DataFrame:
+        """For a simulated cohort, each term's planted, found and false voxels."""
+        if (planted := self._maps.attrs["planted"]) is None:
+            raise BnspError("Only a pipeline's simulated cohort has a known truth.")
+        return truth.truth_table(self._maps, planted)
+
     def at(self, *, x: float, y: float, z: float) -> xr.Dataset:
         """Every variable at the voxel that holds this point, in mm."""
         return volumes.at_point(self._dataset, (x, y, z))
@@ -83,7 +97,8 @@ class Queries:
         chosen = self._maps["significant"].sel(
             term=select_columns(known, split_names(terms), "The result has no term")
         )
-        return chosen.any("term").rename("any_significant")
+        description = "Whether the voxel is significant for any of the terms"
+        return chosen.any("term").rename("any_significant").assign_attrs(description=description)
 
     def chain_summary(self, terms: Terms = "*") -> pd.DataFrame:
         """The chain's diagnostics, over all voxels and those significant for any of the terms."""

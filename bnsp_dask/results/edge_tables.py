@@ -1,4 +1,4 @@
-"""A network result's edges, as a table and as a matrix."""
+"""A network result's edges and regions, as tables."""
 
 import numpy as np
 import pandas as pd
@@ -27,3 +27,12 @@ def edge_matrix(result: xr.Dataset, variable: str) -> pd.DataFrame:
     matrix = np.full((len(nodes),) * 2, False if values.dtype == bool else np.nan)
     matrix[a[kept], b[kept]] = matrix[b[kept], a[kept]] = values[kept]
     return pd.DataFrame(matrix, nodes, nodes)
+
+
+def lobe_table(result: xr.Dataset) -> pd.DataFrame:
+    if "lobe" not in result.coords:
+        raise BnspError("The regions have no lobes. Ingest the cohort with --nodes.")
+    nodes = pd.DataFrame({name: result[name].values for name in ("lobe", "node", "node_selected")})
+    chosen = nodes["node"].where(nodes["node_selected"]).groupby(nodes["lobe"])
+    names = chosen.agg(lambda own: ", ".join(own.dropna()))
+    return pd.DataFrame({"regions": chosen.size(), "selected": chosen.count(), "names": names})

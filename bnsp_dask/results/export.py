@@ -14,6 +14,7 @@ from bnsp_dask.io.volumes import Grid, to_image
 from bnsp_dask.io.writing import as_tsv, file_labels
 from bnsp_dask.results.accessor import Queries
 from bnsp_dask.results.map_tables import feature_table
+from bnsp_dask.results.study_tables import score_table, summary_table
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.opening import StoreLike, locate, open_store
 from bnsp_dask.storage.variables import is_cohort
@@ -58,6 +59,8 @@ def export(result: StoreLike, out: PathLike, *, overwrite: bool = False) -> list
 def _as_bytes(content: Any, result: xr.Dataset) -> bytes:
     if isinstance(content, pd.DataFrame):
         return as_tsv(content.assign(converged=result.attrs["converged"]))
+    if isinstance(content, dict):
+        return json.dumps(content, indent=2).encode()
     index = tuple(result[axis].values for axis in "ijk")
     image = to_image(content.values, index, Grid(**result.attrs["grid"]), _MAPS[content.name][1])
     return gzip.compress(image.to_bytes(), compresslevel=1, mtime=0)
@@ -100,6 +103,8 @@ def _network_files(result: xr.Dataset) -> Iterator[tuple[str, Any]]:
         order = [dim, *sorted(str(label) for label in labels if label != dim)]
         order += [str(key) for key, own in result.data_vars.items() if own.dims == (dim,)]
         yield name, pd.DataFrame({key: result[key].values for key in order})
+    if "lobe" in result.coords:
+        yield "lobes.tsv", Queries(result).lobes().reset_index()
     positions = result[["latent_position", "latent_position_sd"]].to_dataframe(
         ["node", "dimension"]
     )
@@ -113,17 +118,52 @@ def _validation_files(result: xr.Dataset) -> Iterator[tuple[str, Any]]:
     yield "predictions.tsv", table.rename(columns={"subject": "participant_id"})
 
 
+def _study_files(result: xr.Dataset) -> Iterator[tuple[str, Any]]:
+    yield "scores.tsv", score_table(result).reset_index()
+    yield "summary.tsv", summary_table(result).reset_index()
+    for name, variables in (
+        ("nodes", ["node_probability", "node_active"]),
+        ("ranks", ["rank_probability"]),
+    ):
+        table = result[variables].to_dataframe(result[variables[0]].dims)
+        yield f"{name}.tsv", table.dropna().reset_index()
+
+
+def _with_sidecar(stem: str, single: xr.DataArray, result: xr.Dataset) -> Iterator[tuple[str, Any]]:
+    labels = {
+        str(dim).capitalize(): single[dim].item()
+        for dim in ("term", "coefficient")
+        if dim in single.coords
+    }
+    yield f"{stem}.nii.gz", single
+    yield (
+        f"{stem}.json",
+        labels
+        | {
+            "Description": single.attrs["description"],
+            "ValueWhereNotFitted": _MAPS[str(single.name)][1],
+            "FalseDiscoveryRate": result.attrs["settings"]["fdr"],
+            "AdjustedFor": result.attrs["adjusted_for"],
+            "Converged": result.attrs["converged"],
+            "GeneratedBy": [
+                {"Name": "bnsp-dask", "Version": result.attrs["versions"]["bnsp-dask"]}
+            ],
+        },
+    )
+
+
 def _voxelwise_files(result: xr.Dataset) -> Iterator[tuple[str, Any]]:
     labels = file_labels(dict.fromkeys([*result["term"].values, *result["coefficient"].values]))
     queries = Queries(result)
     result = result.assign(any_significant=queries.any_significant())
     for name in (name for name in _MAPS if name in result and result.attrs["grid"]):
-        maps, ending = result[name], f"stat-{_MAPS[name][0]}_statmap.nii.gz"
+        maps, ending = result[name], f"stat-{_MAPS[name][0]}_statmap"
         if maps.ndim == 1:
-            yield ending, maps
+            yield from _with_sidecar(ending, maps, result)
             continue
         for single in maps:
-            yield f"term-{labels[single[maps.dims[0]].item()]}_{ending}", single
+            stem = f"term-{labels[single[maps.dims[0]].item()]}_{ending}"
+            yield from _with_sidecar(stem, single, result)
     terms = result["term"].values
     counts = {
         "prior_probability": result["prior_probability"].values,
@@ -134,6 +174,8 @@ def _voxelwise_files(result: xr.Dataset) -> Iterator[tuple[str, Any]]:
     coefficients = result["coefficient"].values
     named = {"coefficient": coefficients, "label": [labels[c] for c in coefficients]}
     yield "coefficients.tsv", pd.DataFrame(named)
+    if result.attrs["planted"] is not None:
+        yield "truth.tsv", queries.against_truth().reset_index()
     for name, needs, table in (
         ("features", "feature", partial(feature_table, result)),
         ("clusters", "x", queries.clusters),
@@ -150,4 +192,5 @@ _FILES = {
     "network result": _network_files,
     "voxelwise result": _voxelwise_files,
     "validation result": _validation_files,
+    "study result": _study_files,
 }

@@ -9,6 +9,7 @@ import xarray as xr
 
 from bnsp_dask.errors import listing
 from bnsp_dask.io.volumes import Grid
+from bnsp_dask.results.study_tables import best_methods
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.location import Location
 from bnsp_dask.storage.opening import WORK, StoreLike, locate, open_store, read_attributes
@@ -24,6 +25,8 @@ def info(store: StoreLike) -> dict[str, str]:
     dataset = open_store(location.url)
     kind = dataset.attrs["kind"]
     lines = {"Store": f"{location} ({kind}, format {dataset.attrs['format_version']})"}
+    if kind == "study result":
+        return lines | _study(dataset)
     lines["Subjects"] = str(dataset.attrs.get("subjects_used") or dataset.sizes["subject"])
     if left_out := dataset.attrs["subjects_left_out"]:
         lines["Left out"] = listing(f"{subject} ({why})" for subject, why in left_out.items())
@@ -104,6 +107,16 @@ def _validation(result: xr.Dataset) -> dict[str, str]:
             f"{metric} {value:<7.3g}" for metric, value in scores.items()
         ).strip()
     return lines
+
+
+def _study(result: xr.Dataset) -> dict[str, str]:
+    wins = best_methods(result).value_counts()
+    return {
+        "Cases": f"{listing(result['case'].values)}; repeats: {result.sizes['repeat']}",
+        "Methods": listing(result["method"].values),
+        "Converged": _verdict(result),
+        "Lowest error": listing(f"{name} in {count}" for name, count in wins.items()),
+    }
 
 
 def _network(result: xr.Dataset) -> dict[str, str]:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 import xarray as xr
-from scipy import stats
 
 from bnsp_dask.errors import BnspError
 
@@ -126,7 +126,7 @@ def fit_table(maps: xr.Dataset, chosen: xr.DataArray) -> pd.DataFrame:
                     {"voxels": scope, "measure": measure, "model": model, **_quartiles(own)}
                 )
             if len(full) > 1:
-                test = stats.ttest_rel(averaged, full, alternative="less")
+                test = scipy.stats.ttest_rel(averaged, full, alternative="less")
                 rows[-1] |= {"t": test.statistic, "p": test.pvalue}
     return pd.DataFrame(rows)
 

@@ -22,6 +22,7 @@ from bnsp_dask.storage.opening import METADATA, WORK, read_attributes
 from bnsp_dask.storage.variables import (
     CHUNKS,
     VARIABLES,
+    WHOLE_MAPS,
     Kind,
     Variable,
     is_cohort,
@@ -37,7 +38,8 @@ class Draft:
 
     def create(self, path: str, sizes: Mapping[str, int]) -> None:
         """Make an empty variable of the table, unless an earlier run did."""
-        self.create_array(variable(self.kind, path), sizes)
+        chunks = CHUNKS | {"voxel": 64 * CHUNKS["voxel"]} if path in WHOLE_MAPS else CHUNKS
+        self.create_array(variable(self.kind, path), sizes, chunks)
 
     def create_array(
         self, entry: Variable, sizes: Mapping[str, int], chunks: Mapping[str, int] = CHUNKS

@@ -11,6 +11,7 @@ Kind = Literal[
     "network result",
     "voxelwise result",
     "validation result",
+    "study result",
 ]
 
 PARTICIPANTS = "participants"
@@ -19,6 +20,8 @@ UNLABELLED = "unlabelled"
 
 # Fixed by the data, never by the cluster. Other dimensions are not split.
 CHUNKS = {"subject": 256, "voxel": 4096, "edge": 512, "term": 1, "coefficient": 1, "chain": 1}
+# Each term's is written whole by one task, so these have long chunks, and few files.
+WHOLE_MAPS = ("qvalue", "significant", "cluster", "z_score")
 
 
 class Variable(NamedTuple):
@@ -154,6 +157,13 @@ _VOXELWISE = (
     _label("term", "term", "str", "Covariate that may enter the model"),
     _label("coefficient", "coefficient", "str", "A numeric term, or a level as term[level]"),
     _label("term_of", "coefficient", "str", "The term that the coefficient belongs to"),
+    _label("other_coefficient", "other_coefficient", "str", "The coefficients once more"),
+    _data(
+        "design_correlation",
+        "coefficient other_coefficient",
+        "float64",
+        "Correlation of two columns of the design, after adjustment",
+    ),
     _data("prior_probability", "term", "float64", "Prior inclusion probability, learned or given"),
     _data("pip", "term voxel", "float64", "Posterior inclusion probability"),
     _data("pip_error", "term voxel", "float32", "Monte Carlo standard error of pip; 0 if exact"),
@@ -198,6 +208,21 @@ _VALIDATION = (
     _data("score", "method metric", "float64", "Averaged over repeats"),
     _data("unconverged_folds", "method", "int32", "Number of fits that did not converge"),
 )
+_STUDY = (
+    _label("case", "case", "str", "Name of the simulated design"),
+    _label("repeat", "repeat", "int32", "Number of the data set"),
+    _label("method", "method", "str", "Way of fitting"),
+    _label("metric", "metric", "str", "Measure against the truth"),
+    _label("node", "node", "int32", "Number of the region, from 1"),
+    _label("rank", "rank", "int32", "Number of latent dimensions in use"),
+    _data(
+        "score", "case repeat method metric", "float64", "NaN where the method has no such score"
+    ),
+    _data("fit_converged", "case repeat method", "bool", "Whether the fit converged"),
+    _data("node_active", "case repeat node", "bool", "Whether the region truly matters"),
+    _data("node_probability", "case repeat method node", "float64", "Probability that it does"),
+    _data("rank_probability", "case repeat method rank", "float64", "Probability of each rank"),
+)
 
 VARIABLES: dict[Kind, tuple[Variable, ...]] = {
     "connectome cohort": (
@@ -224,6 +249,7 @@ VARIABLES: dict[Kind, tuple[Variable, ...]] = {
         *COMPARISON,
     ),
     "validation result": _VALIDATION,
+    "study result": _STUDY,
 }
 
 

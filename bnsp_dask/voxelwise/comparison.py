@@ -1,7 +1,7 @@
 """Model averaging against the full model, as in sections S2 to S4 of Azadeh et al. (2016)."""
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from bnsp_dask.numerics.jit import Floats, Integers
 from bnsp_dask.voxelwise.averaging import Plan, make_problem
@@ -48,7 +48,7 @@ def compare_with_full(
         "lps": np.stack(lps, axis=1),
         "full_effect_mean": mean,
         "full_significant": np.abs(mean)
-        > sd * np.sqrt(1 - 2 / freedom) * stats.t.isf(0.025, freedom),
+        > sd * np.sqrt(1 - 2 / freedom) * special.stdtrit(freedom, 0.975),
     }
 
 

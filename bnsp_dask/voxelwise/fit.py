@@ -97,6 +97,7 @@ def _fit(
         return
     _noted(cautions)
     _lay_out(draft, dataset, setup.terms, settings, pooled=smoothing is not None)
+    draft.put({"design_correlation": design.gram[design.fixed :, design.fixed :]})
     draft.save("design", design._asdict())
     job = Job(images, draft, settings, grid and grid["affine"], smoothing)
     _run_stages(runner, job, plan, setup.inclusion == "learned", len(names))
@@ -114,6 +115,7 @@ def _fit(
     draft.publish(
         {
             "grid": grid,
+            "planted": dataset.attrs.get("planted"),
             "zeros": zeros,
             "variants": participants.variants_among(names + adjust, used),
             "seed": settings.seed,
@@ -175,6 +177,7 @@ def _lay_out(
     draft: Draft, cohort: xr.Dataset, terms: Coded, settings: VoxelwiseSettings, pooled: bool
 ) -> None:
     labels: dict[str, Any] = {"term": list(terms.widths), "coefficient": terms.coefficients}
+    labels["other_coefficient"] = terms.coefficients
     if settings.compare:
         labels |= {"model": MODELS, "test_share": TEST_SHARES}
     draft.put({str(name): own.values for name, own in cohort.coords.items() if name != "subject"})

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from bnsp_dask.numerics.jit import Floats, Integers
+from bnsp_dask.numerics.jit import Floats
 from bnsp_dask.voxelwise.evidence import (
     ReadBlocks,
     correlate,
@@ -15,12 +15,10 @@ from bnsp_dask.voxelwise.evidence import (
     with_permutations,
     z_scores,
 )
+from bnsp_dask.voxelwise.kernels.thresholds import BINS, count_scores
 from bnsp_dask.voxelwise.screening import Screened
 from bnsp_dask.voxelwise.sums import Design
 
-# Smoothing bleeds past an effect's edge, so a voxel's score is at most this many times its own z.
-_OWN_EVIDENCE = 1.5
-_BIN, _BINS = 0.01, 4000
 MAPS_AT_ONCE = 104
 
 
@@ -47,43 +45,33 @@ class ThresholdCounts:
 
     def __init__(self, smoother: sparse.csr_array) -> None:
         self._smoother, self._maps = smoother, 0
-        self._scores, self._pooled, self._own = np.zeros((3, _BINS))
+        self._scores = np.zeros(BINS)
 
     def add(self, z: Floats) -> None:
         """`z` is on (voxel, map, column), and the very first map is the observed one."""
         pooled = (self._smoother @ z.reshape(len(z), -1)).reshape(z.shape)
         if self._maps == 0:
-            first = z[:, 0]
-            self.observed_z = (
-                first[:, 0].copy() if z.shape[2] == 1 else np.linalg.norm(first, axis=1)
-            )
-            squares = sum(float(np.square(own[:, 1:]).sum()) for own in _slabs(pooled))
-            self._unit = max(math.sqrt(squares / pooled[:, 1:].size), 1e-12)
-            size, scores = self._scored(pooled[:, :1], z[:, :1])
-            self._observed, self._observed_pooled = scores[:, 0], _passing(_bins(size))
+            squares = np.einsum("vmc,vmc->m", pooled, pooled)[1:].mean(dtype=float)
+            self._unit = max(math.sqrt(squares / z[:, 0].size), 1e-12)
+        # Pooled sizes and own evidence only enter a correction, so a few permutations will do.
+        few, counts, first = min(z.shape[1] - 1, 32), np.zeros((4, BINS)), np.zeros(len(z), int)
+        count_scores(pooled, z, self._unit, few, counts, first)
+        scores, first_pooled, self._pooled, self._own = _passing(counts)
+        if self._maps == 0:
+            self._observed, self._observed_pooled = first, first_pooled
+            single = z.shape[2] == 1
+            self.observed_z = z[:, 0, 0].copy() if single else np.linalg.norm(z[:, 0], axis=1)
         self._maps += z.shape[1]
-        # These two only enter a correction, so a few permutations will do.
-        self._pooled, self._own, few = *np.zeros((2, _BINS)), min(z.shape[1], 33)
-        for own_pooled, own in zip(_slabs(pooled), _slabs(z), strict=True):
-            size, scores = self._scored(own_pooled, own)
-            self._scores += _passing(scores)
-            self._pooled += _passing(_bins(size[:, 1:few])) / (few - 1)
-            self._own += _passing(_bins(_OWN_EVIDENCE * np.abs(own[:, 1:few, 0])))
-
-    def _scored(self, pooled: Floats, z: Floats) -> tuple[Floats, Integers]:
-        """The pooled evidence's size, and the score's bin."""
-        if z.shape[2] == 1:
-            size, own = np.abs(pooled[..., 0]), z[..., 0] * np.sign(pooled[..., 0])
-        else:
-            size = np.sqrt(np.einsum("vmc,vmc->vm", pooled, pooled))
-            own = np.einsum("vmc,vmc->vm", pooled, z) / np.maximum(size, 1e-12)
-        size /= self._unit
-        return size, _bins(np.minimum(size, _OWN_EVIDENCE * own))
+        self._scores += scores
+        self._pooled /= few
 
     def qvalues(self) -> Floats:
         """The false voxels at a threshold are of two kinds. Those far from any effect are as many
         as in a permuted map. Those beside one need only their own z to pass, by chance."""
-        selected, halfway = _passing(self._observed), np.arange(_BINS) // 2
+        selected, halfway = (
+            _passing(np.bincount(self._observed, minlength=BINS)),
+            np.arange(BINS) // 2,
+        )
         far = self._scores / self._maps
         touched = (self._observed_pooled - self._pooled)[halfway]
         chance = self._own / self._own[0] / 2
@@ -97,12 +85,8 @@ def _slabs(values: Floats) -> list[Floats]:
     return [values[start : start + 1024] for start in range(0, len(values), 1024)]
 
 
-def _bins(values: Floats) -> Integers:
-    return np.clip(values / _BIN, 0, _BINS - 1).astype(np.intp)
-
-
-def _passing(bins: Integers) -> Integers:
-    return np.cumsum(np.bincount(bins.ravel(), minlength=_BINS)[::-1])[::-1]
+def _passing(counts: Floats) -> Floats:
+    return np.cumsum(counts[..., ::-1], axis=-1)[..., ::-1]
 
 
 def pool_evidence(

@@ -7,7 +7,7 @@ make the leak look significant. Adjusting for all terms would cost too many degr
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse, stats
+from scipy import sparse, special
 
 from bnsp_dask.numerics.jit import Floats, Integers
 from bnsp_dask.voxelwise.evidence import (
@@ -69,9 +69,9 @@ class _Maps(NamedTuple):
         if not self.is_open(own):
             return 0.0
         squares, width = self.pooled_squares(own) / spread, own.stop - own.start
-        largest = -np.sort(-squares[squares > stats.chi2.isf(_LEVEL, width)])
+        largest = -np.sort(-squares[squares > special.chdtri(width, _LEVEL)])
         ranks = np.arange(1, len(largest) + 1)
-        passing = ranks[stats.chi2.sf(largest, width) <= _LEVEL * ranks / len(squares)]
+        passing = ranks[special.chdtrc(width, largest) <= _LEVEL * ranks / len(squares)]
         return float(largest[: passing.max(initial=0)].sum())
 
     def closeness(self, own: slice, other: slice) -> float:

@@ -112,11 +112,13 @@ class Job:
     def select(self, term: int) -> None:
         design, settings = self._design(), self.settings
         pip = np.asarray(self.draft.array("pip")[term])
-        qvalue, tested = bayesian_qvalues(1 - pip), np.isfinite(pip)
-        effects = np.asarray(self.draft.array("effect_mean")[design.of_term(term)])
-        direction = effects[0] if len(effects) == 1 else pip  # several levels have no one sign
-        if self.smoothing is not None and tested.any():
-            direction = np.full(len(pip), np.nan)
+        tested = np.isfinite(pip)
+        if self.smoothing is None or not tested.any():
+            effects = np.asarray(self.draft.array("effect_mean")[design.of_term(term)])
+            qvalue = bayesian_qvalues(1 - pip)
+            direction = effects[0] if len(effects) == 1 else pip  # several levels have no one sign
+        else:
+            qvalue, direction = np.full((2, len(pip)), np.nan)
             qvalue[tested], direction[tested] = pool_evidence(
                 design,
                 Screened(**self.draft.load("screened")),
@@ -130,7 +132,7 @@ class Job:
         significant = qvalue <= settings.fdr
         self.draft.write("qvalue", term, qvalue)
         self.draft.write("significant", term, significant)
-        if self.affine is not None:
+        if self.affine is not None and significant.any():
             sides = np.where((direction < 0) & settings.split_signs, -1, 1) * significant
             labels = label_clusters(
                 self._index(), sides, settings.connectivity, settings.min_cluster

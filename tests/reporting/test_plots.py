@@ -97,10 +97,11 @@ def test_one_latent_dimension_is_drawn_against_probability(network):
     assert figure.axes[0].get_ylabel() == "Probability of being influential"
 
 
-def test_the_designs_correlations_are_drawn_if_they_are_stored(feature_result):
-    matrix = (("coefficient", "other_coefficient"), np.eye(4))
-    figure = plots.design_correlations(feature_result.assign(design_correlation=matrix))
-    np.testing.assert_array_equal(figure.axes[0].images[0].get_array(), np.eye(4))
+def test_the_designs_correlations_are_drawn(feature_result):
+    figure = plots.design_correlations(feature_result)
+    np.testing.assert_array_equal(
+        figure.axes[0].images[0].get_array(), feature_result.design_correlation
+    )
     assert ODD_NAMES[1] in words(figure)
 
 

@@ -1,10 +1,13 @@
+import json
+from pathlib import Path
+
 import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
 
 import bnsp_dask as bnsp
-from tests.cohorts import AFFINE
+from tests.cohorts import AFFINE, as_images, ids
 
 
 def test_maps_lie_on_the_inputs_grid(voxelwise_result, tmp_path):
@@ -31,3 +34,20 @@ def test_another_results_files_are_not_mixed_in(voxelwise_result, network_result
         bnsp.export(network_result, tmp_path)
     written = bnsp.export(network_result, tmp_path, overwrite=True)
     assert set(map(str, tmp_path.iterdir())) == {*written, str(tmp_path / "notes.txt")}
+
+
+def test_each_map_has_a_sidecar_and_no_name_steers_a_path_or_a_formula(rng, tmp_path):
+    names = ["../x", "=1+1", "<script>"]
+    table = pd.DataFrame(rng.normal(size=(20, 3)), columns=names).assign(participant_id=ids(20))
+    images = as_images(rng.normal(size=(20, 3, 3, 3)), ids(20))
+    maps = bnsp.fit_voxelwise(
+        bnsp.ingest_images(images, table, tmp_path / "c"), "*", tmp_path / "m"
+    )
+    written = set(map(Path, bnsp.export(maps, tmp_path / "out")))
+    assert {path.parent for path in written} == {tmp_path / "out"}
+    for path in (path for path in written if path.suffix == ".gz"):
+        assert json.loads(path.with_suffix("").with_suffix(".json").read_text())["Description"]
+    assert json.loads((tmp_path / "out/term-x_stat-pip_statmap.json").read_text())["Term"] == "../x"
+    terms = pd.read_csv(tmp_path / "out" / "terms.tsv", sep="\t")["term"]
+    assert list(terms) == ["../x", "'=1+1", "<script>"]
+    np.testing.assert_allclose(maps.design_correlation, table[names].corr(), atol=1e-12)

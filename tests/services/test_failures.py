@@ -28,7 +28,7 @@ DEATHS = {
     "voxelwise": [
         r"value/c/1/1",
         r"pip/c/2/2",
-        r"qvalue/c/3/1",
+        r"qvalue/c/3/0",
         r"set \S+result.zarr/zarr.json",
         r"export/terms.tsv",
     ],

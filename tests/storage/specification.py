@@ -48,6 +48,8 @@ def freeze(folder):
     short = {"chains": 2, "warmup": 10, "draws": 10}
     bnsp.fit_network(cohort, "age", folder / "network.zarr", adjust="site", **short, **again)
     bnsp.validate(cohort, "age", folder / "validation.zarr", folds=4, methods="baseline", **again)
+    cases = {"small": {"nodes": 4, "subjects": 20}}
+    bnsp.study(cases, folder / "study.zarr", repeats=1, methods="bnsp", **short, **again)
 
 
 if __name__ == "__main__":

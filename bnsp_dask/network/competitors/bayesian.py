@@ -5,7 +5,7 @@ import numpy as np
 from bnsp_dask.network.chain import Draws, sample_in_memory
 from bnsp_dask.network.competitors.folds import Outcome, Split
 from bnsp_dask.network.convergence import verdict
-from bnsp_dask.network.model import make_model
+from bnsp_dask.network.model import Model, Sample, make_model
 from bnsp_dask.network.predictive import edge_contributions, summarise_predictive
 from bnsp_dask.network.settings import NetworkSettings
 from bnsp_dask.numerics.diagnostics import diagnose
@@ -19,11 +19,17 @@ _CHANGES: dict[str, dict[str, int | str]] = {
 BAYESIAN_METHODS = tuple(_CHANGES)
 
 
+def model_of(
+    method: str, sample: Sample, settings: NetworkSettings
+) -> tuple[Model, NetworkSettings]:
+    settings = settings.model_copy(update=_CHANGES[method])
+    model = make_model(sample, settings)
+    return model._replace(prior=model.prior._replace(horseshoe=method == "horseshoe")), settings
+
+
 def predict_bayesian(method: str, split: Split, settings: NetworkSettings) -> Outcome:
     """Sample until the predictions, rather than all the edges, have converged."""
-    settings = settings.model_copy(update=_CHANGES[method])
-    model = make_model(split.training, settings)
-    model = model._replace(prior=model.prior._replace(horseshoe=method == "horseshoe"))
+    model, settings = model_of(method, split.training, settings)
 
     def linear_predictor(draws: Draws) -> Draws:
         linear = draws["intercept"][:, None] + draws["adjustment_effect"] @ split.adjustment.T

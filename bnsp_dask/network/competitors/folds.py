@@ -23,6 +23,7 @@ class Split(NamedTuple):
 class Outcome(NamedTuple):
     predictions: Predictions
     converged: bool = True
+    effects: Floats = np.empty(0)  # of the edges, for the methods that give one estimate
 
 
 def assign_folds(

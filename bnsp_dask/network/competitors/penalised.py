@@ -5,6 +5,7 @@ cross-validation within the training subjects.
 """
 
 import warnings
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ class Columns(NamedTuple):
     free: Floats  # (subject, column)
     edges: Floats  # (subject, column)
     edge_of: Integers
+    to_effects: Callable[[Floats], Floats]  # from the columns' coefficients to all the edges'
 
 
 class Solver:
@@ -62,7 +64,7 @@ class Solver:
 def predict_penalised(method: str, split: Split, rng: np.random.Generator) -> Outcome:
     training, count = split.training, len(split.groups)
     if method == "baseline" and not training.binary:
-        return Outcome(_least_squares(split))
+        return Outcome(_least_squares(split), True, np.zeros(split.weights.shape[1]))
     centre, scale = (0, 1) if training.binary else (training.response.mean(), _adjusted_sd(split))
     response, columns = (training.response - centre) / scale, make_columns(method, split)
     path, loss = [Penalty(0.0, 0.0, 0.0)], np.nan
@@ -72,11 +74,14 @@ def predict_penalised(method: str, split: Split, rng: np.random.Generator) -> Ou
     solver = Solver(columns, response, training.binary, np.arange(count))
     for penalty in path:
         linear = solver.linear_predictor(penalty)[count:]
+    effects = scale * columns.to_effects(solver.estimate[columns.free.shape[1] :])
     if training.binary:
         no_interval = np.full(len(linear), np.nan)
-        return Outcome(Predictions(expit(linear), no_interval, no_interval), solver.converged)
+        return Outcome(
+            Predictions(expit(linear), no_interval, no_interval), solver.converged, effects
+        )
     mean, margin = centre + scale * linear, 1.96 * scale * np.sqrt(loss)
-    return Outcome(Predictions(mean, mean - margin, mean + margin), solver.converged)
+    return Outcome(Predictions(mean, mean - margin, mean + margin), solver.converged, effects)
 
 
 def make_columns(method: str, split: Split) -> Columns:
@@ -85,16 +90,26 @@ def make_columns(method: str, split: Split) -> Columns:
     free = np.column_stack([np.ones(len(free)), free - free[:count].mean(axis=0)])
     free = free @ np.linalg.inv(np.asarray(np.linalg.qr(free[:count], mode="r"))) * np.sqrt(count)
     if method == "baseline":
-        return Columns(free, free[:, :0], np.zeros((0, 0), int))
+        return Columns(
+            free, free[:, :0], np.zeros((0, 0), int), lambda _: np.zeros(split.weights.shape[1])
+        )
     usable = usable_edges(training.weights)
     edges = np.vstack([training.weights, split.weights])[:, usable]
-    edges = edges / edge_scales(edges[:count])
+    scales = edge_scales(edges[:count])
+    edges = edges / scales
     # The free columns absorb this part of the edges, so taking it out only helps the solver.
     edges -= free @ (free[:count].T @ edges[:count] / count)
     if method == "ridge":
         # A ridge estimate lies in the span of the training subjects.
-        edges = edges @ np.linalg.svd(edges[:count], full_matrices=False).Vh.T
-    return Columns(free, edges, fitted_graph(usable)[-1])
+        span = np.linalg.svd(edges[:count], full_matrices=False).Vh
+        edges = edges @ span.T
+
+    def to_effects(coefficients: Floats) -> Floats:
+        effects = np.zeros(len(usable))
+        effects[usable] = (coefficients @ span if method == "ridge" else coefficients) / scales
+        return effects
+
+    return Columns(free, edges, fitted_graph(usable)[-1], to_effects)
 
 
 def _paths(method: str, columns: Columns, response: Floats) -> list[list[Penalty]]:

@@ -1,0 +1,39 @@
+"""A voxelwise result of a simulated cohort, against the effects that were planted in it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bnsp_dask.numerics.jit import Floats, Integers
+
+
+def within_ball(millimetres: Floats, ball: Mapping[str, Any]) -> Integers:
+    return np.linalg.norm(millimetres - ball["centre"], axis=-1) <= ball["radius"]
+
+
+def tally(truth: Integers, found: Integers) -> dict[str, int]:
+    return {
+        "planted": int(truth.sum()),
+        "found": int((truth & found).sum()),
+        "false": int((~truth & found).sum()),
+    }
+
+
+def truth_table(maps: xr.Dataset, planted: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
+    """Each term's voxels. `planted` has a `centre`, a `radius` and an `effect` for some terms."""
+    millimetres = np.column_stack([maps[axis].values for axis in "xyz"])
+    rows: dict[str, Any] = {}
+    for term, found in zip(maps["term"].values, maps["significant"].values, strict=True):
+        if ball := planted.get(term):
+            truth = within_ball(millimetres, ball)
+            estimate = np.nanmean(maps["effect_mean"].sel(coefficient=term).values[truth])
+            rows[term] = tally(truth, found) | {
+                "planted effect": ball["effect"],
+                "estimate": estimate,
+            }
+        else:
+            rows[term] = tally(np.zeros_like(found), found)
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("term")

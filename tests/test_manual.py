@@ -1,0 +1,38 @@
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.projects import BNSP, CHECKOUT
+
+PAGES = sorted([CHECKOUT / "README.md", *CHECKOUT.glob("[ds]*/*.md")])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(CHECKOUT)))
+def test_links_lead_somewhere(page):
+    for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if heading:
+            headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", own).replace(" ", "-") for own in headings]
+
+
+@pytest.mark.slow
+def test_the_commands_and_code_of_the_tutorials_run(tmp_path):
+    environment = os.environ | {"PATH": f"{BNSP.parent}:{os.environ['PATH']}"}
+    blocks = [("sh", "bnsp demo")]
+    for page in ("tutorial-network", "tutorial-voxelwise", "queries", "reports", "studies"):
+        text = (CHECKOUT / "docs" / f"{page}.md").read_text()
+        blocks += re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL)
+    for language, code in blocks:
+        command = ["bash", "-ec"] if language == "sh" else [sys.executable, "-c"]
+        ran = subprocess.run(
+            [*command, code], cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+        assert (ran.returncode, "Warning" in ran.stderr) == (0, False), (code, ran.stderr)
+    assert {"memory.html", "predictions.tsv", "demo-maps.png"} <= {
+        p.name for p in tmp_path.iterdir()
+    }
