@@ -61,6 +61,9 @@ def open_store(store: PathLike, group: str = "") -> xr.Dataset:
     # Labels are small, and xarray cannot group by lazy ones.
     for name in dataset.coords.keys() - dataset.dims:
         dataset.variables[name].load(scheduler="synchronous")
+    # With NumPy's own string type, which cannot hold NaN, `idxmax` and `where` fail.
+    texts = {name: own for name, own in dataset.coords.items() if own.dtype.kind == "T"}
+    dataset = dataset.assign_coords({n: own.variable.astype(object) for n, own in texts.items()})
     dataset.encoding["source"] = location.url
     return dataset
 

@@ -35,6 +35,10 @@ def test_plain_xarray_reads_the_tables_variables_with_no_warning(name, request):
     assert not (store / "work").exists()
 
 
+def test_labels_can_be_the_answer_to_a_query(voxelwise_result):
+    assert bnsp.open_store(voxelwise_result).pip.idxmax("term").values[0] == "age"
+
+
 def test_the_specification_is_the_table():
     assert variable_tables() in (FORMAT / "README.md").read_text()
 
