@@ -76,7 +76,8 @@ def run_trial(
     everyone = np.arange(case.test_subjects + case.subjects)
     tested = everyone < case.test_subjects
     sample = simulation.simulate_subjects(rng, truth, len(everyone), case.noise_sd, case.weights)
-    split = split_off(sample, everyone, tested)
+    # Simulated weights have no outliers to cap, and the response is made of them as they are.
+    split = split_off(sample, everyone, tested)._replace(weights=sample.weights[tested])
     fit = _fit(method, split, settings)
     scores = _score_effects(fit, truth) | _score_predictions(fit, sample.response[tested])
     return {
@@ -91,8 +92,8 @@ def run_trial(
 def _fit(method: str, split: Split, settings: NetworkSettings) -> _Fit:
     if method in BAYESIAN_METHODS:
         # The paper's simulations are in their own units.
-        raw = settings.model_copy(update={"standardize": method != "bnsp-paper"})
-        return _fit_bayesian(method, split, raw)
+        own = settings.model_copy(update={"standardize": method != "bnsp-paper"})
+        return _fit_bayesian(method, split, own)
     predictions, converged, effects = predict_penalised(
         method, split, np.random.default_rng(settings.seed)
     )

@@ -27,7 +27,7 @@ def test_the_network_papers_simulations(tmp_path):
     errors = results["simulations"].score.sel(metric="error")
     assert (errors.shape, bool((errors >= 0).all())) == ((16, 1, 6), True)
     shared = results["sensitivity"].node_active == results["simulations"].node_active.sel(
-        case="1.5"
+        case="sim1-case5"
     )
     assert shared.all()
 
