@@ -71,7 +71,7 @@ def _fit(
     edges = connectomes.sizes["edge"]
     check = partial(require_an_edge, source, edges, subjects.used)
     identity = identify("network result", source.fingerprint, settings.model_dump())
-    memory = task_bytes(len(subjects.used), edges, subjects.binary)
+    memory = task_bytes(len(subjects.used), edges, subjects.binary, settings)
     draft = runner.begin(out, identity, overwrite, [source.location], check, memory)
     if draft is None:
         return

@@ -1,12 +1,20 @@
 """How much memory the largest task of a network fit takes."""
 
-from bnsp_dask.network.schedule import SEGMENT_DRAWS
+from bnsp_dask.network.schedule import MOST_DRAWS, SEGMENT_DRAWS
+from bnsp_dask.network.settings import NetworkSettings
+from bnsp_dask.storage.variables import CHUNKS
 
-_SUMMARIES = 2**27  # all the draws of a block of edges, a few times over
 
-
-def task_bytes(subjects: int, edges: int, binary: bool) -> int:
-    rows = subjects if binary else min(subjects, edges + 1)
+def task_bytes(subjects: int, edges: int, binary: bool, settings: NetworkSettings) -> int:
+    """Each figure counts doubles. Its factor is the number of copies that are held at once."""
+    rows, nodes = subjects if binary else min(subjects, edges + 1), round((2 * edges) ** 0.5)
+    draws = settings.chains * min(settings.draws or MOST_DRAWS, MOST_DRAWS)
     preparing = 6 * subjects * edges
     sampling = 3 * rows * (edges + rows) + 4 * SEGMENT_DRAWS * edges
-    return max(8 * preparing, 8 * sampling, _SUMMARIES)
+    summarising = draws * max(4 * CHUNKS["edge"], 9 * nodes * settings.rank)
+    return 8 * max(preparing, sampling, summarising)
+
+
+def kept_bytes(values: int, settings: NetworkSettings) -> int:
+    """For a fit within one task, which keeps so many values of every draw, and copies them."""
+    return 8 * 5 * settings.chains * min(settings.draws or MOST_DRAWS, MOST_DRAWS) * values

@@ -11,8 +11,7 @@ from pydantic import Field, field_validator
 from bnsp_dask.errors import warn_unless_converged
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.execution.seeds import generator
-from bnsp_dask.network.memory import task_bytes
-from bnsp_dask.network.schedule import MOST_DRAWS
+from bnsp_dask.network.memory import kept_bytes, task_bytes
 from bnsp_dask.network.settings import NetworkSettings, SamplingSettings
 from bnsp_dask.pipelines.trial import METRICS, Case, run_trial
 from bnsp_dask.pipelines.validation import Methods
@@ -33,6 +32,10 @@ class StudySettings(SamplingSettings):
         if not isinstance(cases, Mapping):
             return cases
         return {name: Case.of(case, f"Case {name}: ") for name, case in cases.items()}
+
+    def of_fit(self, case: Case, seed: int) -> NetworkSettings:
+        sampling = self.model_dump(include=set(SamplingSettings.model_fields))
+        return NetworkSettings.of(sampling | {"response": "y", "rank": case.rank, "seed": seed})
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -76,11 +79,11 @@ def study(
 
 
 def _memory(settings: StudySettings) -> int:
-    """A task keeps all its chains' draws, and copies them to check them."""
     return max(
-        task_bytes(case.subjects + case.test_subjects, case.edges, False)
-        + 8 * 6 * settings.chains * MOST_DRAWS * (case.edges + case.nodes * case.rank)
+        task_bytes(case.subjects + case.test_subjects, case.edges, False, own)
+        + kept_bytes(case.edges + case.test_subjects, own)
         for case in settings.cases.values()
+        for own in [settings.of_fit(case, 0)]
     )
 
 
@@ -96,8 +99,7 @@ class _Job:
         # By name, so that adding a case or a method changes no other's numbers.
         rng = generator(settings.seed, f"case {case.data or name}", repeat)
         seed = int(generator(settings.seed, f"fit {name}", repeat).integers(2**62))
-        sampling = settings.model_dump(include=set(SamplingSettings.model_fields)) | {"seed": seed}
-        own = NetworkSettings.of(sampling | {"response": "y", "rank": case.rank})
+        own = settings.of_fit(case, seed)
         self.draft.save(f"trials/{task}", run_trial(case, settings.methods[method], own, rng))
 
 

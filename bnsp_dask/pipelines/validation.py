@@ -18,7 +18,7 @@ from bnsp_dask.execution.seeds import generator
 from bnsp_dask.network.competitors.bayesian import BAYESIAN_METHODS, predict_bayesian
 from bnsp_dask.network.competitors.folds import assign_folds, split_off
 from bnsp_dask.network.competitors.penalised import predict_penalised
-from bnsp_dask.network.memory import task_bytes
+from bnsp_dask.network.memory import kept_bytes, task_bytes
 from bnsp_dask.network.model import usable_edges
 from bnsp_dask.network.predictive import Predictions
 from bnsp_dask.network.settings import NetworkSettings
@@ -146,7 +146,10 @@ def _validate(
     check = partial(require_an_edge, source, connectomes.sizes["edge"], subjects.used)
     identity = identify("validation result", source.fingerprint, settings.model_dump())
     # A fold prepares and samples in one task, and holds its own copy of the subjects.
-    memory = 2 * task_bytes(len(subjects.used), connectomes.sizes["edge"], subjects.binary)
+    memory = 2 * task_bytes(
+        len(subjects.used), connectomes.sizes["edge"], subjects.binary, settings
+    )
+    memory += kept_bytes(int(np.bincount(fold[0]).max()), settings)
     draft = runner.begin(out, identity, overwrite, [source.location], check, memory)
     if draft is None:
         return

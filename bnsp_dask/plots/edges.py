@@ -24,6 +24,7 @@ from bnsp_dask.plots.canvas import (
     symmetric_limit,
 )
 from bnsp_dask.results import edge_tables
+from bnsp_dask.results.volumes import millimetres
 from bnsp_dask.storage.opening import StoreLike
 
 _MOST_NAMES = 80
@@ -50,8 +51,7 @@ def connectome(result: StoreLike, most: int = 200, mni: bool | None = None) -> F
     network = opened(result, "network result")
     selected = edge_tables.edge_table(network).query("selected")
     edges = selected[:most]
-    centres = np.column_stack([network.get(axis, np.nan * _by_lobe(network)) for axis in "xyz"])
-    if np.isfinite(centres).all():
+    if "x" in network.coords and np.isfinite(centres := millimetres(network)).all():
         in_mni = anatomy.fit_the_template(centres) if mni is None else mni
         figure = new_figure(3.7)
         views = (anatomy.SAGITTAL, anatomy.CORONAL, anatomy.AXIAL)
@@ -60,7 +60,10 @@ def connectome(result: StoreLike, most: int = 200, mni: bool | None = None) -> F
             if in_mni:
                 anatomy.draw_glass_brain(axes, view)
             _draw_graph(axes, network, edges, centres[:, [view.across, view.up]])
-            anatomy.label_sides(axes, view)
+            if in_mni:
+                anatomy.label_sides(axes, view)
+            else:  # nothing says which way such coordinates run
+                axes.set(xlabel="xyz"[view.across], ylabel="xyz"[view.up], aspect="equal")
     else:
         figure = new_figure(7.5, 7.5)
         _draw_circle(figure.subplots(), network, edges)

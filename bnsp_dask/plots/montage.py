@@ -22,7 +22,7 @@ from bnsp_dask.plots.canvas import (
     symmetric_limit,
 )
 from bnsp_dask.results.map_tables import cluster_table
-from bnsp_dask.results.volumes import grid_of, select_maps, voxel_index
+from bnsp_dask.results.volumes import grid_of, millimetres, select_maps, voxel_index
 from bnsp_dask.storage.opening import StoreLike
 
 _SAGITTAL_SLICES, _PEAK_SLICES = 6, 3
@@ -63,7 +63,7 @@ def slices(result: StoreLike, term: str, variable: str | None = None) -> Figure:
 def montage(maps: xr.Dataset, values: Any, peaks: Any, label: str, colours: Any) -> Figure:
     """`values` are on `voxel`, and NaN where nothing is to be drawn. `peaks` are rows in mm."""
     grid = grid_of(maps)
-    centres = np.column_stack([maps[axis].values for axis in "xyz"])
+    centres = millimetres(maps)
     sizes = nib.affines.voxel_sizes(np.array(grid.affine))
     low, high = centres.min(axis=0) - 2 * sizes.max(), centres.max(axis=0) + 2 * sizes.max()
     if in_mni := grid.space_code == MNI:

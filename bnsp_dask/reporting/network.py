@@ -22,6 +22,12 @@ _EDGE_HEADINGS = {
     "qvalue": "q-value",
     "ess": "Effective draws",
 }
+_SCALINGS = {  # by whether the prior is the paper's, and by --standardize
+    (True, True): "standardised",
+    (True, False): "kept in their units",
+    (False, True): "scaled by their standard deviations, shrunk towards a common value",
+    (False, False): "given one common scale",
+}
 _PILED_UP = 0.5  # the probability of the highest rank
 
 
@@ -127,8 +133,8 @@ def _connections(result: xr.Dataset, edges: pd.DataFrame) -> Section:
     if edges.empty:
         return Section("Connections", ["No edge was selected. These are the estimates.", *blocks])
     layout = (
-        "L is left, R right, P posterior and A anterior. A brain is drawn only if the "
-        "coordinates fit MNI space."
+        "If the coordinates fit MNI space, they are taken to be in it, and a brain is drawn: "
+        "L is left, R right, P posterior and A anterior."
         if "x" in result.coords
         else "The regions have no coordinates, so they stand on a circle."
     )
@@ -161,7 +167,9 @@ def _methods(result: xr.Dataset) -> list[str]:
     attrs, settings = result.attrs, result.attrs["settings"]
     paper, unfitted = settings["preset"] == "paper", result.sizes["edge"] - attrs["edges_fitted"]
     link = " with a probit link" if attrs["classes"] else ""
-    scaling = "kept in their units" if paper else "given one common scale"
+    scaling = _SCALINGS[paper, settings["standardize"]]
+    discarded = attrs["sweeps"] - attrs["draws"] * attrs["thinning"]
+    until = "" if settings["draws"] or not attrs["converged"] else ", until they had converged"
     rule = (
         "a two-normal mixture on the logarithms of their absolute means"
         if paper
@@ -175,7 +183,7 @@ def _methods(result: xr.Dataset) -> list[str]:
         *[f"We left out {counted(unfitted, 'edge')} as constant or incomplete."] * bool(unfitted),
         *subjects.coding_sentences(attrs),
         f"Weights were {attrs['transform'] + '-transformed and ' if attrs['transform'] else ''}"
-        f"{'standardised' if settings['standardize'] else scaling}.",
+        f"{scaling}.",
         "The prior was "
         + (
             "the paper's, but for a half-Cauchy on the noise"
@@ -183,8 +191,8 @@ def _methods(result: xr.Dataset) -> list[str]:
             else "the software's default, which differs from the paper's"
         )
         + f", with at most {counted(settings['rank'], 'latent dimension')}.",
-        f"We ran {settings['chains']} Gibbs chains for {attrs['sweeps']:,} sweeps each, of which "
-        f"{settings['warmup']:,} were warm-up, and kept {attrs['draws']:,} draws of each"
+        f"We ran {settings['chains']} Gibbs chains for {attrs['sweeps']:,} sweeps each{until}. "
+        f"We discarded the first {discarded:,}, and kept {attrs['draws']:,} draws of each"
         + (f", thinned by {attrs['thinning']}." if attrs["thinning"] > 1 else "."),
         "Convergence was judged by rank-normalised R-hat and bulk effective sample size (Vehtari "
         f"et al. 2021), whose worst values over edges were {attrs['max_rhat']:.3f} and "

@@ -11,7 +11,7 @@ from bnsp_dask.plots.study import STUDY_METRICS
 from bnsp_dask.reporting import subjects
 from bnsp_dask.reporting.content import Content, Section, counted, picture, table
 from bnsp_dask.reporting.network import sample_longer
-from bnsp_dask.reporting.validation import METHODS
+from bnsp_dask.reporting.validation import METHODS, TUNED
 from bnsp_dask.results.study_tables import best_methods, summary_table
 
 _CASE_HEADINGS = {
@@ -90,14 +90,19 @@ def _regions(result: xr.Dataset, method: str) -> Section:
 def _methods(result: xr.Dataset) -> list[str]:
     settings = result.attrs["settings"]
     length = settings["draws"] or settings["max_draws"]
+    methods = set(settings["methods"])
+    sampling = (
+        f"Bayesian methods ran {settings['chains']} chains for "
+        f"{'' if settings['draws'] else 'up to '}{length:,} sweeps after {settings['warmup']:,} of "
+        f"warm-up, and selected edges at a false discovery rate of {settings['fdr']:g}."
+    )
+    tuning = "Penalties were tuned by cross-validation; a lasso selects the edges that it keeps."
     return [
         f"We simulated {counted(settings['repeats'], 'data set')} for each of "
         f"{counted(len(settings['cases']), 'case')}, after Guha and Rodriguez 2020 but with a "
         "fixed number of active regions.",
         f"To each we fitted: {'; '.join(METHODS[name] for name in settings['methods'])}.",
-        f"Bayesian methods ran {settings['chains']} chains for "
-        f"{'' if settings['draws'] else 'up to '}{length:,} sweeps after {settings['warmup']:,} of "
-        f"warm-up, and selected edges at a false discovery rate of {settings['fdr']:g}.",
-        "Penalties were tuned by cross-validation, and a lasso selects the edges that it keeps.",
+        *[sampling] * bool(methods - TUNED - {"baseline"}),
+        *[tuning] * bool(methods & TUNED),
         *subjects.closing_sentences(result.attrs),
     ]

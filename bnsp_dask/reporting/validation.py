@@ -12,15 +12,16 @@ from bnsp_dask.reporting.network import sample_longer
 
 METHODS = {
     "bnsp": "Bayesian network regression (Guha and Rodriguez 2020) with the software's prior",
-    "bnsp-paper": "Bayesian network regression (Guha and Rodriguez 2020) with the paper's prior",
-    "bayesian-lasso": "the Bayesian lasso",
-    "horseshoe": "horseshoe regression",
+    "bnsp-paper": "Bayesian network regression (Guha and Rodriguez 2020) with the paper's prior, "
+    "but a half-Cauchy on the noise",
+    "bayesian-lasso": "the Bayesian lasso with the software's global prior",
+    "horseshoe": "horseshoe regression with the software's global prior",
     "ridge": "ridge regression",
     "lasso": "the lasso",
     "network-lasso": "the network lasso (Arroyo Relión et al. 2019)",
     "baseline": "a baseline without the connectome",
 }
-_TUNED = {"ridge", "lasso", "network-lasso"}
+TUNED = {"ridge", "lasso", "network-lasso"}
 
 
 def validation_content(result: xr.Dataset) -> Content:
@@ -101,9 +102,9 @@ def _methods(result: xr.Dataset) -> list[str]:
         *subjects.coding_sentences(attrs),
         "Scaling and tuning used only the training subjects.",
     ]
-    if methods & _TUNED:
+    if methods & TUNED:
         sentences.append("Penalties were tuned by inner cross-validation.")
-    if methods - _TUNED - {"baseline"}:
+    if methods - TUNED - {"baseline"}:
         length = (
             f"for {settings['draws']:,} sweeps"
             if settings["draws"]

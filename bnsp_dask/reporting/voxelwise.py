@@ -44,7 +44,7 @@ def voxelwise_content(maps: xr.Dataset) -> Content:
     return Content(
         title=f"Model averaging over {counted(attrs['voxels_fitted'], unit_of(maps))}",
         findings=_findings(maps, found, [sentence for sentence, _ in described]),
-        accuracy=f"The largest Monte Carlo error of an inclusion probability is "
+        accuracy=f"The largest Monte Carlo standard error of an inclusion probability is "
         f"{attrs['max_pip_error']:.3f}."
         if attrs["max_pip_error"]
         else "The inclusion probabilities have no Monte Carlo error."
@@ -162,10 +162,8 @@ def _model_size(maps: xr.Dataset) -> Section:
 
 
 def _design(maps: xr.Dataset) -> Section:
-    linked = sum("are linked (correlation" in caution for caution in maps.attrs["cautions"])
     blocks: list[Any] = [
-        "Correlated terms compete for one effect. Pairs that are correlated beyond 0.8, after "
-        f"adjustment: {f'{linked:,}, named at the top' if linked else 'none'}."
+        "Correlated terms compete for one effect. Any pair beyond 0.8 is named at the top."
     ]
     if maps.sizes["coefficient"] > 1:
         caption = "Correlations between the terms' columns, after adjustment."

@@ -21,7 +21,7 @@ _SEARCH = {
 def voxelwise_methods(maps: xr.Dataset) -> str:
     attrs, unit = maps.attrs, unit_of(maps)
     fixed = f"each term's prior inclusion probability was {attrs['inclusion']}"
-    error = f", with a Monte Carlo error of at most {attrs['max_pip_error']:.3f} in a probability"
+    error = f", with Monte Carlo standard errors of at most {attrs['max_pip_error']:.3f}"
     if attrs["method"] == "exact":
         error = f" or, at {unit}s with missing values, sampled{error}"
     sentences = [

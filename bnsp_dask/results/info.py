@@ -146,7 +146,7 @@ def _network(result: xr.Dataset) -> dict[str, str]:
 def _voxelwise(result: xr.Dataset) -> dict[str, str]:
     attrs, settings, method = result.attrs, result.attrs["settings"], result.attrs["method"]
     if attrs["max_pip_error"]:
-        method += f"; largest Monte Carlo error of a probability {attrs['max_pip_error']:.3f}"
+        method += f"; largest standard error of a probability {attrs['max_pip_error']:.3f}"
     subjects, fitted = result["n_subjects"].values, f"{attrs['voxels_fitted']:,}"
     if partial := np.count_nonzero((subjects > 0) & (subjects < attrs["subjects_used"])):
         fitted += f", {partial:,} of them without some subjects"

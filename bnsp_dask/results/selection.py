@@ -8,7 +8,7 @@ import xarray as xr
 
 from bnsp_dask.errors import BnspError
 from bnsp_dask.results.volumes import voxel_index
-from bnsp_dask.voxelwise.clusters import label_clusters
+from bnsp_dask.voxelwise.clusters import label_clusters, sides_of
 from bnsp_dask.voxelwise.pooling import permutation_count
 
 logger = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ def _clusters(maps: xr.Dataset, significant: xr.DataArray) -> xr.DataArray:
     settings, index = maps.attrs["settings"], np.column_stack(voxel_index(maps))
 
     def label(chosen: Any, direction: Any) -> Any:
-        sides = np.where((direction < 0) & settings["split_signs"], -1, 1) * chosen
+        sides = sides_of(chosen, direction, settings["split_signs"])
         return label_clusters(index, sides, settings["connectivity"], settings["min_cluster"])
 
     return xr.apply_ufunc(

@@ -8,10 +8,11 @@ import pandas as pd
 import xarray as xr
 
 from bnsp_dask.numerics.jit import Floats, Integers
+from bnsp_dask.results.volumes import millimetres
 
 
-def within_ball(millimetres: Floats, ball: Mapping[str, Any]) -> Integers:
-    return np.linalg.norm(millimetres - ball["centre"], axis=-1) <= ball["radius"]
+def within_ball(points: Floats, ball: Mapping[str, Any]) -> Integers:
+    return np.linalg.norm(points - ball["centre"], axis=-1) <= ball["radius"]
 
 
 def tally(truth: Integers, found: Integers) -> dict[str, int]:
@@ -24,11 +25,10 @@ def tally(truth: Integers, found: Integers) -> dict[str, int]:
 
 def truth_table(maps: xr.Dataset, planted: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
     """Each term's voxels. `planted` has a `centre`, a `radius` and an `effect` for some terms."""
-    millimetres = np.column_stack([maps[axis].values for axis in "xyz"])
     rows: dict[str, Any] = {}
     for term, found in zip(maps["term"].values, maps["significant"].values, strict=True):
         if ball := planted.get(term):
-            truth = within_ball(millimetres, ball)
+            truth = within_ball(millimetres(maps), ball)
             estimate = np.nanmean(maps["effect_mean"].sel(coefficient=term).values[truth])
             rows[term] = tally(truth, found) | {
                 "planted effect": ball["effect"],

@@ -21,6 +21,11 @@ def voxel_index(maps: xr.Dataset | xr.DataArray) -> tuple[Any, ...]:
     return tuple(maps[axis].values for axis in "ijk")
 
 
+def millimetres(dataset: xr.Dataset) -> Any:
+    """The centres of the voxels or the regions, a row each."""
+    return np.column_stack([dataset[axis].values for axis in "xyz"])
+
+
 def at_point(maps: xr.Dataset, point: tuple[float, float, float]) -> xr.Dataset:
     inverse = np.linalg.inv(grid_of(maps).affine)
     if not np.isfinite(point).all():
@@ -29,7 +34,7 @@ def at_point(maps: xr.Dataset, point: tuple[float, float, float]) -> xr.Dataset:
     found = np.flatnonzero((np.column_stack(voxel_index(maps)) == wanted).all(axis=1))
     if len(found):
         return maps.isel(voxel=found[0])
-    centres = np.column_stack([maps[axis].values for axis in "xyz"])
+    centres = millimetres(maps)
     distances = np.linalg.norm(centres - point, axis=1)
     raise BnspError(
         f"{_written(point)} mm is outside the mask. The nearest voxel is at "

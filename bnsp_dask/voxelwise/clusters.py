@@ -3,7 +3,11 @@
 import numpy as np
 from scipy import ndimage
 
-from bnsp_dask.numerics.jit import Integers
+from bnsp_dask.numerics.jit import Floats, Integers
+
+
+def sides_of(significant: Integers, direction: Floats, split_signs: bool) -> Integers:
+    return np.where((direction < 0) & split_signs, -1, 1) * significant
 
 
 def label_clusters(index: Integers, sides: Integers, connectivity: int, least: int) -> Integers:

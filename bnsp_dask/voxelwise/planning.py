@@ -50,19 +50,20 @@ def set_up(
     cautions = checks.design_cautions(design, table[used][names])
     inclusion = settings.inclusion or (0.5 if settings.preset == "paper" else "learned")
     plan, smoothing = make_plan(design, settings, inclusion), pooling_sd(grid, voxels, settings)
-    memory = _task_bytes(len(used), voxels, len(design.lengths), grid, smoothing)
+    memory = _task_bytes(len(used), voxels, design, grid, smoothing)
     return Setup(
         used, left_out, terms, adjustment, design, cautions, inclusion, plan, smoothing, memory
     )
 
 
-def _task_bytes(subjects: int, voxels: int, columns: int, grid: Any, sd: float | None) -> int:
+def _task_bytes(subjects: int, voxels: int, design: Design, grid: Any, sd: float | None) -> int:
     """The largest task holds a block of the images and, to pool, some maps of all the voxels."""
+    columns, widest = len(design.lengths), int(np.diff(design.term_start).max())
     block = min(voxels, CHUNKS["voxel"]) * (12 * subjects + 100 * columns)
     if sd is None:
         return block + 100 * voxels
     neighbours = len(neighbourhood(grid["affine"], sd, voxels)[1])
-    return block + voxels * (12 * max(MAPS_AT_ONCE, columns) + 20 * neighbours)
+    return block + voxels * (12 * max(MAPS_AT_ONCE, columns, 17 * widest) + 20 * neighbours)
 
 
 def select_terms(table: pd.DataFrame, settings: VoxelwiseSettings) -> tuple[list[str], list[str]]:

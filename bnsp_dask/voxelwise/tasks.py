@@ -15,7 +15,7 @@ from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.opening import Published
 from bnsp_dask.storage.variables import chunk_count, chunk_slice
 from bnsp_dask.voxelwise.averaging import Plan, average_models
-from bnsp_dask.voxelwise.clusters import label_clusters
+from bnsp_dask.voxelwise.clusters import label_clusters, sides_of
 from bnsp_dask.voxelwise.comparison import compare_with_full, draw_splits
 from bnsp_dask.voxelwise.learning import SAMPLE_VOXELS
 from bnsp_dask.voxelwise.pooling import permutation_count, pool_evidence
@@ -133,7 +133,7 @@ class Job:
         self.draft.write("qvalue", term, qvalue)
         self.draft.write("significant", term, significant)
         if self.affine is not None and significant.any():
-            sides = np.where((direction < 0) & settings.split_signs, -1, 1) * significant
+            sides = sides_of(significant, direction, settings.split_signs)
             labels = label_clusters(
                 self._index(), sides, settings.connectivity, settings.min_cluster
             )

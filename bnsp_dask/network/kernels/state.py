@@ -90,6 +90,7 @@ def new_workspace(data: Data) -> Workspace:
 
 @inline
 def whiten_combinations(data: Data, work: Workspace, combinations: Floats) -> None:
+    """Rows that are combined from a whitened design are white already."""
     if data.cycle == 1:
         whiten_rows(work.factor, combinations)
 
