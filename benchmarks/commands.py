@@ -120,7 +120,7 @@ def noisy_network_fit(rng, folder):
     """The same where the edges explain less of the variance, on one worker and on two."""
     _simulated_network(rng, folder, 20, 5, "--draws", 10)
     rows = {own: _simulated_network(rng, folder, 79, 68, explained=own) for own in (0.2, 0.5, 0.8)}
-    rows["the last, one worker"] = fit_network(folder, "y", "--workers", 1)
+    rows["the last, one worker"] = {"seconds": fit_network(folder, "y", "--workers", 1)["seconds"]}
     return pd.DataFrame(rows).T
 
 

@@ -1,6 +1,6 @@
 """The tasks of a voxelwise fit, in the order of their stages."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,7 +13,7 @@ from bnsp_dask.numerics.discoveries import bayesian_qvalues
 from bnsp_dask.numerics.jit import Floats, Integers
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.opening import Published
-from bnsp_dask.storage.variables import chunk_count, chunk_slice
+from bnsp_dask.storage.variables import CHUNKS, chunk_count, chunk_slice
 from bnsp_dask.voxelwise.averaging import Plan, average_models
 from bnsp_dask.voxelwise.clusters import label_clusters, sides_of
 from bnsp_dask.voxelwise.comparison import compare_with_full, draw_splits
@@ -57,13 +57,6 @@ class Images:
             np.copyto(values, np.nan, where=values == 0)
         return values
 
-    def at(self, wanted: Integers) -> Iterator[Floats]:
-        """The voxels in a mask, block by block."""
-        for block in range(self.blocks):
-            if (own := wanted[chunk_slice("voxel", block)]).any():
-                values = self.whole(block)
-                yield values if own.all() else values.compress(own, axis=1)
-
 
 @dataclass(frozen=True)
 class Job:
@@ -74,7 +67,11 @@ class Job:
     smoothing: float | None  # None if evidence is not pooled
 
     def sum_block(self, block: int) -> None:
-        sums = sum_over_subjects(self._design(), self.images.stream(block))
+        batches: Iterable[Floats] = self.images.stream(block)
+        if self._keeps_values:
+            batches = list(batches)
+            self.draft.save(f"values/{block}", {"values": np.concatenate(batches)})
+        sums = sum_over_subjects(self._design(), batches)
         chance = SAMPLE_VOXELS / self.images.voxels
         sampled = self._generator("sample", block).random(len(sums.squares)) < chance
         self.draft.save(f"sums/{block}", sums._asdict())
@@ -105,7 +102,7 @@ class Job:
 
     def screen(self, task: int) -> None:
         fitted = np.asarray(self.draft.array("n_subjects")[:]) > 0
-        blocks, rng = partial(self.images.at, fitted), self._generator("screen")
+        blocks, rng = partial(self._values_at, fitted), self._generator("screen")
         screened = screen_terms(self._design(), blocks, self._smoother(fitted), rng)
         self.draft.save("screened", screened._asdict())
 
@@ -123,7 +120,7 @@ class Job:
                 design,
                 Screened(**self.draft.load("screened")),
                 term,
-                partial(self.images.at, tested),
+                partial(self._values_at, tested),
                 self._smoother(tested),
                 permutation_count(settings.fdr),
                 self._generator("permute", term),
@@ -138,6 +135,21 @@ class Job:
                 self._index(), sides, settings.connectivity, settings.min_cluster
             )
             self.draft.write("cluster", term, labels)
+
+    @property
+    def _keeps_values(self) -> bool:
+        """Pooling reads the images for each term, and a small cohort's chunks are mostly empty."""
+        return self.smoothing is not None and len(self.images.used) < CHUNKS["subject"]
+
+    def _values_at(self, wanted: Integers) -> Iterator[Floats]:
+        """The voxels in a mask, block by block."""
+        for block in range(self.images.blocks):
+            if (own := wanted[chunk_slice("voxel", block)]).any():
+                if self._keeps_values:
+                    values = self.draft.load(f"values/{block}")["values"]
+                else:
+                    values = self.images.whole(block)
+                yield values if own.all() else values.compress(own, axis=1)
 
     def _design(self) -> Design:
         return Design(**self.draft.load("design"))
