@@ -38,7 +38,7 @@ def test_a_plan_of_sample_sizes(tmp_path):
     lengths = run_small("sample-size", tmp_path, *changes)["power"].score.sel(
         metric="interval_length"
     )
-    assert lengths.mean().item() == pytest.approx(2 * 1.96 * 4, rel=0.3)
+    assert lengths.values.mean() == pytest.approx(2 * 1.96 * 4, rel=0.3)
 
 
 @pytest.mark.slow
