@@ -33,6 +33,7 @@ def test_a_long_chain_that_can_fit_the_response_exactly_stays_finite(preset, rng
     assert draws["noise_sd"].min() > 1e-8 * subjects.response.std()
 
 
+@pytest.mark.slow
 def test_simulation_1_case_1_has_the_papers_error():
     errors = []
     for rng in map(np.random.default_rng, range(10)):
@@ -81,6 +82,7 @@ def test_with_many_subjects_a_binary_posterior_is_the_probit_likelihood(rng):
     np.testing.assert_allclose(ours.std(axis=0), errors, rtol=0.15)
 
 
+@pytest.mark.slow
 def test_units_and_the_order_of_subjects_and_nodes_change_nothing(rng):
     subjects = simulate_subjects(rng, low_rank_truth(rng, 10, 1, 0.5), 40)
     weights = subjects.weights * rng.uniform(0.5, 2, 45)

@@ -39,6 +39,7 @@ def test_arviz_reads_the_draws(network_result):
     assert xr.open_datatree(network_result, engine="zarr")["posterior"].sizes["chain"] == 4
 
 
+@pytest.mark.slow
 def test_one_worker_gives_what_two_do(connectome_cohort, network_result, tmp_path):
     bnsp.fit_network(
         connectome_cohort, "score", tmp_path / "one.zarr", adjust="age,site", workers=1

@@ -32,6 +32,7 @@ def test_a_second_run_reads_no_file_and_changes_nothing(project, monkeypatch):
     assert snapshot(project) == before
 
 
+@pytest.mark.slow
 def test_arrivals_are_appended_and_the_earlier_result_is_kept(project, tmp_path):
     late = shutil.move(project / "images" / "sub-20.nii.gz", tmp_path)
     first = bnsp.run(project / "p.toml")["store"]
@@ -67,6 +68,7 @@ def correct_a_site(project):
         (lambda project: (project / "images" / "sub-05.nii.gz").unlink(), "gone:\n  sub-05"),
     ],
 )
+@pytest.mark.slow
 def test_a_changed_source_gives_a_new_cohort_beside_the_old(change, reason, project, caplog):
     first = bnsp.run(project / "p.toml")["store"]
     kept = [snapshot(project / store) for store in first]
@@ -76,6 +78,7 @@ def test_a_changed_source_gives_a_new_cohort_beside_the_old(change, reason, proj
     assert [snapshot(project / store) for store in first] == kept
 
 
+@pytest.mark.slow
 def test_touched_or_moved_files_are_no_change(project, tmp_path):
     bnsp.run(project / "p.toml")
     moved = shutil.copytree(project, tmp_path / "moved")
@@ -120,6 +123,7 @@ def test_a_mistake_is_named_before_anything_is_written(old, new, message, projec
     assert not (project / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_folder_is_one_pipelines_and_lists_only_its_present_steps(project):
     file = project / "p.toml"
     bnsp.run(file)
@@ -131,6 +135,7 @@ def test_a_folder_is_one_pipelines_and_lists_only_its_present_steps(project):
         latest(project / "out")
 
 
+@pytest.mark.slow
 def test_folds_do_not_depend_on_who_arrived_late(tmp_path):
     file = write_project(tmp_path / "p", kinds=["connectomes"]) / "network.toml"
     file.write_text(PIPELINES["network"].replace("[network.", "[validate.") + 'methods = "ridge"')

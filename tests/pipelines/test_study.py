@@ -19,6 +19,7 @@ def result(tmp_path_factory):
     return bnsp.study({"<b>easy": EASY, "=noise": NOISE}, out, repeats=2, methods=METHODS).load()
 
 
+@pytest.mark.slow
 def test_an_easy_case_scores_as_theory_says(result):
     easy = result.sel(case="<b>easy").drop_dims("rank")
     ours, lasso, nothing = (easy.score.sel({"method": name}).to_pandas() for name in METHODS)
@@ -34,12 +35,14 @@ def test_an_easy_case_scores_as_theory_says(result):
     assert ours["node_auc"].mean() > 0.85
 
 
+@pytest.mark.slow
 def test_a_case_keeps_its_numbers_whatever_else_is_studied(result, tmp_path):
     alone = bnsp.study({"=noise": NOISE}, tmp_path / "s", repeats=2, methods="lasso").score
     xr.testing.assert_equal(alone, result.score.sel({"case": ["=noise"], "method": ["lasso"]}))
     assert alone.sel(metric="true_positive_rate").isnull().all()
 
 
+@pytest.mark.slow
 def test_a_study_is_described_exported_and_reported_with_its_names_as_text(result, tmp_path):
     assert bnsp.info(result)["Methods"] == "bnsp, lasso, baseline"
     bnsp.export(result, tmp_path)

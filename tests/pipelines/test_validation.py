@@ -10,6 +10,7 @@ from tests.cohorts import participants, symmetric
 ALL = "bnsp,bnsp-paper,ridge,lasso,bayesian-lasso,horseshoe,network-lasso,baseline"
 
 
+@pytest.mark.slow
 def test_every_method_beats_the_baseline_where_edges_matter(connectome_cohort, tmp_path):
     options = {"adjust": "age,site", "folds": 3, "groups": "family", "methods": ALL}
     result = bnsp.validate(connectome_cohort, "score", tmp_path / "v.zarr", **options).load()

@@ -80,6 +80,7 @@ def test_where_zeros_are_common_the_user_must_choose(kind, rng, tmp_path):
     assert (maps.n_subjects == 30).all()
 
 
+@pytest.mark.slow
 def test_a_hole_in_one_carrier_of_a_rare_allele_is_no_discovery(rng, tmp_path, caplog):
     table, values = participants(rng, 40), rng.normal(0.5, 0.05, (40, 12, 12, 12))
     table["rare"] = [1, 1] + [0] * 38
@@ -94,6 +95,7 @@ def test_a_hole_in_one_carrier_of_a_rare_allele_is_no_discovery(rng, tmp_path, c
     assert fooled.pip.sel(term="rare")[hole].mean() > 0.9
 
 
+@pytest.mark.slow
 def test_relabelling_levels_changes_no_probability_and_no_qvalue(rng, tmp_path):
     table, results = participants(rng, 45), []
     values = rng.normal(size=(45, 60)) + np.outer(table["site"] == "B", np.arange(60) < 20)
@@ -108,6 +110,7 @@ def test_relabelling_levels_changes_no_probability_and_no_qvalue(rng, tmp_path):
     np.testing.assert_allclose(results[0].qvalue, results[1].qvalue, atol=0.02)
 
 
+@pytest.mark.slow
 def test_without_pooling_the_rule_is_the_bayesian_one_on_fitted_voxels(rng, tmp_path):
     table, values = participants(rng, 40), rng.normal(size=(40, 30))
     values[:, :10] += 0.06 * table[["age"]].to_numpy()
@@ -121,6 +124,7 @@ def test_without_pooling_the_rule_is_the_bayesian_one_on_fitted_voxels(rng, tmp_
     assert maps.qvalue[10:12].isnull().all()
 
 
+@pytest.mark.slow
 def test_more_terms_than_subjects_and_linked_pairs_are_named(rng, tmp_path):
     variants = pd.DataFrame(rng.binomial(2, 0.4, (30, 40))).add_prefix("rs")
     table = participants(rng, 30)[["participant_id"]].join(variants)
@@ -132,6 +136,7 @@ def test_more_terms_than_subjects_and_linked_pairs_are_named(rng, tmp_path):
     assert maps.pip.sel(term="rs7")[:30].mean() > 0.9
 
 
+@pytest.mark.slow
 def test_tangled_terms_are_named_and_enumerated(rng, tmp_path, caplog):
     table = reference("covariates").iloc[:, :18]
     table["total"] = table["snp01"] + table["snp05"] + table["snp09"]
