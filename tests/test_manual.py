@@ -20,7 +20,7 @@ def test_links_lead_somewhere(page):
             assert heading in [re.sub(r"[^\w -]", "", own).replace(" ", "-") for own in headings]
 
 
-@pytest.mark.slow
+@pytest.mark.service
 def test_the_commands_and_code_of_the_tutorials_run(tmp_path):
     environment = os.environ | {"PATH": f"{BNSP.parent}:{os.environ['PATH']}"}
     blocks = [("sh", "bnsp demo")]

@@ -17,7 +17,7 @@ def test_the_demo_leaves_a_users_files_alone(tmp_path):
         bnsp.demo(tmp_path, overwrite=True)
 
 
-@pytest.mark.slow
+@pytest.mark.service
 def test_the_demo_finds_what_it_planted_when_installed_from_a_wheel_and_from_git(tmp_path):
     def run(*arguments):
         return subprocess.check_output(list(map(str, arguments)), cwd=tmp_path, text=True)
