@@ -16,8 +16,8 @@ from bnsp_dask.network.model import make_model
 from bnsp_dask.network.settings import NetworkSettings
 from bnsp_dask.network.simulation import low_rank_truth, simulate_subjects
 from bnsp_dask.numerics.diagnostics import diagnose
-from bnsp_dask.voxelwise.averaging import Plan, average_models
-from bnsp_dask.voxelwise.sums import make_design, sum_over_subjects
+from bnsp_dask.voxelwise.averaging import Averaging, average_models
+from bnsp_dask.voxelwise.sums import make_regressors, sum_over_subjects
 
 HERE = Path(__file__).parent
 REFERENCE = HERE.parent / "tests" / "reference"
@@ -50,11 +50,11 @@ def voxel_kernels(rng):
     printed = subprocess.check_output(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, text=True)
     bms = np.loadtxt(printed.splitlines())
     rows = {"BMS": row(bms[:, 0].sum(), bms[:, 1:])}
-    design = make_design(terms.to_numpy(float), [1] * 24, np.zeros((58, 0)))
+    regressors = make_regressors(terms.to_numpy(float), [1] * 24, np.zeros((58, 0)))
 
     def fit(method, voxels):
-        plan = Plan(np.full(24, 0.5), method, g=576.0)
-        return average_models(design, sum_over_subjects(design, [voxels]), plan, rng)
+        averaging = Averaging(np.full(24, 0.5), method, g=576.0)
+        return average_models(regressors, sum_over_subjects(regressors, [voxels]), averaging, rng)
 
     for method, passes in (("informed", 80), ("birth-death", 40), ("exact", 2)):
         fit(method, values.to_numpy()[:, :1])
@@ -66,7 +66,7 @@ def voxel_kernels(rng):
 
 def network_sweep(rng):
     sample = simulate_subjects(rng, low_rank_truth(rng, 68, 3, 0.5), 79)
-    design, rows = np.asfortranarray(sample.weights), {}
+    regressors, rows = np.asfortranarray(sample.weights), {}
     for preset in ("default", "paper"):
         settings = NetworkSettings(response="y", rank=9, preset=preset)
         model = make_model(sample, settings)
@@ -77,7 +77,7 @@ def network_sweep(rng):
             sweeps.append(
                 timed(advance, model, state, rng, range(start, start + 200), 1000)[0] / 200
             )
-            products.append(np.median([timed(dsyrk, 1.0, design)[0] for _ in range(100)]))
+            products.append(np.median([timed(dsyrk, 1.0, regressors)[0] for _ in range(100)]))
         sweep, product = np.median(sweeps), np.median(products)
         rows[preset] = {
             "ms per sweep": 1e3 * sweep,

@@ -55,7 +55,7 @@ def draw_signs(products, effects, variances, signs, rng):
 @numba.njit
 def plain_gibbs(data, prior, state, rng, sweeps):
     """Effects on (sweep, edge). Takes what our own sampler does."""
-    design, response, signs = data.design, data.response, state.weights
+    design, response, signs = data.design, data.response, state.lambdas
     variances, noise, rate = state.local_variances, state.noise_variance[0], state.rate[0]
     kept, low_rank = np.zeros((sweeps, len(design))), np.zeros(len(design))
     for sweep in range(sweeps):
@@ -63,7 +63,7 @@ def plain_gibbs(data, prior, state, rng, sweeps):
         residual, departure = response - effects @ design, effects - low_rank
         mixing = gamma(rng, 1.0, 1 / prior.noise_scale**2 + 1 / noise)
         squares = residual @ residual + (departure / variances) @ departure
-        noise = 1 / gamma(rng, (data.freedom + len(design) + 1) / 2, mixing + squares / 2)
+        noise = 1 / gamma(rng, (data.dof + len(design) + 1) / 2, mixing + squares / 2)
         for edge, own in enumerate(np.abs(departure) / math.sqrt(rate * noise)):
             variances[edge] = reciprocal_inverse_gaussian(
                 rng.standard_normal(), rng.random(), own, rate
@@ -75,7 +75,7 @@ def plain_gibbs(data, prior, state, rng, sweeps):
                 node, data.edge_of, effects, spreads, positions, active, signs, precision, rng
             )
         scatter = np.eye(len(signs)) + positions.T @ positions
-        draw_wishart(rng, prior.wishart_freedom + active.sum(), scatter, precision)
+        draw_wishart(rng, prior.wishart_dof + active.sum(), scatter, precision)
         for row in range(len(signs)):
             precision[row:, row] = precision[row, row:]
         products = np.ascontiguousarray((positions[data.node_a] * positions[data.node_b]).T)

@@ -21,12 +21,12 @@ from bnsp_dask.execution.blas import single_threaded_blas
 from bnsp_dask.execution.seeds import generator
 from bnsp_dask.numerics.discoveries import bayesian_qvalues, benjamini_hochberg
 from bnsp_dask.voxelwise import learning
-from bnsp_dask.voxelwise.averaging import Plan, average_models
+from bnsp_dask.voxelwise.averaging import Averaging, average_models
 from bnsp_dask.voxelwise.pooling import permutation_count, pool_evidence
 from bnsp_dask.voxelwise.screening import screen_terms
 from bnsp_dask.voxelwise.simulation import genotypes, smooth_noise
 from bnsp_dask.voxelwise.smoothing import smoother, voxel_size
-from bnsp_dask.voxelwise.sums import make_design, sum_over_subjects
+from bnsp_dask.voxelwise.sums import make_regressors, sum_over_subjects
 
 LEVEL = 0.1
 GRID = np.moveaxis(np.indices((28, 28, 12)), 0, -1)
@@ -124,48 +124,52 @@ def real_noise(line, folder, rng):
 
 
 def design_of(trial):
-    return make_design(
+    return make_regressors(
         np.hstack(trial.terms), [own.shape[1] for own in trial.terms], trial.adjustment
     )
 
 
 def pooled(trial, rng):
-    design, weights = (
+    regressors, weights = (
         design_of(trial),
         smoother(trial.index, trial.affine, voxel_size(trial.affine)),
     )
     screened, count = (
-        screen_terms(design, lambda: [trial.values], weights, rng),
+        screen_terms(regressors, lambda: [trial.values], weights, rng),
         permutation_count(LEVEL),
     )
     return [
-        pool_evidence(design, screened, term, lambda: [trial.values], weights, count, rng)[0]
+        pool_evidence(regressors, screened, term, lambda: [trial.values], weights, count, rng)[0]
         for term in range(len(trial.terms))
     ]
 
 
 def bayesian(trial, rng, paper=False):
-    design, terms = design_of(trial), len(trial.terms)
-    sums = sum_over_subjects(design, [trial.values])
-    plan = Plan(learning.first_guess(terms), least_subjects=int(np.ceil(0.8 * len(trial.values))))
+    regressors, terms = design_of(trial), len(trial.terms)
+    sums = sum_over_subjects(regressors, [trial.values])
+    averaging = Averaging(
+        learning.first_guess(terms), least_subjects=int(np.ceil(0.8 * len(trial.values)))
+    )
     if paper:
-        plan = Plan(np.full(terms, 0.5), least_g=terms**2)
+        averaging = Averaging(np.full(terms, 0.5), least_g=terms**2)
     for _ in range(0 if paper else learning.ROUNDS):
         sample = sums.of_voxels(rng.permutation(len(sums.squares))[: learning.SAMPLE_VOXELS])
-        pip = average_models(design, sample, plan, rng)["pip"]
-        plan = plan._replace(inclusion=learning.improve(plan.inclusion, pip))
-    return [bayesian_qvalues(1 - pip) for pip in average_models(design, sums, plan, rng)["pip"]]
+        pip = average_models(regressors, sample, averaging, rng)["pip"]
+        averaging = averaging._replace(inclusion=learning.improve(averaging.inclusion, pip))
+    return [
+        bayesian_qvalues(1 - pip) for pip in average_models(regressors, sums, averaging, rng)["pip"]
+    ]
 
 
 def least_squares(trial, rng, smooth=False):
     values = (
         (smoother(trial.index, trial.affine, 1.0) @ trial.values.T).T if smooth else trial.values
     )
-    design = np.column_stack([*trial.terms, np.ones(len(values))])
-    estimates, squares, *_ = np.linalg.lstsq(design, values.astype(float))
-    freedom = len(design) - design.shape[1]
-    errors = np.sqrt(np.outer(np.diag(np.linalg.inv(design.T @ design)), squares / freedom))
-    return list(map(benjamini_hochberg, 2 * stats.t.sf(np.abs(estimates / errors), freedom)[:-1]))
+    regressors = np.column_stack([*trial.terms, np.ones(len(values))])
+    estimates, squares, *_ = np.linalg.lstsq(regressors, values.astype(float))
+    dof = len(regressors) - regressors.shape[1]
+    errors = np.sqrt(np.outer(np.diag(np.linalg.inv(regressors.T @ regressors)), squares / dof))
+    return list(map(benjamini_hochberg, 2 * stats.t.sf(np.abs(estimates / errors), dof)[:-1]))
 
 
 def rules_of(line):

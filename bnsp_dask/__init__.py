@@ -7,9 +7,9 @@ from bnsp_dask.errors import BnspError, ConvergenceWarning, UnavailableError
 
 if TYPE_CHECKING:
     from bnsp_dask import plots
-    from bnsp_dask.ingest.connectomes import ingest_connectomes
-    from bnsp_dask.ingest.features import ingest_table
-    from bnsp_dask.ingest.images import ingest_images
+    from bnsp_dask.cohort.connectomes import ingest_connectomes
+    from bnsp_dask.cohort.features import ingest_table
+    from bnsp_dask.cohort.images import ingest_images
     from bnsp_dask.network.fit import fit_network
     from bnsp_dask.network.predict import predict
     from bnsp_dask.pipelines.demo import demo

@@ -1,10 +1,20 @@
-"""What we raise when the cause is the user's to mend, and help in wording it."""
+"""Our errors and warnings, and help in wording them."""
 
 import difflib
+import inspect
+import itertools
+import json
 import re
+import shlex
+import traceback
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any
+
+Spelling = Callable[[str, Any], str]
+# The marks are Unicode noncharacters, so no name in a user's data is taken for an option.
+_NAMED = re.compile("\ufdd0(.*?)\ufdd1")
 
 
 def without_secrets(text: str) -> str:
@@ -13,19 +23,64 @@ def without_secrets(text: str) -> str:
     return re.sub(r"(\w:/[^?\s]*)\?\S*=\S+", r"\1?***", text)
 
 
-class BnspError(Exception):
-    """A mistake in the input or the settings. The message names the cause and the fix."""
+def named(option: str, value: object = None) -> str:
+    """Mark an option in a message, with a value to give it if there is one.
+
+    The front end then spells it: `named("zeros", "value")` is `--zeros value` in a terminal,
+    `zeros="value"` in Python, and `zeros = "value"` for a pipeline file.
+    """
+    return f"\ufdd0{json.dumps([option, value])}\ufdd1"
+
+
+def as_flag(option: str, value: Any = None) -> str:
+    flag = option.replace("_", "-")
+    if value is None or isinstance(value, bool):
+        return f"--no-{flag}" if value is False else f"--{flag}"
+    return f"--{flag} {shlex.quote(str(value))}"
+
+
+def as_argument(option: str, value: Any = None) -> str:
+    return f"`{option}`" if value is None else f"{option}={value!r}"
+
+
+def as_key(option: str, value: Any = None) -> str:
+    return f"`{option}`" if value is None else f"{option} = {json.dumps(value)}"
+
+
+def spelled(message: str, spelling: Spelling) -> str:
+    """Write out the options that `named` marked."""
+    return _NAMED.sub(lambda mark: spelling(*json.loads(mark[1])), message)
+
+
+class _Message(Exception):
+    """Keeps its text as `marked`, for a front end to spell. Its `str` is spelled for Python."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(without_secrets(message))
+        self.marked = without_secrets(message)
+        super().__init__(spelled(self.marked, as_argument))
+
+
+class BnspError(_Message, ValueError):
+    """A mistake in the input or the settings. The message names the cause and the fix."""
 
 
 class UnavailableError(BnspError):
     """A disk, a server or a cluster failed, or a store is busy. The same call may work later."""
 
 
-class ConvergenceWarning(UserWarning):
+class StatisticalWarning(_Message, UserWarning):
+    """A result stands, but something in the data or the settings limits what it shows."""
+
+
+class ConvergenceWarning(StatisticalWarning):
     """A fit was written, but its chains have not converged."""
+
+
+def warn(warning: Warning) -> None:
+    """Issue a warning from the caller's line, however deep in this package it arose."""
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    ours = itertools.takewhile(lambda file: Path(file).is_relative_to(Path(__file__).parent), files)
+    warnings.warn(warning, stacklevel=1 + len(list(ours)))
 
 
 def warn_unless_converged(attributes: Mapping[str, Any]) -> None:

@@ -12,6 +12,7 @@ import bnsp_dask as bnsp
 from bnsp_dask.cli import analyses, ingest, network, pipeline
 from bnsp_dask.cli.options import Overwrite, argument, option
 from bnsp_dask.cli.printing import exit_unless_converged, print_info, without_convergence_warning
+from bnsp_dask.errors import as_flag, spelled
 
 USER_ERROR = 2
 TRY_AGAIN = 75  # EX_TEMPFAIL
@@ -87,7 +88,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="bnsp")
     except (bnsp.BnspError, OSError) as error:
-        _note(f"Error: {error}")
+        _note(f"Error: {spelled(getattr(error, 'marked', str(error)), as_flag)}")
         sys.exit(TRY_AGAIN if isinstance(error, bnsp.UnavailableError) else USER_ERROR)
     except SystemExit as stop:
         if stop.code == INTERRUPTED:

@@ -17,7 +17,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, field_validator
 
 from bnsp_dask.errors import BnspError
 from bnsp_dask.execution.workers import wait_for_a_worker
-from bnsp_dask.settings import Checked, read_toml
+from bnsp_dask.options import Checked, read_toml
 from bnsp_dask.storage.location import PathLike
 
 _KINDS = {"slurm": "SLURMCluster", "pbs": "PBSCluster", "sge": "SGECluster"}

@@ -49,7 +49,7 @@ class Stage:
     name: str
     count: int
     task: Callable[[int], None]
-    strands: int | None = None
+    sequences: int | None = None
 
 
 class Runner:
@@ -79,7 +79,7 @@ class Runner:
         require_same_versions(client)
         return client
 
-    def lent(self) -> contextlib.AbstractContextManager[Any]:
+    def as_current(self) -> contextlib.AbstractContextManager[Any]:
         """Within this, our functions use this runner's cluster unless they are given another."""
         return self._client.as_current()
 
@@ -98,7 +98,7 @@ class Runner:
         reads: Sequence[Location] = (),
         last_check: Callable[[], None] = lambda: None,
         task_bytes: int = 0,
-        here: bool = False,
+        in_process: bool = False,
     ) -> Draft | None:
         """Start or resume a store, or return None if it is already finished.
 
@@ -114,7 +114,7 @@ class Runner:
         if step == "done":
             logger.info("%s is already done.", out)
             return None
-        if not here:
+        if not in_process:
             self.require_visible(held, *reads)
             self._most_running = tasks_that_fit(self._client, task_bytes)
         if step == "start":
@@ -124,7 +124,7 @@ class Runner:
             logger.info("Resuming %s.", out)
         return Draft(out, plan["kind"], plan["fingerprint"])
 
-    def run(self, draft: Draft, stage: Stage, here: bool = False) -> None:
+    def run(self, draft: Draft, stage: Stage, in_process: bool = False) -> None:
         """Finish the stage. `here` runs it in this process, for data that is only in memory."""
         draft.note_stage(stage.name, stage.count)
         missing = {n for n in range(stage.count) if not draft.is_done(stage.name, n)}
@@ -132,22 +132,32 @@ class Runner:
             return
         task = functools.partial(_run_once, draft, stage)
         with progress(stage.name, stage.count - len(missing), stage.count) as advance:
-            for _ in self._execute(task, {n: n for n in sorted(missing)}, stage.strands, here):
+            for _ in self._execute(
+                task, {n: n for n in sorted(missing)}, stage.sequences, in_process
+            ):
                 advance()
 
     def map(
-        self, label: str, function: Callable[[Item], Answer], items: Sequence[Item], here: bool
+        self,
+        label: str,
+        function: Callable[[Item], Answer],
+        items: Sequence[Item],
+        in_process: bool,
     ) -> Iterable[tuple[int, Answer]]:
         """Small answers, with their items' numbers, for checks made before a store is touched."""
         with progress(label, 0, len(items)) as advance:
-            for numbered in self._execute(function, dict(enumerate(items)), None, here):
+            for numbered in self._execute(function, dict(enumerate(items)), None, in_process):
                 advance()
                 yield numbered
 
     def _execute(
-        self, function: Callable[[Any], Any], items: dict[int, Any], strands: int | None, here: bool
+        self,
+        function: Callable[[Any], Any],
+        items: dict[int, Any],
+        sequences: int | None,
+        in_process: bool,
     ) -> Iterator[tuple[int, Any]]:
-        if here:
+        if in_process:
             yield from ((number, function(item)) for number, item in items.items())
             return
         client, prefix = self._client, f"bnsp-{uuid.uuid4().hex}"
@@ -155,7 +165,7 @@ class Runner:
         calls = {number: functools.partial(function, item) for number, item in items.items()}
         running: dict[Any, int] = {}
         finishing = as_completed(loop=client.loop)
-        ready = deque(n for n in items if strands is None or n - strands not in items)
+        ready = deque(n for n in items if sequences is None or n - sequences not in items)
 
         def submit_ready() -> None:
             while ready and len(running) < (self._most_running or len(items)):
@@ -178,8 +188,8 @@ class Runner:
                 future.release()  # or it runs again when its worker dies
                 if isinstance(answer, BnspError):
                     raise answer
-                if strands is not None and number + strands in items:
-                    ready.append(number + strands)
+                if sequences is not None and number + sequences in items:
+                    ready.append(number + sequences)
                 submit_ready()
                 yield number, answer
         except KilledWorker:

@@ -16,7 +16,7 @@ from bnsp_dask.io.text import (
     MAYBE_THOUSANDS,
     Row,
     doubtful_numbers,
-    is_dressed_number,
+    is_formatted_number,
     is_missing,
     read_text,
     split_rows,
@@ -164,7 +164,7 @@ def _numbers(column: list[str], lines: list[int], delimiter: str) -> list[float]
     """The column's numbers, or None if it is text."""
     parsed = [np.nan if is_missing(cell) else to_number(cell) for cell in column]
     telling = [cell for cell in column if not is_missing(cell) and cell.strip("-?")]
-    numeric = sum(to_number(cell) is not None or is_dressed_number(cell) for cell in telling)
+    numeric = sum(to_number(cell) is not None or is_formatted_number(cell) for cell in telling)
     if numeric < len(telling) / 2:
         return None
     if stray := [at for at, number in enumerate(parsed) if number is None or np.isinf(number)]:

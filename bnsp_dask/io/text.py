@@ -17,7 +17,7 @@ MAYBE_THOUSANDS = (
 _MISSING = {"", "n/a", "na", "nan", "#n/a", "null", "."}
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-_DRESSED = re.compile(r"[+-]?(\d{1,3}([.,' ]\d{3})+([.,]\d+)?|[\d.,]+ ?%)")
+_FORMATTED = re.compile(r"[+-]?(\d{1,3}([.,' ]\d{3})+([.,]\d+)?|[\d.,]+ ?%)")
 
 
 class Row(NamedTuple):
@@ -60,9 +60,9 @@ def to_number(cell: str) -> float | None:
     return float(plain) if _NUMBER.fullmatch(plain) else None
 
 
-def is_dressed_number(cell: str) -> bool:
+def is_formatted_number(cell: str) -> bool:
     """Like 85% or 1,400,000: not to be read as a number, nor mistaken for a word."""
-    return bool(_DRESSED.fullmatch(cell))
+    return bool(_FORMATTED.fullmatch(cell))
 
 
 def doubtful_numbers(cells: Iterable[str], delimiter: str) -> set[str]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from bnsp_dask.arrays import Floats
 from bnsp_dask.errors import BnspError
 from bnsp_dask.execution.seeds import generator
 from bnsp_dask.network.kernels.state import State
@@ -11,7 +12,6 @@ from bnsp_dask.network.kernels.sweep import Trace, empty_trace, run_sweeps
 from bnsp_dask.network.model import Model
 from bnsp_dask.network.schedule import make_schedule
 from bnsp_dask.network.settings import NetworkSettings
-from bnsp_dask.numerics.jit import Floats
 
 Draws = dict[str, Floats]
 
@@ -32,11 +32,11 @@ def dispersed_start(model: Model, rank: int, rng: np.random.Generator) -> State:
     return State(
         positions=rng.standard_normal((nodes, rank)) * active[:, None] * 0.3 * scatter(),
         active=active,
-        weights=signs if prior.paper else signs * prior.weight_scale * scatter(),
-        precision=prior.wishart_freedom * np.eye(rank),
+        lambdas=signs if prior.paper else signs * prior.lambda_scale * scatter(),
+        precision=prior.wishart_dof * np.eye(rank),
         local_variances=rng.exponential(2 / rate, size=edges),
         rate=rate,
-        noise_variance=np.ones(1) if prior.binary else prior.noise_scale**2 / 2 * scatter(),
+        noise_variance=np.ones(1) if prior.latent else prior.noise_scale**2 / 2 * scatter(),
         response=model.data.response.copy(),
         rescale_step=np.ones(1),
     )
@@ -65,7 +65,7 @@ def _anneal(
     Faced at once with a sharp likelihood, a chain can lock in large dimensions that cancel.
     """
     response = model.data.response
-    noise, folded = rng.standard_normal(len(response)), model.data.freedom - len(response)
+    noise, folded = rng.standard_normal(len(response)), model.data.dof - len(response)
     for piece, sd in zip(np.array_split(sweeps, len(_FADING)), _FADING, strict=True):
         state.response[:] = response + sd * noise
         if folded:  # the last row stands for all the subjects beyond the edges
@@ -82,7 +82,7 @@ def run_segment(
     segment = make_schedule(settings).segments[number]
     rng = generator(settings.seed, "chain", chain, number)
     state = state or dispersed_start(model, settings.rank, rng)
-    if number == 0 and segment.slot is None and not (model.prior.paper or model.prior.binary):
+    if number == 0 and segment.slot is None and not (model.prior.paper or model.prior.latent):
         _anneal(model, state, rng, segment.sweeps, settings.warmup)
         return state, {}
     trace = advance(model, state, rng, segment.sweeps, settings.warmup)
@@ -113,7 +113,7 @@ def posterior_draws(model: Model, trace: Trace, rng: np.random.Generator) -> Dra
     effects = trace.effects * (units.response_scale / units.edge_scales)
     noise_sd = np.sqrt(trace.noise_variance) * units.response_scale
     shocks = trace.coefficients
-    if not model.prior.binary:
+    if not model.prior.latent:
         shocks = noise_sd[:, None] * rng.standard_normal((draws, len(units.fixed_mean)))
     fixed = units.fixed_mean - effects @ units.fixed_slopes.T + shocks @ units.fixed_root.T
 
@@ -128,7 +128,7 @@ def posterior_draws(model: Model, trace: Trace, rng: np.random.Generator) -> Dra
         "intercept": fixed[:, 0],
         "adjustment_effect": fixed[:, 1:],
         "noise_sd": noise_sd,
-        "effective_rank": np.count_nonzero(trace.weights, axis=1),
+        "effective_rank": np.count_nonzero(trace.lambdas, axis=1),
         "positions": spread_out(trace.positions, units.fitted_nodes, 0),
-        "weights": trace.weights,
+        "lambdas": trace.lambdas,
     }

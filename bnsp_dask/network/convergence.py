@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bnsp_dask.numerics.jit import Floats
+from bnsp_dask.arrays import Floats
 
 MOST_EDGES = 0.95
 RHAT_FOR_MOST = 1.01

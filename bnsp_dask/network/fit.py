@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bnsp_dask.arrays import Floats
+from bnsp_dask.design.participants import load_participants
 from bnsp_dask.errors import warn_unless_converged
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.network.convergence import verdict
@@ -18,8 +20,6 @@ from bnsp_dask.network.settings import NetworkSettings
 from bnsp_dask.network.subjects import Subjects, require_an_edge, select_subjects
 from bnsp_dask.network.summaries import edge_qvalues, node_probabilities
 from bnsp_dask.network.tasks import Job
-from bnsp_dask.numerics.jit import Floats
-from bnsp_dask.participants import load_participants
 from bnsp_dask.storage.beginning import identify
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.location import Location, PathLike
@@ -95,7 +95,7 @@ def _sample(runner: Runner, job: Job, blocks: int) -> tuple[int, dict[str, Any]]
     chains, schedule = job.settings.chains, make_schedule(job.settings)
     for done in schedule.checks:
         sweeps = schedule.segments[done - 1].sweeps.stop
-        runner.run(job.draft, Stage("Sampling", done * chains, job.sample, strands=chains))
+        runner.run(job.draft, Stage("Sampling", done * chains, job.sample, sequences=chains))
         runner.run(job.draft, Stage(f"Checking {sweeps} sweeps", blocks, partial(job.check, done)))
         edges = _joined(job.draft, f"checks/{done}-", blocks)
         convergence = verdict(edges["rhat"], edges["ess"], _node_probabilities(job, done))

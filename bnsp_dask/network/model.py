@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import polygamma
 
+from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.network.kernels.state import Data, Prior
 from bnsp_dask.network.settings import NetworkSettings
-from bnsp_dask.numerics.jit import Floats, Integers
 
 # The prior sd, in probits, of a binary trait's intercept and of its standardised covariates.
 _FIXED_SD = 5.0
@@ -48,7 +48,7 @@ class _Rows(NamedTuple):
     weights: Floats
     fixed: Floats
     response: Floats
-    freedom: int
+    dof: int
     response_sd: float
     to_fixed: tuple[Floats, Floats, Floats]  # the last three fields of Units
 
@@ -82,7 +82,7 @@ def make_model(sample: Sample, settings: NetworkSettings) -> Model:
         design,
         rows.fixed,
         rows.response / response_scale,
-        rows.freedom,
+        rows.dof,
         node_a,
         node_b,
         edge_of,
@@ -127,7 +127,7 @@ def _integrate_out(sample: Sample) -> _Rows:
         weights=left[:, count:-1],
         fixed=np.zeros((0, len(left))),
         response=left[:, -1],
-        freedom=subjects - count,
+        dof=subjects - count,
         response_sd=float(np.linalg.norm(left[:, -1]) / np.sqrt(subjects - count)),
         to_fixed=(root @ used[:, -1], root @ used[:, count:-1], root),
     )
@@ -143,7 +143,7 @@ def _centre(sample: Sample) -> _Rows:
         weights=sample.weights - means,
         fixed=np.ascontiguousarray((np.column_stack([np.ones(subjects), adjustment]) @ root).T),
         response=2.0 * sample.response - 1,
-        freedom=subjects,
+        dof=subjects,
         response_sd=1.0,
         to_fixed=(np.zeros(len(root)), slopes, root),
     )
@@ -153,15 +153,16 @@ def _prior(settings: NetworkSettings, edges: int, response_sd: float, binary: bo
     paper, rank = settings.preset == "paper", settings.rank
     return Prior(
         paper=paper,
-        binary=binary,
+        latent=binary,
+        light_tails=binary,
         horseshoe=False,
         noise_scale=response_sd,
         unstructured_scale=2.0,
         # Positions have variance 1/4 at any rank, so a weight of 4 sqrt(8 / edges) explains half
         # of the variance with a quarter of the nodes. A normal needs more room than a Cauchy.
-        weight_scale=(12 if binary else 4) * (8 / edges) ** 0.5,
-        wishart_freedom=max(10.0, rank + 1.0) if paper else rank + 5.0,
-        inactive_weight=1.0 if paper else 3.0,
+        lambda_scale=(12 if binary else 4) * (8 / edges) ** 0.5,
+        wishart_dof=max(10.0, rank + 1.0) if paper else rank + 5.0,
+        inactive_shape=1.0 if paper else 3.0,
     )
 
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from bnsp_dask.numerics.jit import Floats
+from bnsp_dask.arrays import Floats
 
 
-def aligned_positions(positions: Floats, weights: Floats) -> dict[str, Floats]:
+def aligned_positions(positions: Floats, lambdas: Floats) -> dict[str, Floats]:
     """Summaries from positions on (draw, node, dimension) and weights on (draw, dimension).
 
     Each draw's U diag(weights) U' is split along its eigenvectors, and turned by Procrustes to
@@ -13,11 +13,11 @@ def aligned_positions(positions: Floats, weights: Floats) -> dict[str, Floats]:
     """
     draws, nodes, rank = positions.shape
     basis, triangle = np.linalg.qr(positions)
-    values, vectors = np.linalg.eigh(triangle * weights[:, None] @ triangle.mT)
+    values, vectors = np.linalg.eigh(triangle * lambdas[:, None] @ triangle.mT)
     axes = basis @ vectors
 
     flat = np.moveaxis(positions, 1, 0).reshape(nodes, -1)
-    mean_values, mean_axes = np.linalg.eigh(flat * weights.ravel() @ flat.T / draws)
+    mean_values, mean_axes = np.linalg.eigh(flat * lambdas.ravel() @ flat.T / draws)
     largest = np.argsort(-np.abs(mean_values))[:rank]
     mean_values, mean_axes = mean_values[largest], mean_axes[:, largest]
     mean_axes *= np.sign(mean_axes[np.abs(mean_axes).argmax(axis=0), np.arange(len(largest))])

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bnsp_dask.covariates import code_with
+from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.design.coding import code_with
+from bnsp_dask.design.participants import Participants, load_participants
 from bnsp_dask.errors import BnspError, listing, warn_unless_converged
 from bnsp_dask.execution.runner import Runner
 from bnsp_dask.io.writing import as_tsv
 from bnsp_dask.network.predictive import Predictions, edge_contributions, summarise_predictive
-from bnsp_dask.numerics.jit import Floats, Integers
-from bnsp_dask.participants import Participants, load_participants
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.opening import Published, StoreLike, open_kind
 from bnsp_dask.storage.variables import POSTERIOR, chunk_count, chunk_slice
@@ -55,7 +55,7 @@ def predict(
     ]
     with Runner(workers, scheduler, cluster) as runner:
         runner.require_visible(fit.location, source.location)
-        parts = dict(runner.map("Predicting", task, chunks, here=False))
+        parts = dict(runner.map("Predicting", task, chunks, in_process=False))
     *columns, beyond = np.hstack([parts[number] for number in range(len(chunks))])
     _check_range(table.index, beyond)
     frame = pd.DataFrame(np.transpose(columns), table.index.rename("subject"), Predictions._fields)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.network.settings import NetworkSettings
-from bnsp_dask.numerics.jit import Floats, Integers
 
 SEGMENT_DRAWS = 250
 MOST_DRAWS = 2000  # kept of a chain

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from bnsp_dask.settings import Names, Probability, Settings
+from bnsp_dask.options import Names, Probability, Settings
 
 
 class SamplingSettings(Settings):

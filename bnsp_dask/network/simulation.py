@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.network.model import Sample
-from bnsp_dask.numerics.jit import Floats, Integers
 
 _LINKS_BETWEEN = 0.1  # the paper says only "very few"
 

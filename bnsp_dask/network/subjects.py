@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bnsp_dask.covariates import (
+from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.design.coding import (
     Coded,
     as_level,
     code_terms,
@@ -14,11 +15,10 @@ from bnsp_dask.covariates import (
     require_independent,
     select_columns,
 )
+from bnsp_dask.design.participants import Participants
 from bnsp_dask.errors import BnspError, listing, suggestion
 from bnsp_dask.network.model import Sample, usable_edges
 from bnsp_dask.network.settings import NetworkSettings
-from bnsp_dask.numerics.jit import Floats, Integers
-from bnsp_dask.participants import Participants
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.opening import Published
 from bnsp_dask.storage.variables import chunk_count, chunk_slice

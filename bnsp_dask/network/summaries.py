@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
+from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.network.model import Units
 from bnsp_dask.numerics.discoveries import bayesian_qvalues, benjamini_hochberg
-from bnsp_dask.numerics.jit import Floats, Integers
 
 # The share of the false discovery budget that is spread over all edges alike.
 _EVEN_SHARE = 0.2

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bnsp_dask.arrays import Floats
 from bnsp_dask.network.chain import run_segment
 from bnsp_dask.network.kernels.state import Data, Prior, State
 from bnsp_dask.network.model import Model, Units, make_model, trusted_range
@@ -13,7 +14,6 @@ from bnsp_dask.network.settings import NetworkSettings
 from bnsp_dask.network.subjects import load_sample
 from bnsp_dask.network.summaries import summarise_edges
 from bnsp_dask.numerics.diagnostics import diagnose
-from bnsp_dask.numerics.jit import Floats
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.opening import WORK, Published
 from bnsp_dask.storage.variables import CHUNKS, POSTERIOR, chunk_slice, variable
@@ -64,7 +64,7 @@ class Job:
     def summarise(self, done: int, task: int) -> None:
         """Task 0 takes the nodes, and each of the others a block of edges."""
         if task == 0:
-            draws = self.other_draws(done, "positions", "weights")
+            draws = self.other_draws(done, "positions", "lambdas")
             pooled = (values.reshape(-1, *values.shape[2:]) for values in draws.values())
             self.draft.save("positions", aligned_positions(*pooled))
             return

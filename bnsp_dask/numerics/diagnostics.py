@@ -7,7 +7,7 @@ import numpy as np
 from scipy import fft
 from scipy.special import ndtri
 
-from bnsp_dask.numerics.jit import Floats
+from bnsp_dask.arrays import Floats
 
 
 def diagnose(draws: Floats) -> dict[str, Floats]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bnsp_dask.numerics.jit import Floats
+from bnsp_dask.arrays import Floats
 
 
 def bayesian_qvalues(null_probabilities: Floats) -> Floats:

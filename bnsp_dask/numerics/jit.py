@@ -12,10 +12,7 @@ from typing import Any, TypeVar
 import numba
 import platformdirs
 from llvmlite import binding
-from numpy.typing import NDArray
 
-Floats = NDArray[Any]
-Integers = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Full fastmath would make isnan false; these two flags are all that vectorising needs.

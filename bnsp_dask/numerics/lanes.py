@@ -13,7 +13,8 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from bnsp_dask.numerics.jit import Floats, inline, jit
+from bnsp_dask.arrays import Floats
+from bnsp_dask.numerics.jit import inline, jit
 
 Lanes = Any
 

@@ -12,7 +12,8 @@ from llvmlite import binding, ir
 from numba.core import cgutils, types
 from numba.extending import get_cython_function_address, intrinsic
 
-from bnsp_dask.numerics.jit import Floats, inline, jit
+from bnsp_dask.arrays import Floats
+from bnsp_dask.numerics.jit import inline, jit
 
 _LOWER = _LEFT = np.uint8(ord("L"))
 _PLAIN = np.uint8(ord("N"))

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from bnsp_dask.numerics.jit import Floats, jit
+from bnsp_dask.arrays import Floats
+from bnsp_dask.numerics.jit import jit
 from bnsp_dask.numerics.linalg import back_substitute, factorise_tiny
 
 
@@ -29,13 +30,13 @@ def reciprocal_inverse_gaussian(
 
 
 @jit
-def draw_wishart(rng: np.random.Generator, freedom: float, rate: Floats, out: Floats) -> None:
+def draw_wishart(rng: np.random.Generator, dof: float, rate: Floats, out: Floats) -> None:
     """A Wishart matrix with mean `freedom * inverse(rate)`, after Bartlett. Destroys `rate`."""
     size = len(rate)
     factorise_tiny(rate)
     roots = np.zeros((size, size))
     for row in range(size):
-        roots[row, row] = math.sqrt(gamma(rng, (freedom - row) / 2, 0.5))
+        roots[row, row] = math.sqrt(gamma(rng, (dof - row) / 2, 0.5))
         for column in range(row + 1, size):
             roots[row, column] = rng.standard_normal()
         back_substitute(rate, roots[row])

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from bnsp_dask.design.participants import Participants
 from bnsp_dask.network.fit import fit_network
 from bnsp_dask.network.settings import NetworkSettings
 from bnsp_dask.network.subjects import select_subjects
-from bnsp_dask.participants import Participants
+from bnsp_dask.options import Settings
 from bnsp_dask.pipelines.study import StudySettings, study
 from bnsp_dask.pipelines.validation import ValidationSettings, plan_folds, validate
-from bnsp_dask.settings import Settings
 from bnsp_dask.storage.variables import chunk_count
 from bnsp_dask.voxelwise.fit import fit_voxelwise
 from bnsp_dask.voxelwise.planning import set_up

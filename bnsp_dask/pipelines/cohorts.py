@@ -8,10 +8,10 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bnsp_dask.cohort.request import read_paths
+from bnsp_dask.cohort.writing import Intake
 from bnsp_dask.errors import BnspError, UnavailableError, listing, refuse_if_any
 from bnsp_dask.execution.runner import Runner
-from bnsp_dask.ingest.cohort import Intake
-from bnsp_dask.ingest.request import read_paths
 from bnsp_dask.io.paths import bare, find_files
 from bnsp_dask.pipelines.file import COHORTS, INGESTS, LAYOUT_FILES, SUBJECT_FILES, Ingest
 from bnsp_dask.storage.beginning import fingerprint

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import pandas as pd
 import xarray as xr
 
+from bnsp_dask.cohort.connectomes import ingest_connectomes
+from bnsp_dask.cohort.images import ingest_images
 from bnsp_dask.errors import BnspError
 from bnsp_dask.execution.seeds import generator
-from bnsp_dask.ingest.connectomes import ingest_connectomes
-from bnsp_dask.ingest.images import ingest_images
 from bnsp_dask.network.fit import fit_network
+from bnsp_dask.options import Settings
 from bnsp_dask.pipelines import demo_cohort as planted
 from bnsp_dask.reporting.page import report
 from bnsp_dask.results.truth import tally, truth_table
-from bnsp_dask.settings import Settings
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.voxelwise.fit import fit_voxelwise
 

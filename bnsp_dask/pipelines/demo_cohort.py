@@ -7,9 +7,9 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 
+from bnsp_dask.arrays import Floats
 from bnsp_dask.io.nodes import read_nodes
 from bnsp_dask.io.writing import as_tsv
-from bnsp_dask.numerics.jit import Floats
 from bnsp_dask.pipelines.simulated import mask_millimetres, simulate_image, white_matter
 from bnsp_dask.results.truth import within_ball
 

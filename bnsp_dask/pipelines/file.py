@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 from pydantic import StrictBool, TypeAdapter, ValidationError
 
+from bnsp_dask.cohort.connectomes import check_connectomes, ingest_connectomes
+from bnsp_dask.cohort.features import check_table, ingest_table
+from bnsp_dask.cohort.images import check_images, ingest_images
 from bnsp_dask.errors import BnspError, listing, refuse_if_any, suggestion
-from bnsp_dask.ingest.connectomes import check_connectomes, ingest_connectomes
-from bnsp_dask.ingest.features import check_table, ingest_table
-from bnsp_dask.ingest.images import check_images, ingest_images
+from bnsp_dask.options import Settings, read_toml
 from bnsp_dask.pipelines.analyses import ANALYSES
 from bnsp_dask.pipelines.simulated import Simulated, check_simulated
-from bnsp_dask.settings import Settings, read_toml
 from bnsp_dask.storage.location import Location, PathLike
 
 INGESTS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {

@@ -6,10 +6,10 @@ from typing import Any
 import pandas as pd
 from dask.utils import format_bytes
 
+from bnsp_dask.cohort.writing import Intake, write_cohort
+from bnsp_dask.design.participants import as_participants, load_participants
 from bnsp_dask.errors import BnspError, UnavailableError, warn_unless_converged
 from bnsp_dask.execution.runner import Runner
-from bnsp_dask.ingest.cohort import Intake, write_cohort
-from bnsp_dask.participants import as_participants, load_participants
 from bnsp_dask.pipelines.analyses import ANALYSES, Outline
 from bnsp_dask.pipelines.cohorts import find_cohorts
 from bnsp_dask.pipelines.file import Pipeline, Step, read_pipeline
@@ -127,7 +127,7 @@ def _run_step(
                 "store": store.url,
             }
         logger.info("Running [%s.%s]", step.analysis, step.name)
-        with runner.lent():
+        with runner.as_current():
             settings = step.settings.model_dump(exclude_unset=True)
             analysis.fit(*inputs, out=store.url, **settings)
         state = "done"

@@ -3,8 +3,8 @@
 import numpy as np
 from sklearn.metrics import log_loss, roc_auc_score
 
+from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.network.predictive import Predictions
-from bnsp_dask.numerics.jit import Floats, Integers
 
 
 def score(

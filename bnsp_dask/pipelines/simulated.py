@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, field_validator
 
+from bnsp_dask.arrays import Floats
+from bnsp_dask.cohort.images import check_images
+from bnsp_dask.cohort.writing import Intake
 from bnsp_dask.errors import BnspError, suggestion
 from bnsp_dask.execution.runner import Runner
 from bnsp_dask.execution.seeds import generator
-from bnsp_dask.ingest.cohort import Intake
-from bnsp_dask.ingest.images import check_images
-from bnsp_dask.numerics.jit import Floats
+from bnsp_dask.options import Checked, Settings
 from bnsp_dask.results.truth import within_ball
-from bnsp_dask.settings import Checked, Settings
 from bnsp_dask.voxelwise.simulation import genotypes, smooth_noise
 
 _NOISE_SD = 0.03

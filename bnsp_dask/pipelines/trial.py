@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field, model_validator
 from sklearn.metrics import roc_auc_score
 
+from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.network import simulation
 from bnsp_dask.network.chain import sample_in_memory
 from bnsp_dask.network.competitors.bayesian import BAYESIAN_METHODS, model_of
@@ -17,9 +18,8 @@ from bnsp_dask.network.settings import NetworkSettings
 from bnsp_dask.network.summaries import edge_qvalues, node_probabilities, summarise_edges
 from bnsp_dask.numerics.diagnostics import diagnose
 from bnsp_dask.numerics.discoveries import benjamini_hochberg
-from bnsp_dask.numerics.jit import Floats, Integers
+from bnsp_dask.options import Checked
 from bnsp_dask.pipelines.scores import score
-from bnsp_dask.settings import Checked
 
 METRICS = (
     "error",

@@ -11,7 +11,9 @@ import pandas as pd
 import xarray as xr
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from bnsp_dask.covariates import average_unseen_levels
+from bnsp_dask.arrays import Integers
+from bnsp_dask.design.coding import average_unseen_levels
+from bnsp_dask.design.participants import Participants, load_participants
 from bnsp_dask.errors import BnspError, listing, warn_unless_converged
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.execution.seeds import generator
@@ -30,10 +32,8 @@ from bnsp_dask.network.subjects import (
     select_one,
     select_subjects,
 )
-from bnsp_dask.numerics.jit import Integers
-from bnsp_dask.participants import Participants, load_participants
+from bnsp_dask.options import split_names
 from bnsp_dask.pipelines.scores import score
-from bnsp_dask.settings import split_names
 from bnsp_dask.storage.beginning import identify
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.location import Location, PathLike

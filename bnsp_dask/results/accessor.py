@@ -6,10 +6,10 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from bnsp_dask.covariates import select_columns
+from bnsp_dask.design.coding import select_columns
 from bnsp_dask.errors import BnspError
+from bnsp_dask.options import split_names
 from bnsp_dask.results import edge_tables, map_tables, selection, study_tables, truth, volumes
-from bnsp_dask.settings import split_names
 from bnsp_dask.storage.variables import VARIABLES
 
 Terms = str | Sequence[str]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bnsp_dask.numerics.jit import Floats, Integers
+from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.results.volumes import millimetres
 
 

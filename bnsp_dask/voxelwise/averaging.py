@@ -5,13 +5,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import betaln, logit
 
-from bnsp_dask.numerics.jit import Floats, Integers
+from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.voxelwise.kernels.birth_death import average_birth_death
 from bnsp_dask.voxelwise.kernels.exact import average_exactly
 from bnsp_dask.voxelwise.kernels.exact_tail import WIDTH
 from bnsp_dask.voxelwise.kernels.informed import average_informed
 from bnsp_dask.voxelwise.kernels.problem import Averages, Problem, empty_averages
-from bnsp_dask.voxelwise.sums import Design, Group, Sums, fittable_groups
+from bnsp_dask.voxelwise.sums import Group, Regressors, Sums, fittable_groups
 
 Method = Literal["auto", "exact", "informed", "birth-death"]
 
@@ -23,7 +23,7 @@ MOST_EXACT_TERMS = 26
 MOST_EXACT_COLUMNS = 64
 
 
-class Plan(NamedTuple):
+class Averaging(NamedTuple):
     """How to fit a voxel, whichever subjects it has."""
 
     inclusion: Floats | Literal["beta-binomial"]  # each term's prior probability
@@ -38,17 +38,17 @@ class Plan(NamedTuple):
         return self.g or max(float(subjects), self.least_g)
 
 
-def make_problem(design: Design, group: Group, plan: Plan) -> Problem:
-    g, widths = plan.g_for(group.subjects), np.diff(design.term_start)
+def make_problem(regressors: Regressors, group: Group, averaging: Averaging) -> Problem:
+    g, widths = averaging.g_for(group.subjects), np.diff(regressors.term_start)
     log_term_factor = -widths / 2 * np.log1p(g)
     sizes = np.arange(len(widths) + 1)
-    if isinstance(plan.inclusion, str):
+    if isinstance(averaging.inclusion, str):
         log_size_factor = betaln(1 + sizes, 1 + len(widths) - sizes)
     else:
         log_size_factor = np.zeros(len(sizes))
-        log_term_factor += logit(plan.inclusion)
+        log_term_factor += logit(averaging.inclusion)
     return Problem(
-        group.gram, design.term_start, group.freedom, g / (1 + g), log_term_factor, log_size_factor
+        group.gram, regressors.term_start, group.dof, g / (1 + g), log_term_factor, log_size_factor
     )
 
 
@@ -56,28 +56,32 @@ def few_enough_to_enumerate(term_start: Integers) -> bool:
     return bool(len(term_start) - 1 <= MOST_EXACT_TERMS and term_start[-1] <= MOST_EXACT_COLUMNS)
 
 
-def choose_method(term_start: Integers, plan: Plan, voxels: int = WIDTH) -> Method:
+def choose_method(term_start: Integers, averaging: Averaging, voxels: int = WIDTH) -> Method:
     """Enumeration takes as long for one voxel as for a whole vector of them."""
-    if plan.method != "auto":
-        return plan.method
+    if averaging.method != "auto":
+        return averaging.method
     faster = len(term_start) - 1 <= EXACT_IS_FASTER + np.log2(min(voxels / WIDTH, 1))
-    wanted = faster or (plan.prefer_exact and voxels >= WIDTH // 4)
+    wanted = faster or (averaging.prefer_exact and voxels >= WIDTH // 4)
     return "exact" if wanted and few_enough_to_enumerate(term_start) else "informed"
 
 
 def average_models(
-    design: Design, sums: Sums, plan: Plan, rng: np.random.Generator
+    regressors: Regressors, sums: Sums, averaging: Averaging, rng: np.random.Generator
 ) -> dict[str, Floats]:
     """A result's variables, with voxels last. What cannot be fitted or tested is NaN."""
-    voxels, widths, leads = len(sums.squares), np.diff(design.term_start), design.term_start[:-1]
+    voxels, widths, leads = (
+        len(sums.squares),
+        np.diff(regressors.term_start),
+        regressors.term_start[:-1],
+    )
     inclusion, mean, square, error = whole = np.full((4, voxels, widths.sum()), np.nan)
-    subjects, checks = np.zeros(voxels, int), np.full((voxels, 2 * plan.diagnostics), np.nan)
-    for group in fittable_groups(design, sums, plan.least_subjects):
-        problem = make_problem(design, group, plan)
-        method = choose_method(design.term_start, plan, len(group.voxels))
+    subjects, checks = np.zeros(voxels, int), np.full((voxels, 2 * averaging.diagnostics), np.nan)
+    for group in fittable_groups(regressors, sums, averaging.least_subjects):
+        problem = make_problem(regressors, group, averaging)
+        method = choose_method(regressors.term_start, averaging, len(group.voxels))
         own_checks = checks[group.voxels]
         averages = _run_kernel(problem, group.cross, method, rng, own_checks)
-        units = group.units(design)
+        units = group.units(regressors)
         averages.mean[:] *= units
         averages.mean_square[:] *= units**2
         whole[:, group.voxels] = np.where(np.repeat(group.testable, widths), averages, np.nan)
@@ -125,6 +129,9 @@ def _enumerate(problem: Problem, cross: Floats) -> Averages:
         term_start=np.cumsum([0, *widths[terms]]),
         log_term_factor=problem.log_term_factor[terms],
     )
-    averages, least_spread = empty_averages(*cross.shape), 1 - problem.shrinkage * most_explained
-    average_exactly(ordered, cross.take(columns, axis=1), least_spread, averages)
+    averages, least_unexplained = (
+        empty_averages(*cross.shape),
+        1 - problem.shrinkage * most_explained,
+    )
+    average_exactly(ordered, cross.take(columns, axis=1), least_unexplained, averages)
     return Averages(*(own.take(np.argsort(columns), axis=1) for own in averages))

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from bnsp_dask.covariates import Coded, require_enough_subjects, require_independent
+from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.design.coding import Coded, require_enough_subjects, require_independent
 from bnsp_dask.errors import BnspError, listing, refuse_if_any
-from bnsp_dask.numerics.jit import Floats, Integers
 from bnsp_dask.voxelwise.kernels.problem import SINGULAR
 from bnsp_dask.voxelwise.screening import Screened
-from bnsp_dask.voxelwise.sums import Design
+from bnsp_dask.voxelwise.sums import Regressors
 
 MOST_COLUMNS = 1000
 LINKED = 0.8  # a correlation
@@ -32,13 +32,13 @@ def check_terms(subjects: int, terms: Coded, adjustment: Coded) -> None:
     require_independent(adjustment, terms)
 
 
-def design_cautions(design: Design, table: pd.DataFrame) -> list[str]:
+def regressor_cautions(regressors: Regressors, table: pd.DataFrame) -> list[str]:
     """What makes maps harder to read, though not wrong. `table` holds the terms, in order.
 
     Terms that duplicate each other are refused.
     """
     names = np.array(table.columns)
-    pairs = {(names[a], names[b]): closeness for a, b, closeness in _close_pairs(design)}
+    pairs = {(names[a], names[b]): closeness for a, b, closeness in _close_pairs(regressors)}
     refuse_if_any(
         (" and ".join(pair) for pair, closeness in pairs.items() if 1 - closeness**2 < SINGULAR),
         "These terms repeat each other, wholly or in one level. Leave out one of each pair:",
@@ -47,8 +47,8 @@ def design_cautions(design: Design, table: pd.DataFrame) -> list[str]:
         f"{a} and {b} are linked (correlation {closeness:.2f}), and may share one effect's evidence"
         for (a, b), closeness in pairs.items()
     ]
-    if not design.crowded and (tangled := tangled_terms(design)).any():
-        cautions.append(f"{listing(names[tangled])} are collinear, or nearly so")
+    if not regressors.crowded and (collinear := collinear_terms(regressors)).any():
+        cautions.append(f"{listing(names[collinear])} are collinear, or nearly so")
     return cautions + [caution for name in names for caution in _rare_levels(table[name])]
 
 
@@ -66,15 +66,18 @@ def screening_cautions(screened: Screened, names: list[str]) -> list[str]:
     return cautions
 
 
-def _close_pairs(design: Design) -> list[tuple[int, int, float]]:
+def _close_pairs(regressors: Regressors) -> list[tuple[int, int, float]]:
     """By the largest canonical correlation, which does not depend on the coding of levels."""
-    terms, leads = range(len(design.term_start) - 1), design.term_start[:-1]
-    columns = np.hstack([np.linalg.qr(design.columns[:, design.of_term(term)]).Q for term in terms])
+    terms, leads = range(len(regressors.term_start) - 1), regressors.term_start[:-1]
+    columns = np.hstack(
+        [np.linalg.qr(regressors.columns[:, regressors.of_term(term)]).Q for term in terms]
+    )
     gram = columns.T @ columns
     bounds = np.add.reduceat(np.add.reduceat(gram**2, leads), leads, axis=1)
     candidates = np.argwhere(np.triu(bounds > LINKED**2, 1))
     closeness = [
-        float(np.linalg.norm(gram[design.of_term(a), design.of_term(b)], 2)) for a, b in candidates
+        float(np.linalg.norm(gram[regressors.of_term(a), regressors.of_term(b)], 2))
+        for a, b in candidates
     ]
     return [(a, b, own) for (a, b), own in zip(candidates, closeness, strict=True) if own > LINKED]
 
@@ -90,20 +93,20 @@ def _rare_levels(column: pd.Series) -> list[str]:
     return [f"only {others} subjects differ from the rest in {column.name}"] * int(others < RARE)
 
 
-def tangled_terms(design: Design) -> Integers:
+def collinear_terms(regressors: Regressors) -> Integers:
     """A mask of the terms that several others nearly determine, as parts do their total.
 
     Equally good models then differ in many terms at once, and a sampler may see only one.
     """
-    gram = design.gram[design.fixed :, design.fixed :]
+    gram = regressors.gram[regressors.nuisance :, regressors.nuisance :]
     left_by_all = 1 / np.diag(np.linalg.inv(gram + 1e-10 * np.eye(len(gram))))
     left_by_nearest = 1 - (gram**2 - np.eye(len(gram))).max(axis=1)
-    return np.logical_or.reduceat(left_by_all < 0.05 * left_by_nearest, design.term_start[:-1])
+    return np.logical_or.reduceat(left_by_all < 0.05 * left_by_nearest, regressors.term_start[:-1])
 
 
-def require_full_model(design: Design) -> None:
-    subjects, size = design.matrix.shape
-    if size > subjects - 2 or np.linalg.eigvalsh(design.gram)[0] < SINGULAR:
+def require_full_model(regressors: Regressors) -> None:
+    subjects, size = regressors.matrix.shape
+    if size > subjects - 2 or np.linalg.eigvalsh(regressors.gram)[0] < SINGULAR:
         raise BnspError("--compare needs a full model, but the terms are collinear or too many.")
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from bnsp_dask.numerics.jit import Floats, Integers
+from bnsp_dask.arrays import Floats, Integers
 
 
 def sides_of(significant: Integers, direction: Floats, split_signs: bool) -> Integers:

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import special
 
-from bnsp_dask.numerics.jit import Floats, Integers
-from bnsp_dask.voxelwise.averaging import Plan, make_problem
+from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.voxelwise.averaging import Averaging, make_problem
 from bnsp_dask.voxelwise.kernels.scoring import (
     COLUMNS,
     DENSITIES,
@@ -12,7 +12,7 @@ from bnsp_dask.voxelwise.kernels.scoring import (
     HeldOut,
     score_models,
 )
-from bnsp_dask.voxelwise.sums import Design, Group, fittable_groups, sum_over_subjects
+from bnsp_dask.voxelwise.sums import Group, Regressors, fittable_groups, sum_over_subjects
 
 MODELS = ("averaged", "full")
 TEST_SHARES = (0.33, 0.25, 0.2, 0.1)
@@ -26,63 +26,83 @@ def draw_splits(subjects: int, rng: np.random.Generator) -> Integers:
 
 
 def compare_with_full(
-    design: Design, values: Floats, splits: Integers, plan: Plan, rng: np.random.Generator
+    regressors: Regressors,
+    values: Floats,
+    splits: Integers,
+    averaging: Averaging,
+    rng: np.random.Generator,
 ) -> dict[str, Floats]:
     """A result's variables, with voxels last. Voxels that lack a subject get NaN."""
     subjects, voxels = values.shape
     values = np.where(np.isnan(values).any(axis=0), np.nan, values)
     dic, bic = np.full((2, len(MODELS), voxels), np.nan)
-    mean, sd = np.full((2, len(design.lengths), voxels), np.nan)
-    for group in fittable_groups(design, sum_over_subjects(design, [values]), subjects):
+    mean, sd = np.full((2, len(regressors.lengths), voxels), np.nan)
+    for group in fittable_groups(regressors, sum_over_subjects(regressors, [values]), subjects):
         nobody = HeldOut(np.zeros((0, len(mean))), np.zeros(0), np.zeros((len(group.voxels), 0)))
-        scores = _score(design, group, nobody, plan, rng)
-        deviance = -2 * (scores[..., LOG_EVIDENCE] - group.freedom * np.log(group.value_lengths))
+        scores = _score(regressors, group, nobody, averaging, rng)
+        deviance = -2 * (scores[..., LOG_EVIDENCE] - group.dof * np.log(group.value_lengths))
         dic[:, group.voxels] = deviance + (scores[..., COLUMNS] + 1) * 2
         bic[:, group.voxels] = deviance + (scores[..., COLUMNS] + 1) * np.log(subjects)
-        mean[:, group.voxels], sd[:, group.voxels] = _full_effects(design, group, plan)
-    freedom = subjects - design.fixed
-    lps = [predictive_scores(design, values, tested, plan, rng) for tested in splits]
+        mean[:, group.voxels], sd[:, group.voxels] = _full_effects(regressors, group, averaging)
+    dof = subjects - regressors.nuisance
+    lps = [predictive_scores(regressors, values, tested, averaging, rng) for tested in splits]
     return {
         "dic": dic,
         "bic": bic,
         "lps": np.stack(lps, axis=1),
         "full_effect_mean": mean,
-        "full_significant": np.abs(mean)
-        > sd * np.sqrt(1 - 2 / freedom) * special.stdtrit(freedom, 0.975),
+        "full_significant": np.abs(mean) > sd * np.sqrt(1 - 2 / dof) * special.stdtrit(dof, 0.975),
     }
 
 
 def predictive_scores(
-    design: Design, values: Floats, tested: Integers, plan: Plan, rng: np.random.Generator
+    regressors: Regressors,
+    values: Floats,
+    tested: Integers,
+    averaging: Averaging,
+    rng: np.random.Generator,
 ) -> Floats:
     """Minus the mean log predictive density of the tested subjects, on (model, voxel)."""
-    sums = sum_over_subjects(design, [np.where(tested[:, None], np.nan, values)])
+    sums = sum_over_subjects(regressors, [np.where(tested[:, None], np.nan, values)])
     lps = np.full((len(MODELS), values.shape[1]), np.nan)
-    for group in fittable_groups(design, sums, int((~tested).sum())):
-        basis = design.basis[tested] @ group.root
-        columns = (design.columns[tested] - basis @ group.column_projections) / group.column_lengths
+    for group in fittable_groups(regressors, sums, int((~tested).sum())):
+        basis = regressors.basis[tested] @ group.root
+        columns = (
+            regressors.columns[tested] - basis @ group.column_projections
+        ) / group.column_lengths
         residuals = (values[tested] - sums.shift).T[
             group.voxels
         ] - group.value_projections @ basis.T
         residuals = np.ascontiguousarray(residuals / group.value_lengths[:, None])
         held_out = HeldOut(np.ascontiguousarray(columns), np.square(basis).sum(axis=1), residuals)
-        densities = np.maximum(_score(design, group, held_out, plan, rng)[..., DENSITIES:], 1e-300)
+        densities = np.maximum(
+            _score(regressors, group, held_out, averaging, rng)[..., DENSITIES:], 1e-300
+        )
         lps[:, group.voxels] = np.log(group.value_lengths) - np.log(densities).mean(axis=-1)
     return lps
 
 
 def _score(
-    design: Design, group: Group, held_out: HeldOut, plan: Plan, rng: np.random.Generator
+    regressors: Regressors,
+    group: Group,
+    held_out: HeldOut,
+    averaging: Averaging,
+    rng: np.random.Generator,
 ) -> Floats:
     scores = np.zeros((len(MODELS), len(group.voxels), DENSITIES + len(held_out.leverage)))
-    score_models(make_problem(design, group, plan), group.cross, held_out, rng, *scores)
+    score_models(make_problem(regressors, group, averaging), group.cross, held_out, rng, *scores)
     return scores
 
 
-def _full_effects(design: Design, group: Group, plan: Plan) -> tuple[Floats, Floats]:
-    shrinkage, inverse = make_problem(design, group, plan).shrinkage, np.linalg.inv(group.gram)
+def _full_effects(
+    regressors: Regressors, group: Group, averaging: Averaging
+) -> tuple[Floats, Floats]:
+    shrinkage, inverse = (
+        make_problem(regressors, group, averaging).shrinkage,
+        np.linalg.inv(group.gram),
+    )
     mean = shrinkage * group.cross @ inverse
     spread = 1 - np.einsum("vc,vc->v", mean, group.cross)
-    variance = np.outer(spread * shrinkage / (group.freedom - 2), inverse.diagonal())
-    units = group.units(design)
+    variance = np.outer(spread * shrinkage / (group.dof - 2), inverse.diagonal())
+    units = group.units(regressors)
     return (mean * units).T, (np.sqrt(variance) * units).T

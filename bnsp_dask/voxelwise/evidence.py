@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from bnsp_dask.numerics.jit import Floats
-from bnsp_dask.voxelwise.sums import Design
+from bnsp_dask.arrays import Floats
+from bnsp_dask.voxelwise.sums import Regressors
 
 # Gives the voxels in blocks, each on (subject, voxel) with NaN for missing.
 ReadBlocks = Callable[[], Iterable[Floats]]
@@ -38,11 +38,11 @@ def subject_weights(blocks: Iterable[Floats], basis: Floats) -> Floats:
     return weights
 
 
-def reweighted(design: Design, weights: Floats) -> Design:
-    basis = np.linalg.qr(design.basis * weights[:, None]).Q
-    columns = residualised((design.columns * weights[:, None]).T[..., None], basis)[..., 0].T
+def reweighted(regressors: Regressors, weights: Floats) -> Regressors:
+    basis = np.linalg.qr(regressors.basis * weights[:, None]).Q
+    columns = residualised((regressors.columns * weights[:, None]).T[..., None], basis)[..., 0].T
     matrix = np.column_stack([basis, columns])
-    return design._replace(matrix=matrix, gram=matrix.T @ matrix)
+    return regressors._replace(matrix=matrix, gram=matrix.T @ matrix)
 
 
 def with_permutations(
@@ -66,15 +66,15 @@ def correlate(
     The basis and the columns are weighted already. The columns are unit vectors orthogonal to it.
     """
     columns = np.ascontiguousarray(columns, np.float32)
-    correlations, freedom = [], []
+    correlations, dof = [], []
     for values, present in _slices(blocks):
         gaps = ~present.all(axis=0)
         own = _unit_residuals(values, present, weights, basis).T @ columns
         if gaps.any():
             own[gaps] /= np.sqrt(np.maximum(present[:, gaps].T @ columns**2, 1e-12))
         correlations.append(own)
-        freedom.append(np.maximum(present.sum(axis=0) - basis.shape[1], 0))
-    return np.concatenate(correlations), np.concatenate(freedom).astype(np.float32)
+        dof.append(np.maximum(present.sum(axis=0) - basis.shape[1], 0))
+    return np.concatenate(correlations), np.concatenate(dof).astype(np.float32)
 
 
 def _slices(blocks: Iterable[Floats]) -> Iterator[tuple[Floats, Floats]]:
@@ -104,8 +104,8 @@ def _unit_residuals(values: Floats, present: Floats, weights: Floats, basis: Flo
     return residuals.astype(np.float32)
 
 
-def z_scores(correlations: Floats, freedom: Floats) -> Floats:
+def z_scores(correlations: Floats, dof: Floats) -> Floats:
     """From (voxel, map, column). The length over columns is the root of the likelihood ratio
     statistic, so it does not depend on how a term's levels are coded."""
     explained = np.clip(np.einsum("vmc,vmc->vm", correlations, correlations), 1e-12, 1 - 1e-6)
-    return correlations * np.sqrt(np.log1p(-explained) / explained * -freedom[:, None])[..., None]
+    return correlations * np.sqrt(np.log1p(-explained) / explained * -dof[:, None])[..., None]

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bnsp_dask.covariates import Coded
+from bnsp_dask.design.coding import Coded
+from bnsp_dask.design.participants import load_participants
 from bnsp_dask.errors import BnspError, warn_unless_converged
 from bnsp_dask.execution.runner import Runner, Stage
-from bnsp_dask.participants import load_participants
 from bnsp_dask.storage.beginning import identify
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.location import Location, PathLike
@@ -20,7 +20,7 @@ from bnsp_dask.storage.opening import StoreLike, open_kind, open_store
 from bnsp_dask.storage.variables import COMPARISON, DIAGNOSTICS, POOLING, VARIABLES
 from bnsp_dask.voxelwise import checks, learning
 from bnsp_dask.voxelwise.averaging import (
-    Plan,
+    Averaging,
     choose_method,
 )
 from bnsp_dask.voxelwise.comparison import MODELS, TEST_SHARES
@@ -28,7 +28,7 @@ from bnsp_dask.voxelwise.planning import set_up
 from bnsp_dask.voxelwise.pooling import permutation_count
 from bnsp_dask.voxelwise.screening import Screened
 from bnsp_dask.voxelwise.settings import VoxelwiseSettings
-from bnsp_dask.voxelwise.sums import Design, fittable_groups, sum_over_subjects
+from bnsp_dask.voxelwise.sums import Regressors, fittable_groups, sum_over_subjects
 from bnsp_dask.voxelwise.tasks import LEARNING_TASKS, Images, Job
 
 logger = logging.getLogger(__name__)
@@ -81,7 +81,12 @@ def _fit(
     source, dataset = open_kind(cohort, "image cohort", "table cohort")
     participants, grid = load_participants(source.location), dataset.attrs["grid"]
     setup = set_up(participants, grid, dataset.sizes["voxel"], settings)
-    used, design, plan, smoothing = setup.used, setup.design, setup.plan, setup.smoothing
+    used, regressors, averaging, smoothing = (
+        setup.used,
+        setup.regressors,
+        setup.averaging,
+        setup.smoothing,
+    )
     names, adjust, cautions = (
         list(setup.terms.widths),
         list(setup.adjustment.widths),
@@ -90,17 +95,17 @@ def _fit(
     zeros = settings.zeros or ("missing" if grid else "value")
     images = Images(source, used, dataset.sizes["voxel"], zeros == "missing")
 
-    check = partial(_check_values, images, design, plan, settings)
+    check = partial(_check_values, images, regressors, averaging, settings)
     identity = identify("voxelwise result", source.fingerprint, settings.model_dump())
     draft = runner.begin(out, identity, overwrite, [source.location], check, setup.task_bytes)
     if draft is None:
         return
     _noted(cautions)
     _lay_out(draft, dataset, setup.terms, settings, pooled=smoothing is not None)
-    draft.put({"design_correlation": design.gram[design.fixed :, design.fixed :]})
-    draft.save("design", design._asdict())
+    draft.put({"design_correlation": regressors.gram[regressors.nuisance :, regressors.nuisance :]})
+    draft.save("design", regressors._asdict())
     job = Job(images, draft, settings, grid and grid["affine"], smoothing)
-    _run_stages(runner, job, plan, setup.inclusion == "learned", len(names))
+    _run_stages(runner, job, averaging, setup.inclusion == "learned", len(names))
     pooling = None
     if smoothing is not None:
         screened = Screened(**draft.load("screened"))
@@ -119,9 +124,9 @@ def _fit(
             "zeros": zeros,
             "variants": participants.variants_among(names + adjust, used),
             "seed": settings.seed,
-            "g": plan.g_for(int(used.sum())),
+            "g": averaging.g_for(int(used.sum())),
             "inclusion": setup.inclusion,
-            "method": choose_method(design.term_start, plan),
+            "method": choose_method(regressors.term_start, averaging),
             "pooling": pooling,
             "cautions": cautions,
             "adjusted_for": adjust,
@@ -139,36 +144,40 @@ def _noted(cautions: list[str]) -> list[str]:
     return cautions
 
 
-def _run_stages(runner: Runner, job: Job, plan: Plan, learn: bool, terms: int) -> None:
+def _run_stages(runner: Runner, job: Job, averaging: Averaging, learn: bool, terms: int) -> None:
     draft, blocks = job.draft, job.images.blocks
     runner.run(draft, Stage("Reading voxels", blocks, job.sum_block))
     for number in range(learning.ROUNDS if learn else 0):
-        quick = plan._replace(method="auto", prefer_exact=False, diagnostics=False)
+        quick = averaging._replace(method="auto", prefer_exact=False, diagnostics=False)
         task = partial(job.learn, quick, number)
         runner.run(draft, Stage(f"Learning the prior, {number + 1}", LEARNING_TASKS, task))
         pip = [draft.load(f"learning/{number}-{n}")["pip"] for n in range(LEARNING_TASKS)]
-        plan = plan._replace(inclusion=learning.improve(np.asarray(plan.inclusion), np.hstack(pip)))
-    prior = 0.5 if isinstance(plan.inclusion, str) else plan.inclusion
+        averaging = averaging._replace(
+            inclusion=learning.improve(np.asarray(averaging.inclusion), np.hstack(pip))
+        )
+    prior = 0.5 if isinstance(averaging.inclusion, str) else averaging.inclusion
     draft.put({"prior_probability": np.broadcast_to(prior, terms)})
-    runner.run(draft, Stage("Fitting voxels", blocks, partial(job.fit_block, plan)))
+    runner.run(draft, Stage("Fitting voxels", blocks, partial(job.fit_block, averaging)))
     if job.smoothing is not None:
         runner.run(draft, Stage("Screening terms", 1, job.screen))
     runner.run(draft, Stage("Selecting voxels", terms, job.select))
     if job.settings.compare:
-        runner.run(draft, Stage("Comparing models", blocks, partial(job.compare_block, plan)))
+        runner.run(draft, Stage("Comparing models", blocks, partial(job.compare_block, averaging)))
 
 
-def _check_values(images: Images, design: Design, plan: Plan, settings: VoxelwiseSettings) -> None:
+def _check_values(
+    images: Images, regressors: Regressors, averaging: Averaging, settings: VoxelwiseSettings
+) -> None:
     if settings.zeros is None and images.zeros_missing:
         as_read = dataclasses.replace(images, zeros_missing=False)
         spread = np.unique(np.linspace(0, images.blocks - 1, 16).round().astype(int))
         checks.require_rare_zeros(next(as_read.stream(int(block))) for block in spread)
     for block in range(images.blocks):
-        sums = sum_over_subjects(design, images.stream(block))
-        if next(fittable_groups(design, sums, plan.least_subjects), None):
+        sums = sum_over_subjects(regressors, images.stream(block))
+        if next(fittable_groups(regressors, sums, averaging.least_subjects), None):
             return
     raise BnspError(
-        f"No voxel can be fitted: each is constant, or has under {plan.least_subjects} subjects. "
+        f"No voxel can be fitted: each is constant, or has under {averaging.least_subjects} subjects. "
         "See --zeros and --min-coverage."
     )
 

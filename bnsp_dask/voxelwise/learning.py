@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit, softmax
 
-from bnsp_dask.numerics.jit import Floats
+from bnsp_dask.arrays import Floats
 
 ROUNDS = 4
 SAMPLE_VOXELS = 4096

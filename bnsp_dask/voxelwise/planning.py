@@ -6,22 +6,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bnsp_dask.covariates import Coded, code_terms, select_columns
+from bnsp_dask.arrays import Integers
+from bnsp_dask.design.coding import Coded, code_terms, select_columns
+from bnsp_dask.design.participants import Participants
 from bnsp_dask.errors import BnspError, listing
-from bnsp_dask.numerics.jit import Integers
-from bnsp_dask.participants import Participants
 from bnsp_dask.storage.variables import CHUNKS
 from bnsp_dask.voxelwise import checks, learning
 from bnsp_dask.voxelwise.averaging import (
     MOST_EXACT_COLUMNS,
     MOST_EXACT_TERMS,
-    Plan,
+    Averaging,
     few_enough_to_enumerate,
 )
 from bnsp_dask.voxelwise.pooling import MAPS_AT_ONCE
 from bnsp_dask.voxelwise.settings import VoxelwiseSettings
 from bnsp_dask.voxelwise.smoothing import neighbourhood, voxel_size
-from bnsp_dask.voxelwise.sums import Design, make_design
+from bnsp_dask.voxelwise.sums import Regressors, make_regressors
 
 
 class Setup(NamedTuple):
@@ -29,10 +29,10 @@ class Setup(NamedTuple):
     left_out: dict[str, str]
     terms: Coded
     adjustment: Coded
-    design: Design
+    regressors: Regressors
     cautions: list[str]
     inclusion: str | float
-    plan: Plan
+    averaging: Averaging
     smoothing: float | None
     task_bytes: int
 
@@ -46,19 +46,33 @@ def set_up(
     used, left_out = participants.complete(names + adjust)
     terms, adjustment = code_terms(table[used], names), code_terms(table[used], adjust)
     checks.check_terms(int(used.sum()), terms, adjustment)
-    design = make_design(terms.matrix, terms.widths.values(), adjustment.matrix)
-    cautions = checks.design_cautions(design, table[used][names])
+    regressors = make_regressors(terms.matrix, terms.widths.values(), adjustment.matrix)
+    cautions = checks.regressor_cautions(regressors, table[used][names])
     inclusion = settings.inclusion or (0.5 if settings.preset == "paper" else "learned")
-    plan, smoothing = make_plan(design, settings, inclusion), pooling_sd(grid, voxels, settings)
-    memory = _task_bytes(len(used), voxels, design, grid, smoothing)
+    averaging, smoothing = (
+        choose_averaging(regressors, settings, inclusion),
+        pooling_sd(grid, voxels, settings),
+    )
+    memory = _task_bytes(len(used), voxels, regressors, grid, smoothing)
     return Setup(
-        used, left_out, terms, adjustment, design, cautions, inclusion, plan, smoothing, memory
+        used,
+        left_out,
+        terms,
+        adjustment,
+        regressors,
+        cautions,
+        inclusion,
+        averaging,
+        smoothing,
+        memory,
     )
 
 
-def _task_bytes(subjects: int, voxels: int, design: Design, grid: Any, sd: float | None) -> int:
+def _task_bytes(
+    subjects: int, voxels: int, regressors: Regressors, grid: Any, sd: float | None
+) -> int:
     """The largest task holds a block of the images and, to pool, some maps of all the voxels."""
-    columns, widest = len(design.lengths), int(np.diff(design.term_start).max())
+    columns, widest = len(regressors.lengths), int(np.diff(regressors.term_start).max())
     block = min(voxels, CHUNKS["voxel"]) * (12 * subjects + 100 * columns)
     if sd is None:
         return block + 100 * voxels
@@ -76,32 +90,34 @@ def select_terms(table: pd.DataFrame, settings: VoxelwiseSettings) -> tuple[list
     return terms, adjust
 
 
-def make_plan(design: Design, settings: VoxelwiseSettings, inclusion: str | float) -> Plan:
-    paper, terms = settings.preset == "paper", len(design.term_start) - 1
+def choose_averaging(
+    regressors: Regressors, settings: VoxelwiseSettings, inclusion: str | float
+) -> Averaging:
+    paper, terms = settings.preset == "paper", len(regressors.term_start) - 1
     method = settings.method or ("birth-death" if paper else "auto")
-    if method == "exact" and not few_enough_to_enumerate(design.term_start):
+    if method == "exact" and not few_enough_to_enumerate(regressors.term_start):
         raise BnspError(
             f"The exact method takes at most {MOST_EXACT_TERMS} terms in {MOST_EXACT_COLUMNS} "
-            f"columns; here are {terms} in {len(design.lengths)}. Use --method informed."
+            f"columns; here are {terms} in {len(regressors.lengths)}. Use --method informed."
         )
     if settings.diagnostics and method != "birth-death":
         raise BnspError("--diagnostics describes the paper's chain. Add --method birth-death.")
     if settings.compare:
-        checks.require_full_model(design)
+        checks.require_full_model(regressors)
     prior: Any = inclusion
     if inclusion == "learned":
         prior = learning.first_guess(terms)
     elif inclusion != "beta-binomial":
         prior = np.full(terms, inclusion)
     # Terms that crowd the subjects are all tangled, but a learned prior keeps models small.
-    harmless = inclusion == "learned" and design.crowded
-    return Plan(
+    harmless = inclusion == "learned" and regressors.crowded
+    return Averaging(
         inclusion=prior,
         method=method,
         g=settings.g or 0.0,
         least_g=float(terms**2) if paper else 0.0,
-        least_subjects=math.ceil(round(settings.min_coverage * len(design.matrix), 6)),
-        prefer_exact=not harmless and bool(checks.tangled_terms(design).any()),
+        least_subjects=math.ceil(round(settings.min_coverage * len(regressors.matrix), 6)),
+        prefer_exact=not harmless and bool(checks.collinear_terms(regressors).any()),
         diagnostics=settings.diagnostics,
     )
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from bnsp_dask.numerics.jit import Floats
+from bnsp_dask.arrays import Floats
 from bnsp_dask.voxelwise.evidence import (
     ReadBlocks,
     correlate,
@@ -17,7 +17,7 @@ from bnsp_dask.voxelwise.evidence import (
 )
 from bnsp_dask.voxelwise.kernels.thresholds import BINS, count_scores
 from bnsp_dask.voxelwise.screening import Screened
-from bnsp_dask.voxelwise.sums import Design
+from bnsp_dask.voxelwise.sums import Regressors
 
 MAPS_AT_ONCE = 104
 
@@ -27,12 +27,12 @@ def permutation_count(fdr: float) -> int:
     return max(100, math.ceil(10 / fdr))
 
 
-def nuisance_basis(design: Design, term: int, others: Sequence[int]) -> Floats:
+def nuisance_basis(regressors: Regressors, term: int, others: Sequence[int]) -> Floats:
     """The adjustment and the other terms; empty if they leave nothing of this one."""
-    basis, own = design.basis, design.columns[:, design.of_term(term)]
+    basis, own = regressors.basis, regressors.columns[:, regressors.of_term(term)]
     for other in (each for each in others if each != term):
         wider = np.column_stack(
-            [basis, residualised(design.columns[:, design.of_term(other)], basis)]
+            [basis, residualised(regressors.columns[:, regressors.of_term(other)], basis)]
         )
         if np.linalg.svd(own - wider @ (wider.T @ own), compute_uv=False)[-1] < 1e-4:
             return np.empty((len(basis), 0))
@@ -90,7 +90,7 @@ def _passing(counts: Floats) -> Floats:
 
 
 def pool_evidence(
-    design: Design,
+    regressors: Regressors,
     screened: Screened,
     term: int,
     read_blocks: ReadBlocks,
@@ -99,17 +99,19 @@ def pool_evidence(
     rng: np.random.Generator,
 ) -> tuple[Floats, Floats]:
     """Each voxel's q-value and its own z. A term that those held fixed determine has none."""
-    design, weights = reweighted(design, screened.weights), screened.weights
-    basis = nuisance_basis(design, term, screened.held_fixed.tolist())
+    regressors, weights = reweighted(regressors, screened.weights), screened.weights
+    basis = nuisance_basis(regressors, term, screened.held_fixed.tolist())
     if basis.shape[1] == 0:
         return np.ones(smoother.shape[0]), np.zeros(smoother.shape[0])
-    maps = with_permutations(design.columns[:, design.of_term(term)], basis, permutations, rng)
+    maps = with_permutations(
+        regressors.columns[:, regressors.of_term(term)], basis, permutations, rng
+    )
     counts, (subjects, count, width) = ThresholdCounts(smoother), maps.shape
     batches = min(math.ceil(count * width / MAPS_AT_ONCE), count // 16)
     for some in np.array_split(maps, batches, axis=1):
-        correlations, freedom = correlate(read_blocks(), weights, basis, some.reshape(subjects, -1))
-        z = correlations.reshape(len(freedom), -1, width)
-        for own, own_freedom in zip(_slabs(z), _slabs(freedom), strict=True):
-            own[:] = z_scores(own, own_freedom)
+        correlations, dof = correlate(read_blocks(), weights, basis, some.reshape(subjects, -1))
+        z = correlations.reshape(len(dof), -1, width)
+        for own, slab_dof in zip(_slabs(z), _slabs(dof), strict=True):
+            own[:] = z_scores(own, slab_dof)
         counts.add(z)
     return counts.qvalues(), counts.observed_z

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse, special
 
-from bnsp_dask.numerics.jit import Floats, Integers
+from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.voxelwise.evidence import (
     ReadBlocks,
     correlate,
@@ -18,11 +18,11 @@ from bnsp_dask.voxelwise.evidence import (
     subject_weights,
     z_scores,
 )
-from bnsp_dask.voxelwise.sums import Design
+from bnsp_dask.voxelwise.sums import Regressors
 
 _PROBES = 16  # random covariates, whose pooled maps show the spread of a null one
 _LEVEL = 0.1
-_MOST_OF_FREEDOM = 0.5
+_MOST_OF_DOF = 0.5
 _RIVAL = 0.5  # a correlation
 
 
@@ -40,7 +40,7 @@ class _Maps(NamedTuple):
     cross: Floats  # (voxel, column)
     gram: Floats
     left: Floats  # (voxel): the share of its variance
-    freedom: Floats
+    dof: Floats
 
     def is_open(self, own: slice) -> bool:
         return bool(np.linalg.eigvalsh(self.gram[own, own])[0] > 1e-6)
@@ -51,11 +51,11 @@ class _Maps(NamedTuple):
             cross=self.cross - of_values @ of_columns.T.astype(np.float32),
             gram=self.gram - of_columns @ of_columns.T,
             left=np.maximum(self.left - np.square(of_values).sum(axis=1), 1e-6),
-            freedom=np.maximum(self.freedom - of_values.shape[1], 0),
+            dof=np.maximum(self.dof - of_values.shape[1], 0),
         )
 
     def pooled_squares(self, own: slice) -> Floats:
-        z = z_scores((self._projected(own) / np.sqrt(self.left)[:, None])[:, None], self.freedom)
+        z = z_scores((self._projected(own) / np.sqrt(self.left)[:, None])[:, None], self.dof)
         return np.square(self.smoother @ z[:, 0]).sum(axis=1)
 
     def null_spread(self) -> float:
@@ -87,17 +87,20 @@ class _Maps(NamedTuple):
 
 
 def screen_terms(
-    design: Design, read_blocks: ReadBlocks, smoother: sparse.csr_array, rng: np.random.Generator
+    regressors: Regressors,
+    read_blocks: ReadBlocks,
+    smoother: sparse.csr_array,
+    rng: np.random.Generator,
 ) -> Screened:
     """Forward selection on the pooled maps, so that of two linked terms the better one is taken."""
-    weights = subject_weights(read_blocks(), design.basis)
-    design, subjects = reweighted(design, weights), len(weights)
-    probes = residualised(rng.standard_normal((_PROBES, subjects, 1)), design.basis)[..., 0].T
-    columns = np.column_stack([design.columns, probes])
-    cross, freedom = correlate(read_blocks(), weights, design.basis, columns)
-    maps = _Maps(smoother, cross, columns.T @ columns, np.ones(len(cross), np.float32), freedom)
-    terms = [design.of_term(term) for term in range(len(design.term_start) - 1)]
-    room, widths = _MOST_OF_FREEDOM * (subjects - design.fixed), np.diff(design.term_start)
+    weights = subject_weights(read_blocks(), regressors.basis)
+    regressors, subjects = reweighted(regressors, weights), len(weights)
+    probes = residualised(rng.standard_normal((_PROBES, subjects, 1)), regressors.basis)[..., 0].T
+    columns = np.column_stack([regressors.columns, probes])
+    cross, dof = correlate(read_blocks(), weights, regressors.basis, columns)
+    maps = _Maps(smoother, cross, columns.T @ columns, np.ones(len(cross), np.float32), dof)
+    terms = [regressors.of_term(term) for term in range(len(regressors.term_start) - 1)]
+    room, widths = _MOST_OF_DOF * (subjects - regressors.nuisance), np.diff(regressors.term_start)
     held: list[int] = []
     unresolved: list[tuple[int, int]] = []
     while True:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from bnsp_dask.numerics.jit import Floats, Integers
+from bnsp_dask.arrays import Floats, Integers
 
 
 def smooth_noise(

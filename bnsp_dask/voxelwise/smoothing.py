@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
+from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.errors import BnspError
-from bnsp_dask.numerics.jit import Floats, Integers
 
 _REACH = 2.01  # in sds
 _MOST_WEIGHTS = 2e8

@@ -5,29 +5,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnsp_dask.numerics.jit import Floats, Integers
+from bnsp_dask.arrays import Floats, Integers
 
 # Sums of squares below this share of what they were are rounding error.
 _NOTHING_LEFT = 1e-10
 
 
-class Design(NamedTuple):
+class Regressors(NamedTuple):
     """An orthonormal basis of the intercept and the adjustment, then the terms' columns, which
     are orthogonal to it and of unit length."""
 
     matrix: Floats  # (subject, fixed + column)
     gram: Floats
-    fixed: int
+    nuisance: int
     lengths: Floats  # (column): before scaling
     term_start: Integers
 
     @property
     def basis(self) -> Floats:
-        return self.matrix[:, : self.fixed]
+        return self.matrix[:, : self.nuisance]
 
     @property
     def columns(self) -> Floats:
-        return self.matrix[:, self.fixed :]
+        return self.matrix[:, self.nuisance :]
 
     @property
     def crowded(self) -> bool:
@@ -56,7 +56,7 @@ class Group(NamedTuple):
 
     voxels: Integers
     subjects: int
-    freedom: int
+    dof: int
     testable: Integers  # a mask of the terms; the others' columns are zero here
     gram: Floats  # of unit columns
     cross: Floats  # (voxel, column): correlations
@@ -67,76 +67,79 @@ class Group(NamedTuple):
     column_projections: Floats
     value_projections: Floats
 
-    def units(self, design: Design) -> Floats:
+    def units(self, regressors: Regressors) -> Floats:
         """On (voxel, column): what a coefficient of unit vectors is worth in the users' units."""
-        return self.value_lengths[:, None] / (self.column_lengths * design.lengths)
+        return self.value_lengths[:, None] / (self.column_lengths * regressors.lengths)
 
 
-def make_design(terms: Floats, widths: Iterable[int], adjustment: Floats) -> Design:
+def make_regressors(terms: Floats, widths: Iterable[int], adjustment: Floats) -> Regressors:
     basis = np.linalg.qr(np.column_stack([np.ones(len(terms)), adjustment - adjustment.mean(0)])).Q
     centred = terms - terms.mean(axis=0)
     adjusted = centred - basis @ (basis.T @ centred)
     lengths = np.linalg.norm(adjusted, axis=0)
     matrix = np.column_stack([basis, adjusted / lengths])
-    return Design(matrix, matrix.T @ matrix, basis.shape[1], lengths, np.cumsum([0, *widths]))
+    return Regressors(matrix, matrix.T @ matrix, basis.shape[1], lengths, np.cumsum([0, *widths]))
 
 
-def sum_over_subjects(design: Design, batches: Iterable[Floats]) -> Sums:
+def sum_over_subjects(regressors: Regressors, batches: Iterable[Floats]) -> Sums:
     """Stream over consecutive batches of subjects, on (subject, voxel) with NaN for missing."""
     seen, gaps = 0, []
     for batch in batches:
         if seen == 0:
             shift, squares = np.full(batch.shape[1], np.nan), np.zeros(batch.shape[1])
-            products = np.zeros((batch.shape[1], design.matrix.shape[1]))
+            products = np.zeros((batch.shape[1], regressors.matrix.shape[1]))
         # The intercept absorbs a shift, which keeps a large mean from swamping the variance.
         shift = np.where(np.isnan(shift), np.fmax.reduce(batch, axis=0), shift)
         gaps.append(np.isnan(batch))
         shifted = np.where(gaps[-1], 0, batch - shift)
-        products += shifted.T @ design.matrix[seen : seen + len(batch)]
+        products += shifted.T @ regressors.matrix[seen : seen + len(batch)]
         squares += np.einsum("sv,sv->v", shifted, shifted)
         seen += len(batch)
     missing = np.ascontiguousarray(np.packbits(np.concatenate(gaps), axis=0).T)
     return Sums(products, squares, shift, missing)
 
 
-def fittable_groups(design: Design, sums: Sums, least_subjects: int) -> Iterator[Group]:
+def fittable_groups(regressors: Regressors, sums: Sums, least_subjects: int) -> Iterator[Group]:
     """Leaves out voxels that are constant, or have too few subjects to test any term."""
     by_pattern: dict[bytes, list[int]] = {}
     for voxel, bits in enumerate(sums.missing):
         by_pattern.setdefault(bits.tobytes(), []).append(voxel)
     for voxels in by_pattern.values():
-        missing = np.unpackbits(sums.missing[voxels[0]], count=len(design.matrix)).astype(bool)
+        missing = np.unpackbits(sums.missing[voxels[0]], count=len(regressors.matrix)).astype(bool)
         if len(missing) - missing.sum() >= least_subjects:
-            group = _project_out(design, sums, np.array(voxels), missing)
+            group = _project_out(regressors, sums, np.array(voxels), missing)
             if len(group.voxels) and group.testable.any():
                 yield group
 
 
-def _project_out(design: Design, sums: Sums, voxels: Integers, missing: Integers) -> Group:
-    absent, fixed = design.matrix[missing], design.fixed
-    whole = design.gram - absent.T @ absent
+def _project_out(regressors: Regressors, sums: Sums, voxels: Integers, missing: Integers) -> Group:
+    absent, nuisance = regressors.matrix[missing], regressors.nuisance
+    whole = regressors.gram - absent.T @ absent
     # An adjustment column may vanish with the missing subjects, such as a whole site's.
-    sizes, axes = np.linalg.eigh(whole[:fixed, :fixed])
+    sizes, axes = np.linalg.eigh(whole[:nuisance, :nuisance])
     root = axes[:, sizes > _NOTHING_LEFT] / np.sqrt(sizes[sizes > _NOTHING_LEFT])
     subjects = len(missing) - len(absent)
-    freedom = subjects - root.shape[1]
-    of_columns, of_values = root.T @ whole[:fixed, fixed:], sums.products[voxels, :fixed] @ root
-    gram = whole[fixed:, fixed:] - of_columns.T @ of_columns
+    dof = subjects - root.shape[1]
+    of_columns, of_values = (
+        root.T @ whole[:nuisance, nuisance:],
+        sums.products[voxels, :nuisance] @ root,
+    )
+    gram = whole[nuisance:, nuisance:] - of_columns.T @ of_columns
 
     left = sums.squares[voxels] - (of_values**2).sum(axis=1)
     varies = left > _NOTHING_LEFT * sums.squares[voxels]
     voxels, of_values, value_lengths = voxels[varies], of_values[varies], np.sqrt(left[varies])
-    widths = np.diff(design.term_start)
-    testable = (gram.diagonal()[design.term_start[:-1]] > _NOTHING_LEFT) & (widths <= freedom - 2)
+    widths = np.diff(regressors.term_start)
+    testable = (gram.diagonal()[regressors.term_start[:-1]] > _NOTHING_LEFT) & (widths <= dof - 2)
     for term in np.flatnonzero(testable & (widths > 1)).tolist():
-        own = design.of_term(term)
+        own = regressors.of_term(term)
         testable[term] = np.linalg.eigvalsh(gram[own, own])[0] > _NOTHING_LEFT
     lengths = np.sqrt(np.where(np.repeat(testable, widths), gram.diagonal(), np.inf))
-    cross = sums.products[voxels, fixed:] - of_values @ of_columns
+    cross = sums.products[voxels, nuisance:] - of_values @ of_columns
     return Group(
         voxels,
         subjects,
-        freedom,
+        dof,
         testable,
         gram / np.outer(lengths, lengths),
         cross / np.outer(value_lengths, lengths),

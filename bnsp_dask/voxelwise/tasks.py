@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.execution.seeds import generator
 from bnsp_dask.numerics.discoveries import bayesian_qvalues
-from bnsp_dask.numerics.jit import Floats, Integers
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.opening import Published
 from bnsp_dask.storage.variables import CHUNKS, chunk_count, chunk_slice
-from bnsp_dask.voxelwise.averaging import Plan, average_models
+from bnsp_dask.voxelwise.averaging import Averaging, average_models
 from bnsp_dask.voxelwise.clusters import label_clusters, sides_of
 from bnsp_dask.voxelwise.comparison import compare_with_full, draw_splits
 from bnsp_dask.voxelwise.learning import SAMPLE_VOXELS
@@ -22,7 +22,7 @@ from bnsp_dask.voxelwise.pooling import permutation_count, pool_evidence
 from bnsp_dask.voxelwise.screening import Screened, screen_terms
 from bnsp_dask.voxelwise.settings import VoxelwiseSettings
 from bnsp_dask.voxelwise.smoothing import smoother
-from bnsp_dask.voxelwise.sums import Design, Sums, sum_over_subjects
+from bnsp_dask.voxelwise.sums import Regressors, Sums, sum_over_subjects
 
 LEARNING_TASKS = 8
 
@@ -71,13 +71,13 @@ class Job:
         if self._keeps_values:
             batches = list(batches)
             self.draft.save(f"values/{block}", {"values": np.concatenate(batches)})
-        sums = sum_over_subjects(self._design(), batches)
+        sums = sum_over_subjects(self._regressors(), batches)
         chance = SAMPLE_VOXELS / self.images.voxels
         sampled = self._generator("sample", block).random(len(sums.squares)) < chance
         self.draft.save(f"sums/{block}", sums._asdict())
         self.draft.save(f"sample/{block}", sums.of_voxels(sampled)._asdict())
 
-    def learn(self, plan: Plan, round_number: int, task: int) -> None:
+    def learn(self, averaging: Averaging, round_number: int, task: int) -> None:
         """Fit this task's share of the sample."""
         step = min(LEARNING_TASKS, self.images.blocks)
         blocks = range(task % step, self.images.blocks, step)
@@ -86,38 +86,40 @@ class Job:
         sharing = len(range(task % step, LEARNING_TASKS, step))
         sums = sums.of_voxels(np.arange(task // step, len(sums.squares), sharing))
         rng = self._generator("learn", round_number, task)
-        pip = average_models(self._design(), sums, plan, rng)["pip"]
+        pip = average_models(self._regressors(), sums, averaging, rng)["pip"]
         self.draft.save(f"learning/{round_number}-{task}", {"pip": pip})
 
-    def fit_block(self, plan: Plan, block: int) -> None:
+    def fit_block(self, averaging: Averaging, block: int) -> None:
         sums = Sums(**self.draft.load(f"sums/{block}"))
-        maps = average_models(self._design(), sums, plan, self._generator("voxels", block))
+        maps = average_models(self._regressors(), sums, averaging, self._generator("voxels", block))
         self._write_block(block, maps)
         self.draft.save(f"errors/{block}", {"largest": np.fmax.reduce(maps["pip_error"], axis=0)})
 
-    def compare_block(self, plan: Plan, block: int) -> None:
+    def compare_block(self, averaging: Averaging, block: int) -> None:
         values, rng = self.images.whole(block), self._generator("compare", block)
         splits = draw_splits(len(values), self._generator("splits"))
-        self._write_block(block, compare_with_full(self._design(), values, splits, plan, rng))
+        self._write_block(
+            block, compare_with_full(self._regressors(), values, splits, averaging, rng)
+        )
 
     def screen(self, task: int) -> None:
         fitted = np.asarray(self.draft.array("n_subjects")[:]) > 0
         blocks, rng = partial(self._values_at, fitted), self._generator("screen")
-        screened = screen_terms(self._design(), blocks, self._smoother(fitted), rng)
+        screened = screen_terms(self._regressors(), blocks, self._smoother(fitted), rng)
         self.draft.save("screened", screened._asdict())
 
     def select(self, term: int) -> None:
-        design, settings = self._design(), self.settings
+        regressors, settings = self._regressors(), self.settings
         pip = np.asarray(self.draft.array("pip")[term])
         tested = np.isfinite(pip)
         if self.smoothing is None or not tested.any():
-            effects = np.asarray(self.draft.array("effect_mean")[design.of_term(term)])
+            effects = np.asarray(self.draft.array("effect_mean")[regressors.of_term(term)])
             qvalue = bayesian_qvalues(1 - pip)
             direction = effects[0] if len(effects) == 1 else pip  # several levels have no one sign
         else:
             qvalue, direction = np.full((2, len(pip)), np.nan)
             qvalue[tested], direction[tested] = pool_evidence(
-                design,
+                regressors,
                 Screened(**self.draft.load("screened")),
                 term,
                 partial(self._values_at, tested),
@@ -151,8 +153,8 @@ class Job:
                     values = self.images.whole(block)
                 yield values if own.all() else values.compress(own, axis=1)
 
-    def _design(self) -> Design:
-        return Design(**self.draft.load("design"))
+    def _regressors(self) -> Regressors:
+        return Regressors(**self.draft.load("design"))
 
     def _generator(self, stage: str, *numbers: int) -> np.random.Generator:
         return generator(self.settings.seed, stage, *numbers)

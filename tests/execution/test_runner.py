@@ -35,12 +35,12 @@ def test_a_stage_resumes_and_grows_and_keeps_each_strand_in_order(draft, tmp_pat
     task = functools.partial(note, log)
     (tmp_path / "fail-5").touch()
     with pytest.raises(bnsp.BnspError, match="task 5 failed"), Runner(2) as runner:
-        runner.run(draft, Stage("Counting", 8, task, strands=2))
+        runner.run(draft, Stage("Counting", 8, task, sequences=2))
     assert "of 8 tasks" in bnsp.info(tmp_path / "store")["Counting"]
     (tmp_path / "fail-5").unlink()
     with Runner(2) as runner:
         for count in (8, 12):
-            runner.run(draft, Stage("Counting", count, task, strands=2))
+            runner.run(draft, Stage("Counting", count, task, sequences=2))
     order = list(map(int, log.read_text().split()))
     for strand in range(2):
         assert [n for n in order if n % 2 == strand] == list(range(strand, 12, 2))
@@ -72,7 +72,7 @@ def test_an_interrupted_chain_ends_as_an_uninterrupted_one(
 
 def test_a_local_cluster_listens_on_loopback_only_and_takes_only_its_own_client():
     with Runner(2) as runner:
-        assert dict(runner.map("Negating", abs, [-1, -2], here=False)) == {0: 1, 1: 2}
+        assert dict(runner.map("Negating", abs, [-1, -2], in_process=False)) == {0: 1, 1: 2}
         sockets = psutil.Process().net_connections("inet")
         assert runner._client.scheduler.address.startswith("tls://127.0.0.1:")
     assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
@@ -80,7 +80,7 @@ def test_a_local_cluster_listens_on_loopback_only_and_takes_only_its_own_client(
 
 def test_a_local_cluster_leaves_the_callers_log_alone(caplog):
     with Runner(1) as runner:
-        dict(runner.map("Negating", abs, [-1], here=False))
+        dict(runner.map("Negating", abs, [-1], in_process=False))
         logging.getLogger("bnsp_dask").warning("still heard")
     assert "still heard" in caplog.text
 
@@ -117,7 +117,7 @@ def blas_threads(_=None):
 def test_tasks_get_one_blas_thread_and_the_caller_gets_theirs_back(own_blas):
     with threadpool_limits(2):
         with Runner(2) as runner:
-            assert dict(runner.map("Asking", blas_threads, [0], here=False)) == {0: {1}}
+            assert dict(runner.map("Asking", blas_threads, [0], in_process=False)) == {0: {1}}
         assert blas_threads() == {2}
 
 

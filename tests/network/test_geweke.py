@@ -19,20 +19,19 @@ NODE_A, NODE_B = (ends[:-1].copy() for ends in np.triu_indices(NODES, 1))  # one
 EDGES = len(NODE_A)
 DEFAULT = Prior(
     paper=False,
-    binary=False,
+    latent=False,
+    light_tails=False,
     horseshoe=False,
     noise_scale=1.0,
     unstructured_scale=2.0,
-    weight_scale=3.0,
-    wishart_freedom=4.0,
-    inactive_weight=1.5,
+    lambda_scale=3.0,
+    wishart_dof=4.0,
+    inactive_shape=1.5,
 )
 PRIORS = {
     "default": DEFAULT,
-    "paper": DEFAULT._replace(
-        paper=True, noise_scale=0.3, wishart_freedom=3.0, inactive_weight=1.0
-    ),
-    "binary": DEFAULT._replace(binary=True, wishart_freedom=6.0, weight_scale=8.0),
+    "paper": DEFAULT._replace(paper=True, noise_scale=0.3, wishart_dof=3.0, inactive_shape=1.0),
+    "binary": DEFAULT._replace(latent=True, light_tails=True, wishart_dof=6.0, lambda_scale=8.0),
     "horseshoe": DEFAULT._replace(horseshoe=True),
 }
 LIMIT = 4.2  # in standard errors, for about 20 statistics
@@ -42,27 +41,27 @@ def make_data(prior, rng):
     edge_of = np.full((NODES, NODES), -1)
     edge_of[NODE_A, NODE_B] = edge_of[NODE_B, NODE_A] = np.arange(EDGES)
     design, fixed = rng.standard_normal((EDGES, SUBJECTS)), rng.standard_normal((2, SUBJECTS))
-    if prior.binary:
+    if prior.latent:
         return Data(design, fixed, np.zeros(SUBJECTS), SUBJECTS, NODE_A, NODE_B, edge_of)
     design[:, -1] = 0  # this row stands for three subjects, as when they outnumber the edges
     return Data(design, fixed[:0], np.zeros(SUBJECTS), SUBJECTS + 2, NODE_A, NODE_B, edge_of)
 
 
 def low_rank(state):
-    return state.positions[NODE_A] * state.positions[NODE_B] @ state.weights
+    return state.positions[NODE_A] * state.positions[NODE_B] @ state.lambdas
 
 
 def prior_draws(prior, count, rng):
     """States, with their effects and their coefficients."""
-    precisions = stats.wishart(prior.wishart_freedom, np.eye(RANK)).rvs(count, random_state=rng)
+    precisions = stats.wishart(prior.wishart_dof, np.eye(RANK)).rvs(count, random_state=rng)
     totals = (
         stats.chi2(1, scale=prior.unstructured_scale**2)
-        if prior.binary
+        if prior.latent
         else stats.betaprime(0.5, 1)
     )
-    slab = rng.standard_normal if prior.binary else rng.standard_cauchy
+    slab = rng.standard_normal if prior.latent else rng.standard_cauchy
     for precision, total in zip(precisions, totals.rvs(count, random_state=rng), strict=True):
-        active = (rng.random(NODES) < rng.beta(1, prior.inactive_weight)).astype(np.int64)
+        active = (rng.random(NODES) < rng.beta(1, prior.inactive_shape)).astype(np.int64)
         root = np.linalg.cholesky(np.linalg.inv(precision))
         chances = [rng.dirichlet([(r + 1) ** 1.01, 1, 1]) for r in range(RANK)]
         signs = np.array([rng.multinomial(1, p) @ [0.0, 1.0, -1.0] for p in chances])
@@ -71,40 +70,40 @@ def prior_draws(prior, count, rng):
         state = State(
             positions=rng.standard_normal((NODES, RANK)) @ root.T * active[:, None],
             active=active,
-            weights=signs if prior.paper else signs * prior.weight_scale * slab(RANK),
+            lambdas=signs if prior.paper else signs * prior.lambda_scale * slab(RANK),
             precision=precision,
             local_variances=2 / rate * np.minimum(local, LONGEST_TAIL / 2),
             rate=np.array([rate]),
             noise_variance=np.ones(1)
-            if prior.binary
+            if prior.latent
             else (prior.noise_scale * rng.standard_cauchy(1)) ** 2,
             response=np.zeros(SUBJECTS),
             rescale_step=np.array([1.5]),
         )
         spread = np.sqrt(state.noise_variance * state.local_variances)
         effects = low_rank(state) + spread * rng.standard_normal(EDGES)
-        yield state, effects, rng.standard_normal(2 * prior.binary)
+        yield state, effects, rng.standard_normal(2 * prior.latent)
 
 
 def simulate_response(data, state, effects, coefficients, rng):
     noise = rng.standard_normal(SUBJECTS)
-    if data.freedom > SUBJECTS:
+    if data.dof > SUBJECTS:
         noise[-1] = np.sqrt(rng.chisquare(3))
-    mean = effects @ data.design + coefficients @ data.fixed
+    mean = effects @ data.design + coefficients @ data.covariates
     state.response[:] = mean + np.sqrt(state.noise_variance) * noise
     data.response[:] = np.sign(state.response) if len(coefficients) else state.response
 
 
 def statistics(data, state, effects, coefficients):
-    noise_variance, signs = state.noise_variance[0], np.sign(state.weights)
-    residual = state.response - effects @ data.design - coefficients @ data.fixed
+    noise_variance, signs = state.noise_variance[0], np.sign(state.lambdas)
+    residual = state.response - effects @ data.design - coefficients @ data.covariates
     departure = effects - low_rank(state)
     squares = np.einsum("kr,rs,ks->", state.positions, state.precision, state.positions)
     logs = np.log(
         [
             noise_variance,
             state.rate[0],
-            1 + np.abs(state.weights).sum(),
+            1 + np.abs(state.lambdas).sum(),
             np.linalg.det(state.precision),
         ]
     )
@@ -168,9 +167,9 @@ def test_so_do_sweeps_that_share_a_factor(name, chains):
 @pytest.mark.parametrize(
     ("name", "fault"),
     [
-        ("default", {"wishart_freedom": 4.5}),
-        ("default", {"weight_scale": 4.5}),
-        ("paper", {"inactive_weight": 1.5}),
+        ("default", {"wishart_dof": 4.5}),
+        ("default", {"lambda_scale": 4.5}),
+        ("paper", {"inactive_shape": 1.5}),
         ("binary", {"unstructured_scale": 2.5}),
     ],
 )

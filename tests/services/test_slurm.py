@@ -126,7 +126,7 @@ def test_a_worker_whose_lifetime_ends_is_replaced(slurm, tmp_path):
         dask.config.set({"distributed.deploy.lost-worker-timeout": "1s"}),
         Runner(cluster=cluster) as runner,
     ):
-        assert len(dict(runner.map("Sleeping", time.sleep, [0.5] * 18, here=False))) == 18
+        assert len(dict(runner.map("Sleeping", time.sleep, [0.5] * 18, in_process=False))) == 18
     logs = [log.read_text() for log in (tmp_path / "jobs").glob("*.err")]
     assert len(logs) > 1
     assert any("worker-lifetime-reached" in log for log in logs)

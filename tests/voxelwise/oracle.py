@@ -9,19 +9,23 @@ from scipy.special import betaln, softmax
 def brute_force(terms, widths, adjustment, y, g, inclusion):
     """Probabilities, means and sds. The adjustment stays in every regression, unprojected."""
     fixed = np.column_stack([np.ones(len(y)), adjustment])
-    freedom, h = len(y) - fixed.shape[1], g / (1 + g)
+    dof, h = len(y) - fixed.shape[1], g / (1 + g)
 
     def fit(columns):
-        design = np.column_stack([fixed, terms[:, columns]])
-        coefficients = np.linalg.lstsq(design, y)[0]
-        return design, coefficients[fixed.shape[1] :], np.sum((y - design @ coefficients) ** 2)
+        regressors = np.column_stack([fixed, terms[:, columns]])
+        coefficients = np.linalg.lstsq(regressors, y)[0]
+        return (
+            regressors,
+            coefficients[fixed.shape[1] :],
+            np.sum((y - regressors @ coefficients) ** 2),
+        )
 
     total = fit([])[2]
     models, scores, means, variances = [], [], [], []
     for model in itertools.product([False, True], repeat=len(widths)):
         columns, size = np.repeat(model, widths), sum(model)
-        design, estimate, residual = fit(columns)
-        if columns.sum() > freedom - 2 or np.linalg.matrix_rank(design) < design.shape[1]:
+        regressors, estimate, residual = fit(columns)
+        if columns.sum() > dof - 2 or np.linalg.matrix_rank(regressors) < regressors.shape[1]:
             continue
         spread = (1 - h) * total + h * residual
         if isinstance(inclusion, str):
@@ -30,10 +34,10 @@ def brute_force(terms, widths, adjustment, y, g, inclusion):
             prior = np.where(model, np.log(inclusion), np.log1p(-inclusion)).sum()
         mean, variance = np.zeros((2, len(columns)))
         mean[columns] = h * estimate
-        inverse = np.diag(np.linalg.inv(design.T @ design))[fixed.shape[1] :]
-        variance[columns] = h * spread / (freedom - 2) * inverse
+        inverse = np.diag(np.linalg.inv(regressors.T @ regressors))[fixed.shape[1] :]
+        variance[columns] = h * spread / (dof - 2) * inverse
         models.append(model)
-        scores.append(prior - columns.sum() / 2 * np.log1p(g) - freedom / 2 * np.log(spread))
+        scores.append(prior - columns.sum() / 2 * np.log1p(g) - dof / 2 * np.log(spread))
         means.append(mean)
         variances.append(variance)
     weights, means = softmax(scores), np.array(means)

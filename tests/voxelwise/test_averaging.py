@@ -3,10 +3,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from bnsp_dask.voxelwise.averaging import Plan, average_models, choose_method
-from bnsp_dask.voxelwise.checks import tangled_terms
+from bnsp_dask.voxelwise.averaging import Averaging, average_models, choose_method
+from bnsp_dask.voxelwise.checks import collinear_terms
 from bnsp_dask.voxelwise.learning import ROUNDS, first_guess, improve
-from bnsp_dask.voxelwise.sums import make_design, sum_over_subjects
+from bnsp_dask.voxelwise.sums import make_regressors, sum_over_subjects
 from tests.cohorts import reference
 from tests.voxelwise.oracle import brute_force
 
@@ -18,11 +18,11 @@ METHODS = ["exact", "informed", "birth-death"]
 def average(terms, values, g, inclusion, method, widths=None, adjustment=None, **options):
     terms = np.asarray(terms, float)
     widths = widths or [1] * terms.shape[1]
-    design = make_design(terms, widths, terms[:, :0] if adjustment is None else adjustment)
-    sums = sum_over_subjects(design, np.array_split(np.asarray(values), 3))
+    regressors = make_regressors(terms, widths, terms[:, :0] if adjustment is None else adjustment)
+    sums = sum_over_subjects(regressors, np.array_split(np.asarray(values), 3))
     prior = inclusion if isinstance(inclusion, str) else np.full(len(widths), inclusion)
-    plan = Plan(prior, method, g, **options)
-    return SimpleNamespace(**average_models(design, sums, plan, np.random.default_rng(0)))
+    averaging = Averaging(prior, method, g, **options)
+    return SimpleNamespace(**average_models(regressors, sums, averaging, np.random.default_rng(0)))
 
 
 def as_matrix(table, column, terms):
@@ -124,8 +124,8 @@ def test_informed_finds_a_pair_that_matters_only_together(rng):
 def test_a_total_that_matters_only_with_its_three_parts_is_found(rng):
     terms, gap = rng.normal(size=(200, 19)), rng.normal(size=200)
     terms[:, 3] = terms[:, :3].sum(axis=1) + 0.05 * gap
-    design = make_design(terms, [1] * 19, np.zeros((200, 0)))
-    assert list(np.flatnonzero(tangled_terms(design))) == [0, 1, 2, 3]
+    regressors = make_regressors(terms, [1] * 19, np.zeros((200, 0)))
+    assert list(np.flatnonzero(collinear_terms(regressors))) == [0, 1, 2, 3]
     values = 0.7 * gap[:, None] + rng.normal(size=(200, 32))
     exact, found = (average(terms, values, 200.0, 0.05, name) for name in ("exact", "informed"))
     assert exact.pip[:4].mean() > 0.5
@@ -163,7 +163,7 @@ def test_what_cannot_be_fitted_or_tested_is_nan(method, rng):
 
 def test_auto_enumerates_only_while_that_is_fast():
     def method(terms, voxels):
-        return choose_method(np.arange(terms + 1), Plan("beta-binomial"), voxels)
+        return choose_method(np.arange(terms + 1), Averaging("beta-binomial"), voxels)
 
     assert [method(16, 4096), method(16, 1), method(24, 4096)] == ["exact", "informed", "informed"]
 

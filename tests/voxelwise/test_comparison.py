@@ -5,23 +5,28 @@ import pytest
 from scipy import stats
 from scipy.special import softmax
 
-from bnsp_dask.voxelwise.averaging import Plan
+from bnsp_dask.voxelwise.averaging import Averaging
 from bnsp_dask.voxelwise.comparison import compare_with_full, predictive_scores
-from bnsp_dask.voxelwise.sums import make_design
+from bnsp_dask.voxelwise.sums import make_regressors
 from tests.cohorts import reference
 
 
 def test_predictive_scores_match_bms(rng):
     terms = reference("covariates", index_col=0).to_numpy(float)[:, :8]
     values, bms = reference("responses", index_col=0), reference("bms_lps_8", index_col=0)["lps"]
-    design, plan = make_design(terms, [1] * 8, terms[:, :0]), Plan(np.full(8, 0.5), g=64.0)
-    found = predictive_scores(design, values[bms.index].to_numpy(), np.arange(58) >= 44, plan, rng)
+    regressors, averaging = (
+        make_regressors(terms, [1] * 8, terms[:, :0]),
+        Averaging(np.full(8, 0.5), g=64.0),
+    )
+    found = predictive_scores(
+        regressors, values[bms.index].to_numpy(), np.arange(58) >= 44, averaging, rng
+    )
     np.testing.assert_allclose(found[0], bms, rtol=1e-8)
 
 
 def textbook(terms, fixed, y, tested, model, g):
     """One model's log evidence, predictive densities, and its coefficients' law."""
-    h, fit, freedom = g / (1 + g), ~tested, (~tested).sum() - fixed.shape[1]
+    h, fit, dof = g / (1 + g), ~tested, (~tested).sum() - fixed.shape[1]
     both = np.column_stack([y, terms[:, model]])
     left = both - fixed @ np.linalg.lstsq(fixed[fit], both[fit])[0]
     y, x = left[:, 0], left[:, 1:]
@@ -31,17 +36,20 @@ def textbook(terms, fixed, y, tested, model, g):
     leverage = np.diag(
         fixed @ np.linalg.inv(fixed[fit].T @ fixed[fit]) @ fixed.T + h * x @ inverse @ x.T
     )
-    density = stats.t.pdf(y, freedom, x @ mean, np.sqrt(spread / freedom * (1 + leverage)))[tested]
-    law = stats.t(freedom, mean, np.sqrt(h * spread / freedom * inverse.diagonal()))
-    return -sum(model) / 2 * np.log1p(g) - freedom / 2 * np.log(spread), density, law
+    density = stats.t.pdf(y, dof, x @ mean, np.sqrt(spread / dof * (1 + leverage)))[tested]
+    law = stats.t(dof, mean, np.sqrt(h * spread / dof * inverse.diagonal()))
+    return -sum(model) / 2 * np.log1p(g) - dof / 2 * np.log(spread), density, law
 
 
 @pytest.mark.parametrize(("count", "tolerance"), [(4, 1e-8), (11, None)])
 def test_criteria_scores_and_the_full_model_match_brute_force(count, tolerance, rng):
     terms, fixed = rng.normal(size=(50, count)), np.column_stack([np.ones(50), rng.normal(size=50)])
     y, tested = 20 + 3 * fixed[:, 1] + terms[:, 0] + 2 * rng.normal(size=50), np.arange(50) % 5 == 0
-    design, plan = make_design(terms, [1] * count, fixed[:, 1:]), Plan(np.full(count, 0.3), g=50.0)
-    found = compare_with_full(design, np.tile(y[:, None], 30), tested[None], plan, rng)
+    regressors, averaging = (
+        make_regressors(terms, [1] * count, fixed[:, 1:]),
+        Averaging(np.full(count, 0.3), g=50.0),
+    )
+    found = compare_with_full(regressors, np.tile(y[:, None], 30), tested[None], averaging, rng)
 
     models = [list(model) for model in itertools.product([False, True], repeat=count)]
     sizes = np.sum(models, axis=1)

@@ -8,7 +8,7 @@ from bnsp_dask.voxelwise.pooling import pool_evidence
 from bnsp_dask.voxelwise.screening import screen_terms
 from bnsp_dask.voxelwise.simulation import smooth_noise
 from bnsp_dask.voxelwise.smoothing import smoother
-from bnsp_dask.voxelwise.sums import make_design
+from bnsp_dask.voxelwise.sums import make_regressors
 
 MASK = np.ones((14, 14, 8), bool)
 INDEX = np.argwhere(MASK)
@@ -17,10 +17,10 @@ SMOOTHER = smoother(INDEX, np.eye(4), 1.0)
 
 
 def discoveries(terms, values, rng):
-    design = make_design(terms, [1] * terms.shape[1], terms[:, :0])
-    screened = screen_terms(design, lambda: [values], SMOOTHER, rng)
+    regressors = make_regressors(terms, [1] * terms.shape[1], terms[:, :0])
+    screened = screen_terms(regressors, lambda: [values], SMOOTHER, rng)
     return [
-        pool_evidence(design, screened, term, lambda: [values], SMOOTHER, 100, rng)[0] <= 0.1
+        pool_evidence(regressors, screened, term, lambda: [values], SMOOTHER, 100, rng)[0] <= 0.1
         for term in range(terms.shape[1])
     ]
 
@@ -39,11 +39,11 @@ def test_evidence_is_the_partial_correlation_and_a_gap_never_inflates_it(rng):
     covariates, term = rng.normal(size=(40, 2)), rng.normal(size=(40, 1))
     values = 1000 + covariates[:, :1] + term + rng.normal(size=(40, 2))
     values[:4, 1] = np.nan
-    basis = make_design(term, [1], covariates).basis
-    found, freedom = correlate(
+    basis = make_regressors(term, [1], covariates).basis
+    found, dof = correlate(
         [values], np.ones(40), basis, with_permutations(term, basis, 1, rng)[:, 0]
     )
-    assert list(freedom) == [37, 33]
+    assert list(dof) == [37, 33]
     for voxel, has in enumerate(np.isfinite(values).T):
         both = np.column_stack([term[has], values[has, voxel]])
         partial = np.corrcoef((both - basis[has] @ np.linalg.lstsq(basis[has], both)[0]).T)[0, 1]

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, StratifiedKFold
 
-from bnsp_dask.covariates import redundant_columns
+from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.design.coding import redundant_columns
 from bnsp_dask.network.model import Sample, trusted_range
 from bnsp_dask.network.predictive import Predictions
-from bnsp_dask.numerics.jit import Floats, Integers
 
 
 class Split(NamedTuple):

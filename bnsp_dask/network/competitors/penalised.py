@@ -12,11 +12,11 @@ import numpy as np
 from scipy import stats
 from scipy.special import expit
 
+from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.network.competitors.folds import Outcome, Split, assign_folds
 from bnsp_dask.network.kernels.proximal import Penalty, Regression, minimise
 from bnsp_dask.network.model import edge_scales, fitted_graph, usable_edges
 from bnsp_dask.network.predictive import Predictions
-from bnsp_dask.numerics.jit import Floats, Integers
 
 TUNING_FOLDS = 5
 _TOLERANCE = 1e-5  # of the gradient, for a response of unit variance

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from bnsp_dask.arrays import Floats
 from bnsp_dask.network.kernels.state import Data, Prior, State, Workspace, whiten_combinations
-from bnsp_dask.numerics.jit import Floats, jit
+from bnsp_dask.numerics.jit import jit
 from bnsp_dask.numerics.linalg import dot, multiply
 from bnsp_dask.numerics.variates import gamma, with_log_odds
 
@@ -14,7 +15,7 @@ from bnsp_dask.numerics.variates import gamma, with_log_odds
 def dimension_fits(data: Data, state: State, work: Workspace) -> Floats:
     """Each dimension's whitened fit at weight one, on (dimension, row)."""
     edges, rows = data.design.shape
-    rank = len(state.weights)
+    rank = len(state.lambdas)
     products, fits = np.zeros((rank, edges)), np.zeros((rank, rows))
     for edge in range(edges):
         node_a, node_b = data.node_a[edge], data.node_b[edge]
@@ -29,11 +30,11 @@ def dimension_fits(data: Data, state: State, work: Workspace) -> Floats:
 
 
 @jit
-def update_weights(
+def update_lambdas(
     prior: Prior, state: State, work: Workspace, fits: Floats, rng: np.random.Generator
 ) -> None:
     for dimension, fit in enumerate(fits):
-        old = state.weights[dimension]
+        old = state.lambdas[dimension]
         # The log likelihood of a weight w is match * w - size * w^2 / 2.
         size = dot(fit, fit) / state.noise_variance[0]
         match = dot(fit, work.residual) / state.noise_variance[0] + old * size
@@ -42,7 +43,7 @@ def update_weights(
             new = _draw_sign(size, match, zero_odds, rng)
         else:
             new = _draw_spike_or_slab(prior, old, size, match, zero_odds, rng)
-        state.weights[dimension] = new
+        state.lambdas[dimension] = new
         for row in range(len(fit)):
             work.residual[row] -= (new - old) * fit[row]
 
@@ -60,10 +61,10 @@ def _draw_spike_or_slab(
     prior: Prior, old: float, size: float, match: float, zero_odds: float, rng: np.random.Generator
 ) -> float:
     """A dimension can be born small and grow, or shrink and die: so chains change rank."""
-    slab = 1 / prior.weight_scale**2
-    if not prior.binary:
+    slab = 1 / prior.lambda_scale**2
+    if not prior.light_tails:
         # A Cauchy is a normal whose precision is a gamma variate.
-        slab = gamma(rng, 1.0 if old else 0.5, (prior.weight_scale**2 + old * old) / 2)
+        slab = gamma(rng, 1.0 if old else 0.5, (prior.lambda_scale**2 + old * old) / 2)
     precision = size + slab
     log_evidence = (math.log(slab / precision) + match * match / precision) / 2
     if not with_log_odds(rng, log_evidence - math.log(zero_odds)):

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.network.kernels.state import Data, Prior, State, Workspace, whiten_combinations
-from bnsp_dask.numerics.jit import Floats, Integers, inline, jit
+from bnsp_dask.numerics.jit import inline, jit
 from bnsp_dask.numerics.linalg import (
     back_substitute,
     dot,
@@ -23,7 +24,7 @@ def update_nodes(
     """Draw each node's indicator with its position integrated out, and then the position."""
     nodes, rank = state.positions.shape
     rows = len(work.residual)
-    used = np.flatnonzero(state.weights)
+    used = np.flatnonzero(state.lambdas)
     design, edge_rows = np.zeros((len(used), rows)), np.zeros((nodes, rows))
     loadings = np.zeros((len(used), nodes))
     precision, position = np.zeros((rank, rank)), np.zeros(rank)
@@ -42,7 +43,7 @@ def update_nodes(
         log_evidence = prior_log_determinant - log_determinant + dot(position, position) / 2
 
         others_active -= state.active[node]
-        prior_odds = (1 + others_active) / (prior.inactive_weight + nodes - 1 - others_active)
+        prior_odds = (1 + others_active) / (prior.inactive_shape + nodes - 1 - others_active)
         active = with_log_odds(rng, math.log(prior_odds) + log_evidence)
         state.active[node] = active
         others_active += active
@@ -74,7 +75,7 @@ def _node_design(
         edge = data.edge_of[node, other]
         if state.active[other] and edge >= 0:
             for index, dimension in enumerate(used):
-                weight = state.weights[dimension]
+                weight = state.lambdas[dimension]
                 loadings[index, partners] = weight * state.positions[other, dimension]
             for row in range(edge_rows.shape[1]):
                 edge_rows[partners, row] = work.design[edge, row]
@@ -118,4 +119,4 @@ def update_precision(prior: Prior, state: State, rng: np.random.Generator) -> No
         for column in range(row, rank):
             for node in range(nodes):
                 scatter[row, column] += state.positions[node, row] * state.positions[node, column]
-    draw_wishart(rng, prior.wishart_freedom + state.active.sum(), scatter, state.precision)
+    draw_wishart(rng, prior.wishart_dof + state.active.sum(), scatter, state.precision)

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from bnsp_dask.arrays import Floats
 from bnsp_dask.network.kernels.state import Data, Prior, State, Workspace, low_rank_effects
-from bnsp_dask.numerics.jit import Floats, inline, jit
+from bnsp_dask.numerics.jit import inline, jit
 from bnsp_dask.numerics.linalg import (
     add_combination,
     column_products,
@@ -30,7 +31,7 @@ def update_noise(
     mixing = _draw_mixing(prior, state, rng)
     ratio = math.exp(state.rescale_step[0] * rng.standard_normal())
     # Labels fix only a latent response's signs, so half the time it grows with the rest.
-    stretch = math.sqrt(ratio) if prior.binary and rng.random() < 0.5 else 1.0
+    stretch = math.sqrt(ratio) if prior.latent and prior.light_tails and rng.random() < 0.5 else 1.0
     _form_covariances(data, state, work, ratio)
     low_rank_effects(data, state, work.effects)
     _copy(state.response, work.residual, 1.0)
@@ -39,8 +40,8 @@ def update_noise(
     _copy(work.residual, spare_residual, stretch)
 
     edges, rate = len(data.design), state.rate[0]
-    current = _log_evidence(prior, work.factor, work.residual, data.freedom, mixing)
-    proposed = _log_evidence(prior, work.spare_factor, spare_residual, data.freedom, mixing)
+    current = _log_evidence(prior, work.factor, work.residual, data.dof, mixing)
+    proposed = _log_evidence(prior, work.spare_factor, spare_residual, data.dof, mixing)
     current += _log_prior_of_log_rate(prior, rate, edges)
     proposed += _log_prior_of_log_rate(prior, rate / ratio, edges)
     accepted = math.log(rng.random()) < proposed - current + _log_stretch(prior, state, stretch)
@@ -48,7 +49,7 @@ def update_noise(
         state.rate[0] /= ratio
         _copy(state.local_variances, state.local_variances, ratio)
         _copy(state.response, state.response, stretch)
-        _copy(state.weights, state.weights, stretch)
+        _copy(state.lambdas, state.lambdas, stretch)
         _copy(spare_residual, work.residual, 1.0)
         for row in range(len(work.factor)):
             _copy(work.spare_factor[row], work.factor[row], 1.0)
@@ -82,9 +83,9 @@ def _draw_mixing(prior: Prior, state: State, rng: np.random.Generator) -> float:
 def _draw_noise(
     data: Data, prior: Prior, state: State, work: Workspace, mixing: float, rng: np.random.Generator
 ) -> None:
-    if not prior.binary:
+    if not prior.latent:
         squares = dot(work.residual, work.residual)
-        state.noise_variance[0] = 1 / gamma(rng, (data.freedom + 1) / 2, mixing + squares / 2)
+        state.noise_variance[0] = 1 / gamma(rng, (data.dof + 1) / 2, mixing + squares / 2)
 
 
 @inline
@@ -111,15 +112,15 @@ def _form_covariances(data: Data, state: State, work: Workspace, ratio: float) -
 
 @jit
 def _log_evidence(
-    prior: Prior, covariance: Floats, residual: Floats, freedom: int, mixing: float
+    prior: Prior, covariance: Floats, residual: Floats, dof: int, mixing: float
 ) -> float:
     """Factorises the covariance and whitens the residual on the way."""
     log_determinant = factorise(covariance)
     whiten(covariance, residual)
     misfit = dot(residual, residual) / 2
-    if prior.binary:
+    if prior.latent:
         return -log_determinant - misfit
-    return -log_determinant - (freedom + 1) / 2 * math.log(mixing + misfit)
+    return -log_determinant - (dof + 1) / 2 * math.log(mixing + misfit)
 
 
 @inline
@@ -127,7 +128,7 @@ def _log_prior_of_log_rate(prior: Prior, rate: float, edges: int) -> float:
     total = 2 * edges / rate  # the unstructured part's variance, in units of the noise's
     if prior.paper:
         return math.log(rate) - rate
-    if prior.binary:
+    if prior.light_tails:
         return math.log(total) / 2 - total / (2 * prior.unstructured_scale**2)
     return math.log(total) / 2 - 1.5 * math.log1p(total)  # BetaPrime(1/2, 1)
 
@@ -136,7 +137,7 @@ def _log_prior_of_log_rate(prior: Prior, rate: float, edges: int) -> float:
 def _log_stretch(prior: Prior, state: State, stretch: float) -> float:
     """The Jacobian of stretching the latent response and the weights, and the weights' prior."""
     stretched = len(state.response)
-    for weight in state.weights:
+    for weight in state.lambdas:
         stretched += weight != 0
-    size = dot(state.weights, state.weights) / prior.weight_scale**2
+    size = dot(state.lambdas, state.lambdas) / prior.lambda_scale**2
     return stretched * math.log(stretch) - (stretch * stretch - 1) * size / 2

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnsp_dask.numerics.jit import Floats, Integers, jit, kernel
+from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.numerics.jit import jit, kernel
 from bnsp_dask.numerics.linalg import add_combination, project
 
 MOST_STEPS = 5000
@@ -20,7 +21,7 @@ MOST_GROUP_PASSES = 50
 class Regression(NamedTuple):
     design: Floats  # (column, subject)
     response: Floats
-    binary: bool
+    logistic: bool
     free: int
     free_ridge: float  # keeps the free coefficients finite when they separate the classes
     edge_of: Integers  # (node, node): an edge's number among the penalised columns, or -1
@@ -61,7 +62,7 @@ def _descend(problem: Regression, start: Floats, out: Floats) -> None:
     errors = np.zeros(subjects)
     add_combination(start, problem.design, 1.0, errors)
     for subject, linear in enumerate(errors):
-        fitted = 1 / (1 + math.exp(-linear)) if problem.binary else linear
+        fitted = 1 / (1 + math.exp(-linear)) if problem.logistic else linear
         errors[subject] = (fitted - problem.response[subject]) / subjects
     project(problem.design, errors, out)
     for column in range(len(out)):

@@ -13,15 +13,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnsp_dask.numerics.jit import Floats, Integers, inline, jit
+from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.numerics.jit import inline, jit
 from bnsp_dask.numerics.linalg import column_products, whiten_rows
 
 
 class Data(NamedTuple):
     design: Floats  # (edge, row)
-    fixed: Floats  # (coefficient, row)
+    covariates: Floats  # (coefficient, row)
     response: Floats  # (row); for a binary trait, 1 or -1
-    freedom: int  # subjects, less the columns integrated out; there may be fewer rows
+    dof: int  # subjects, less the columns integrated out; there may be fewer rows
     node_a: Integers  # (edge)
     node_b: Integers
     edge_of: Integers  # (node, node), -1 where there is no edge
@@ -30,13 +31,14 @@ class Data(NamedTuple):
 
 class Prior(NamedTuple):
     paper: bool  # weights of 0, 1 or -1, and theta ~ Gamma(1, 1)
-    binary: bool
+    latent: bool  # the response is seen only by its sign, and the noise has variance one
+    light_tails: bool  # a normal lambda and a half-normal scale, where otherwise they are Cauchy
     horseshoe: bool  # local variances are squared half-Cauchy rather than exponential
     noise_scale: float  # numeric: of the half-Cauchy on tau
     unstructured_scale: float  # binary: of the half-normal on sqrt(2 edges / theta)
-    weight_scale: float  # of a weight that is not zero: Cauchy, or normal if binary
-    wishart_freedom: float  # nu
-    inactive_weight: float  # Delta ~ Beta(1, this)
+    lambda_scale: float  # of a weight that is not zero: Cauchy, or normal if binary
+    wishart_dof: float  # nu
+    inactive_shape: float  # Delta ~ Beta(1, this)
 
 
 class State(NamedTuple):
@@ -44,7 +46,7 @@ class State(NamedTuple):
 
     positions: Floats  # u, (node, dimension); zero for an inactive node
     active: Integers  # xi, (node)
-    weights: Floats  # lambda, (dimension)
+    lambdas: Floats  # (dimension)
     precision: Floats  # inverse of M, (dimension, dimension)
     local_variances: Floats  # s, (edge)
     rate: Floats  # theta
@@ -72,7 +74,7 @@ class Workspace(NamedTuple):
 def new_workspace(data: Data) -> Workspace:
     edges, rows = data.design.shape
     base, scaled_design = np.zeros((rows, rows)), np.zeros((edges, rows))
-    column_products(data.fixed, base)
+    column_products(data.covariates, base)
     for row in range(rows):
         base[row, row] += 1.0
     return Workspace(
@@ -81,7 +83,7 @@ def new_workspace(data: Data) -> Workspace:
         np.zeros(rows),
         np.zeros(edges),
         np.zeros(edges),
-        np.zeros(len(data.fixed)),
+        np.zeros(len(data.covariates)),
         scaled_design if data.cycle > 1 else data.design,
         scaled_design,
         np.zeros((rows, rows)),
@@ -100,7 +102,7 @@ def low_rank_effects(data: Data, state: State, out: Floats) -> None:
     for edge in range(len(out)):
         node_a, node_b, total = data.node_a[edge], data.node_b[edge], 0.0
         if state.active[node_a] and state.active[node_b]:
-            for dimension, weight in enumerate(state.weights):
+            for dimension, weight in enumerate(state.lambdas):
                 total += (
                     weight * state.positions[node_a, dimension] * state.positions[node_b, dimension]
                 )

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnsp_dask.network.kernels.dimensions import dimension_fits, update_weights
+from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.network.kernels.dimensions import dimension_fits, update_lambdas
 from bnsp_dask.network.kernels.latent import invert_factor, update_latent
 from bnsp_dask.network.kernels.nodes import update_nodes, update_precision
 from bnsp_dask.network.kernels.noise import update_noise, update_noise_alone
@@ -16,7 +17,7 @@ from bnsp_dask.network.kernels.unstructured import (
     update_local_variances,
     update_rate,
 )
-from bnsp_dask.numerics.jit import Floats, Integers, jit, kernel
+from bnsp_dask.numerics.jit import jit, kernel
 
 
 class Trace(NamedTuple):
@@ -26,17 +27,17 @@ class Trace(NamedTuple):
     coefficients: Floats
     active: Integers
     positions: Floats
-    weights: Floats
+    lambdas: Floats
     noise_variance: Floats
 
 
 def empty_trace(draws: int, data: Data, state: State) -> Trace:
     return Trace(
         np.zeros((draws, len(data.design))),
-        np.zeros((draws, len(data.fixed))),
+        np.zeros((draws, len(data.covariates))),
         np.zeros((draws, len(state.active)), np.int64),
         np.zeros((draws, *state.positions.shape)),
-        np.zeros((draws, len(state.weights))),
+        np.zeros((draws, len(state.lambdas))),
         np.zeros(draws),
     )
 
@@ -49,7 +50,7 @@ def sweep(
     work: Workspace,
     rng: np.random.Generator,
     tuning: float,
-    hold_weights: bool,
+    hold_lambdas: bool,
     opens: bool,
     closes: bool,
 ) -> None:
@@ -61,15 +62,15 @@ def sweep(
         update_noise_alone(data, prior, state, work, rng)
     if math.isnan(state.noise_variance[0]):
         return
-    if prior.binary:
+    if prior.latent:
         if opens:
             invert_factor(work)
         update_latent(data, state, work, rng)
-    if len(state.weights):
+    if len(state.lambdas):
         update_nodes(data, prior, state, work, rng)
         update_precision(prior, state, rng)
-        if not hold_weights:
-            update_weights(prior, state, work, dimension_fits(data, state, work), rng)
+        if not hold_lambdas:
+            update_lambdas(prior, state, work, dimension_fits(data, state, work), rng)
     # ... so it is redrawn before anything conditions on it.
     update_effects(data, state, work, rng)
     if closes and prior.horseshoe:
@@ -114,8 +115,8 @@ def _record(state: State, work: Workspace, trace: Trace, draw: int) -> None:
         trace.coefficients[draw, index] = coefficient
     for node, active in enumerate(state.active):
         trace.active[draw, node] = active
-        for dimension in range(len(state.weights)):
+        for dimension in range(len(state.lambdas)):
             trace.positions[draw, node, dimension] = state.positions[node, dimension]
-    for dimension, weight in enumerate(state.weights):
-        trace.weights[draw, dimension] = weight
+    for dimension, weight in enumerate(state.lambdas):
+        trace.lambdas[draw, dimension] = weight
     trace.noise_variance[draw] = state.noise_variance[0]

@@ -25,14 +25,14 @@ def update_effects(data: Data, state: State, work: Workspace, rng: np.random.Gen
     for row in range(rows):
         mismatch[row] = noise_sd * rng.standard_normal()
     add_combination(work.unstructured, data.design, -1.0, mismatch)
-    for index in range(len(data.fixed)):
+    for index in range(len(data.covariates)):
         work.coefficients[index] = rng.standard_normal()
-    add_combination(work.coefficients, data.fixed, -1.0, mismatch)
+    add_combination(work.coefficients, data.covariates, -1.0, mismatch)
     whiten(work.factor, mismatch)
     for row in range(rows):
         mismatch[row] += work.residual[row]
     back_substitute(work.factor, mismatch)
-    for index, column in enumerate(data.fixed):
+    for index, column in enumerate(data.covariates):
         work.coefficients[index] += dot(column, mismatch)
     pull = np.zeros(edges)
     project(data.design, mismatch, pull)
@@ -55,7 +55,7 @@ def update_local_variances(state: State, work: Workspace, rng: np.random.Generat
 @jit
 def update_rate(prior: Prior, state: State, rng: np.random.Generator) -> None:
     edges, spent = len(state.local_variances), state.local_variances.sum() / 2
-    if prior.binary:
+    if prior.light_tails:
         # Metropolis, proposing from all of the conditional but the half-normal's tail.
         proposed = gamma(rng, edges - 0.5, spent)
         growth = 2 * edges * (1 / proposed - 1 / state.rate[0])

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnsp_dask.numerics.jit import Floats, Integers, inline, jit, kernel
+from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.numerics.jit import inline, jit, kernel
 from bnsp_dask.numerics.linalg import dot
 from bnsp_dask.voxelwise.kernels.conditionals import (
     Conditionals,

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnsp_dask.numerics.jit import Floats, Integers, inline, jit
+from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.numerics.jit import inline, jit
 from bnsp_dask.numerics.lanes import aligned_zeros, half_power, if_above, store
 from bnsp_dask.voxelwise.kernels.problem import SINGULAR, Problem, most_columns
 from bnsp_dask.voxelwise.kernels.swept import WIDTH, Model, load, slot_of
@@ -40,9 +41,9 @@ def new_conditionals(problem: Problem, padded: int) -> Conditionals:
     for term in range(terms):
         start, stop = problem.term_start[term], problem.term_start[term + 1]
         for column in range(start, stop):
-            term_root[column] = math.exp(2 * problem.log_term_factor[term] / problem.freedom)
+            term_root[column] = math.exp(2 * problem.log_term_factor[term] / problem.dof)
         growth = problem.log_size_factor[term + 1] - problem.log_size_factor[term]
-        growth_root[term + 1] = math.exp(2 * growth / problem.freedom)
+        growth_root[term + 1] = math.exp(2 * growth / problem.dof)
         if stop - start > 1:
             wide_terms[wide] = term
             wide, widest = wide + 1, max(widest, stop - start)
@@ -80,11 +81,11 @@ def update_conditionals(problem: Problem, model: Model, given: Conditionals) -> 
         spread_out = if_above(inside, 0.0, flipped, spread)
         growth = if_above(inside, 0.0, given.growth_root[terms], given.growth_root[terms + 1])
         root = spread_out / spread_in * (load(given.term_root, start) * growth)
-        odds = half_power(root, problem.freedom)
+        odds = half_power(root, problem.dof)
         odds = if_above(odds, HUGE, HUGE, if_above(odds, 1 / HUGE, odds, 1 / HUGE))
         unit_variance = load(given.unit_variance, start)
         mean = load(given.estimate, start) * shrinkage
-        variance = spread_in * unit_variance * (shrinkage / (problem.freedom - 2))
+        variance = spread_in * unit_variance * (shrinkage / (problem.dof - 2))
         store(given.root, start, root)
         store(given.odds, start, if_above(unit_variance, 0.0, odds, 0.0))
         store(given.mean, start, mean)

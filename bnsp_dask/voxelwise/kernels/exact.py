@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnsp_dask.numerics.jit import Floats, Integers, inline, jit, kernel
+from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.numerics.jit import inline, jit, kernel
 from bnsp_dask.numerics.lanes import add_to, aligned_zeros, half_power, store
 from bnsp_dask.voxelwise.kernels.exact_tail import TAIL, WIDTH, add_tail, load
 from bnsp_dask.voxelwise.kernels.problem import SINGULAR, Averages, Problem, most_columns
@@ -36,7 +37,9 @@ class Walk(NamedTuple):
 
 
 @kernel
-def average_exactly(problem: Problem, cross: Floats, least_spread: Floats, out: Averages) -> None:
+def average_exactly(
+    problem: Problem, cross: Floats, least_unexplained: Floats, out: Averages
+) -> None:
     """`least_spread` is the full model's. Weights relative to it cannot overflow at any n."""
     voxels, columns = cross.shape
     walk = _new_walk(columns)
@@ -54,7 +57,7 @@ def average_exactly(problem: Problem, cross: Floats, least_spread: Floats, out: 
     for start in range(0, voxels, WIDTH):
         for lane in range(WIDTH):
             voxel = min(start + lane, voxels - 1)
-            reference[lane] = least_spread[voxel]
+            reference[lane] = least_unexplained[voxel]
             walk.spread[0, lane] = 1.0
             for column in range(columns):
                 walk.cross[0, column, lane] = cross[voxel, column]
@@ -144,7 +147,7 @@ def _visit_tail(
     for added in range(1, TAIL + 1):  # the level's own model is counted already
         prior = walk.factor[level] * size_factor[walk.terms[level] + added]
         walk.tail_priors[added] = prior if level + added <= most_columns(problem) else 0.0
-    place = (level, walk.gram.shape[1] - TAIL, problem.shrinkage, problem.freedom)
+    place = (level, walk.gram.shape[1] - TAIL, problem.shrinkage, problem.dof)
     given = (reference, walk.tail_models, walk.tail_priors, factors)
     sums = (walk.weight, walk.weighted_spread, walk.included, walk.first, walk.second)
     add_tail((*place, *given, walk.gram, walk.cross, walk.spread, *sums))
@@ -170,7 +173,7 @@ def _eliminate(problem: Problem, walk: Walk, level: int, column: int) -> None:
 @inline
 def _start_sums(problem: Problem, walk: Walk, level: int, prior: float, reference: Floats) -> None:
     spread = load(walk.spread, level)
-    weight = half_power(load(reference, 0) / spread, problem.freedom) * prior
+    weight = half_power(load(reference, 0) / spread, problem.dof) * prior
     store(walk.weight, level, weight)
     store(walk.weighted_spread, level, weight * spread)
     zero = spread * 0.0
@@ -193,7 +196,7 @@ def _substitute_back(problem: Problem, walk: Walk, level: int, column: int) -> N
     weight = load(walk.weight, below)
     weighted_spread = load(walk.weighted_spread, below)
     first = own * weight
-    square = weighted_spread * (problem.shrinkage / (problem.freedom - 2) * inverse)
+    square = weighted_spread * (problem.shrinkage / (problem.dof - 2) * inverse)
     for later in range(column + 1, columns):
         slope = gram[level, column, later] * inverse
         later_first = load(walk.first, (below, later))

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bnsp_dask.numerics.jit import Floats, inline
+from bnsp_dask.arrays import Floats
+from bnsp_dask.numerics.jit import inline
 from bnsp_dask.numerics.lanes import add_to, half_power, loader, store
 from bnsp_dask.numerics.unrolling import Traced, unrolled
 from bnsp_dask.voxelwise.kernels.problem import SINGULAR
@@ -51,10 +52,10 @@ def _unless_singular(pivot: float, value: float) -> float:
 
 
 @inline
-def _to_likelihoods(spreads: Floats, freedom: int) -> None:
+def _to_likelihoods(spreads: Floats, dof: int) -> None:
     """All the models together, because one model's power is a long chain of dependent steps."""
     for start in range(0, len(spreads), 64):
-        store(spreads, start, half_power(1.0 / _load_many(spreads, start), freedom))
+        store(spreads, start, half_power(1.0 / _load_many(spreads, start), dof))
 
 
 def _descend(gram: Any, cross: Any, factors: list[Traced], shrinkage: Traced, at: _Leaf) -> Any:
@@ -110,7 +111,7 @@ def add_tail(
     level: Traced,
     start: Traced,
     shrinkage: Traced,
-    freedom: Traced,
+    dof: Traced,
     reference: Traced,
     scratch: Traced,
     priors: Traced,
@@ -132,12 +133,12 @@ def add_tail(
     scale = apply(operator.truediv, 1.0, apply(load, reference, 0))
     for leaf in _leaves(tree):
         apply(store, scratch, leaf.number * WIDTH, leaf.spread * scale)
-    apply(_to_likelihoods, scratch, freedom)
+    apply(_to_likelihoods, scratch, dof)
 
     def weigh(leaf: _Leaf) -> Traced:
         return apply(load, scratch, leaf.number * WIDTH) * (priors.at(leaf.added) * leaf.factor)
 
-    found = _ascend(tree, weigh, shrinkage / (freedom - 2))
+    found = _ascend(tree, weigh, shrinkage / (dof - 2))
     weight, weighted_spread, included, first, second = sums
     apply(add_to, weight, level, found.weight)
     apply(add_to, weighted_spread, level, found.weighted_spread)

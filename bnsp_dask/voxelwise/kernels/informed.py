@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnsp_dask.numerics.jit import Floats, Integers, inline, jit, kernel
+from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.numerics.jit import inline, jit, kernel
 from bnsp_dask.numerics.lanes import aligned_zeros, if_above, lane_sum, running_sums, store
 from bnsp_dask.voxelwise.kernels.conditionals import (
     HUGE,
@@ -81,7 +82,7 @@ def _fill(problem: Problem, model: Model, given: Conditionals, first: int) -> No
     for offset in range(terms):
         term = (first + offset) % terms
         start, stop = problem.term_start[term], problem.term_start[term + 1]
-        if 2 * (model.counts[0] + stop - start) <= problem.freedom:
+        if 2 * (model.counts[0] + stop - start) <= problem.dof:
             fit_terms(problem, model, given)
             if given.unit_variance[start] > 0:
                 flip(problem, model, term)
@@ -174,7 +175,7 @@ def _set_extreme_rates(
     for column in range(len(choice.rates)):
         log_rate = -math.inf
         if choice.rates[column] > 0:
-            log_odds = problem.freedom / 2 * math.log(given.root[column])
+            log_odds = problem.dof / 2 * math.log(given.root[column])
             if model.inside[column]:
                 log_rate = math.log(choice.floor) - log_odds
             else:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnsp_dask.numerics.jit import Floats, Integers, inline
+from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.numerics.jit import inline
 
 # A column with less than this share of its variance left is collinear with the model.
 SINGULAR = 1e-8
@@ -19,7 +20,7 @@ SINGULAR = 1e-8
 class Problem(NamedTuple):
     gram: Floats  # (column, column)
     term_start: Integers  # (term + 1): a term's columns run up to the next term's start
-    freedom: int  # d: subjects, less the intercept and the adjustment columns
+    dof: int  # d: subjects, less the intercept and the adjustment columns
     shrinkage: float  # h = g / (1 + g)
     log_term_factor: Floats  # (term): prior odds of the term, times (1 + g)^(-columns / 2)
     log_size_factor: Floats  # (term + 1): prior weight of a model by its number of terms
@@ -41,4 +42,4 @@ def empty_averages(voxels: int, columns: int) -> Averages:
 @inline
 def most_columns(problem: Problem) -> int:
     """Larger models would leave nothing to measure the noise with, and have no prior weight."""
-    return problem.freedom - 2
+    return problem.dof - 2

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnsp_dask.numerics.jit import Floats, Integers, jit, kernel
+from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.numerics.jit import jit, kernel
 from bnsp_dask.numerics.linalg import dot, factorise_tiny, whiten_rows
 from bnsp_dask.voxelwise.kernels.birth_death import (
     BATCH_STEPS,
@@ -121,15 +122,15 @@ def _score(
             return False
     if size:
         whiten_rows(factor, rows)
-    freedom, shrinkage, fit = problem.freedom, problem.shrinkage, rows[subjects]
+    dof, shrinkage, fit = problem.dof, problem.shrinkage, rows[subjects]
     spread = 1 - shrinkage * dot(fit, fit)
     out[COLUMNS] = size
-    out[LOG_EVIDENCE] = size / 2 * math.log1p(-shrinkage) - freedom / 2 * math.log(spread)
-    constant = math.exp(math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2))
+    out[LOG_EVIDENCE] = size / 2 * math.log1p(-shrinkage) - dof / 2 * math.log(spread)
+    constant = math.exp(math.lgamma((dof + 1) / 2) - math.lgamma(dof / 2))
     for subject in range(subjects):
         own = rows[subject]
         width = spread * (1 + held_out.leverage[subject] + shrinkage * dot(own, own))
         error = held_out.residuals[voxel, subject] - shrinkage * dot(own, fit)
-        student = (1 + error * error / width) ** (-(freedom + 1) / 2)
+        student = (1 + error * error / width) ** (-(dof + 1) / 2)
         out[DENSITIES + subject] = constant * student / math.sqrt(math.pi * width)
     return True

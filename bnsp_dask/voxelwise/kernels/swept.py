@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnsp_dask.numerics.jit import Floats, Integers, inline, jit
+from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.numerics.jit import inline, jit
 from bnsp_dask.numerics.lanes import aligned_zeros, if_above, loader, store
 from bnsp_dask.voxelwise.kernels.problem import Problem
 
@@ -141,15 +142,15 @@ def _pivot(model: Model, column: int, size: int, sign: float) -> None:
     for slot in range(size):
         model.multipliers[slot] = model.rows[slot, column] * inverse
     for start in range(0, padded, WIDTH):
-        here = load(model.spike, padded - column + start)
+        in_process = load(model.spike, padded - column + start)
         row = load(model.rows, (size, start))
         for slot in range(size):
             multiplier = model.multipliers[slot]
             swept = load(model.rows, (slot, start)) - row * multiplier
-            store(model.rows, (slot, start), if_above(here, 0.0, sign * multiplier, swept))
+            store(model.rows, (slot, start), if_above(in_process, 0.0, sign * multiplier, swept))
         diagonal = load(model.diagonal, start) - row * row * inverse
         cross = load(model.cross, start) - row * coefficient
-        store(model.inside, start, load(model.inside, start) + here * sign)
-        store(model.diagonal, start, if_above(here, 0.0, -inverse, diagonal))
-        store(model.cross, start, if_above(here, 0.0, sign * coefficient, cross))
-        store(model.rows, (size, start), if_above(here, 0.0, -inverse, row * inverse))
+        store(model.inside, start, load(model.inside, start) + in_process * sign)
+        store(model.diagonal, start, if_above(in_process, 0.0, -inverse, diagonal))
+        store(model.cross, start, if_above(in_process, 0.0, sign * coefficient, cross))
+        store(model.rows, (size, start), if_above(in_process, 0.0, -inverse, row * inverse))

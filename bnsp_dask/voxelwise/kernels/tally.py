@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnsp_dask.numerics.jit import Floats, inline, jit
+from bnsp_dask.arrays import Floats
+from bnsp_dask.numerics.jit import inline, jit
 from bnsp_dask.numerics.lanes import Lanes, add_to, aligned_zeros
 from bnsp_dask.voxelwise.kernels.conditionals import Conditionals
 from bnsp_dask.voxelwise.kernels.problem import Averages

@@ -2,7 +2,8 @@
 
 import math
 
-from bnsp_dask.numerics.jit import Floats, Integers, inline, kernel
+from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.numerics.jit import inline, kernel
 
 BINS, _BIN = 4000, 0.01
 # Smoothing bleeds past an effect's edge, so a voxel's score is at most this many times its own z.

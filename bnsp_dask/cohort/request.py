@@ -14,7 +14,7 @@ from bnsp_dask.io.genotypes import read_genotypes
 from bnsp_dask.io.paths import bare, find_file, named_subject
 from bnsp_dask.io.subjects import ID_COLUMNS, Source, as_sources, read_participants_table
 from bnsp_dask.io.tables import read_verbatim
-from bnsp_dask.settings import Names, Settings
+from bnsp_dask.options import Names, Settings
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.opening import open_kind, read_attributes
 from bnsp_dask.storage.participants import read_participants

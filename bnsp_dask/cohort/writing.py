@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bnsp_dask.cohort.request import Request
+from bnsp_dask.cohort.rows import Rows, digest, in_memory
 from bnsp_dask.errors import listing, refuse_if_any
 from bnsp_dask.execution.runner import Runner, Stage
-from bnsp_dask.ingest.request import Request
-from bnsp_dask.ingest.rows import Rows, digest, in_memory
 from bnsp_dask.io.paths import bare
 from bnsp_dask.io.subjects import Joined, Source
 from bnsp_dask.storage.beginning import fingerprint, identify, start_append
@@ -81,10 +81,10 @@ def make_intake(
 def write_cohort(runner: Runner, intake: Intake) -> None:
     request, sources, table = intake.request, intake.sources, intake.table
     name, dim = ("weight", "edge") if request.kind == "connectome cohort" else ("value", "voxel")
-    here = in_memory(sources)
+    in_process = in_memory(sources)
     if request.earlier is None:
         plan = identify(request.kind, intake.inputs, {})
-        draft = runner.begin(request.out, plan, request.settings.overwrite, here=here)
+        draft = runner.begin(request.out, plan, request.settings.overwrite, in_process=in_process)
         if draft is None:
             return
         draft.put(intake.labels)
@@ -100,7 +100,7 @@ def write_cohort(runner: Runner, intake: Intake) -> None:
     columns, before = write_participants(draft, table), len(table) - len(sources)
     chunks = chunk_count("subject", len(table)) - before // CHUNKS["subject"]
     task = partial(_write_chunk, draft, name, sources, intake.rows, before)
-    runner.run(draft, Stage("Writing subjects", chunks, task), here=here)
+    runner.run(draft, Stage("Writing subjects", chunks, task), in_process=in_process)
     draft.publish(intake.attributes, columns)
 
 

@@ -12,11 +12,11 @@ from nibabel.affines import apply_affine
 from nibabel.spatialimages import SpatialImage
 from numpy.typing import NDArray
 
+from bnsp_dask.cohort.request import Files, read_request
+from bnsp_dask.cohort.rows import Rows, digest, fault_of, survey
+from bnsp_dask.cohort.writing import Intake, make_intake, write_cohort
 from bnsp_dask.errors import BnspError, listing, refuse_if_any
 from bnsp_dask.execution.runner import Runner
-from bnsp_dask.ingest.cohort import Intake, make_intake, write_cohort
-from bnsp_dask.ingest.request import Files, read_request
-from bnsp_dask.ingest.rows import Rows, digest, fault_of, survey
 from bnsp_dask.io.atlas import read_region_names, regions_at
 from bnsp_dask.io.paths import find_file
 from bnsp_dask.io.subjects import Source, SubjectList, find_sources, join

@@ -8,11 +8,11 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from bnsp_dask.cohort.request import read_request
+from bnsp_dask.cohort.rows import Rows, digest
+from bnsp_dask.cohort.writing import Intake, make_intake, write_cohort
 from bnsp_dask.errors import BnspError, listing
 from bnsp_dask.execution.runner import Runner
-from bnsp_dask.ingest.cohort import Intake, make_intake, write_cohort
-from bnsp_dask.ingest.request import read_request
-from bnsp_dask.ingest.rows import Rows, digest
 from bnsp_dask.io.subjects import ID_COLUMNS, Source, join
 from bnsp_dask.io.tables import TableLike, read_table
 from bnsp_dask.storage.location import Location, PathLike

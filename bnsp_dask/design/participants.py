@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bnsp_dask.arrays import Integers
 from bnsp_dask.errors import BnspError, listing
-from bnsp_dask.numerics.jit import Integers
 from bnsp_dask.storage.location import Location
 from bnsp_dask.storage.opening import open_store
 from bnsp_dask.storage.participants import read_participants

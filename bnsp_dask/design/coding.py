@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from bnsp_dask.arrays import Floats
 from bnsp_dask.errors import BnspError, listing, refuse_if_any, suggestion
-from bnsp_dask.numerics.jit import Floats
 
 # The share of a column's length below which it counts as fully explained.
 _COLLINEAR = 1e-4

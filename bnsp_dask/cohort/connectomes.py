@@ -10,12 +10,12 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from bnsp_dask.cohort.nodes import Regions, agree_on_nodes
+from bnsp_dask.cohort.request import Files, Request, read_request
+from bnsp_dask.cohort.rows import Rows, digest, fault_of, survey
+from bnsp_dask.cohort.writing import Intake, make_intake, write_cohort
 from bnsp_dask.errors import BnspError, refuse_if_any
 from bnsp_dask.execution.runner import Runner
-from bnsp_dask.ingest.cohort import Intake, make_intake, write_cohort
-from bnsp_dask.ingest.nodes import Regions, agree_on_nodes
-from bnsp_dask.ingest.request import Files, Request, read_request
-from bnsp_dask.ingest.rows import Rows, digest, fault_of, survey
 from bnsp_dask.io.connectomes import MatrixReader
 from bnsp_dask.io.matrices import Matrix
 from bnsp_dask.io.nodes import read_nodes
