@@ -4,8 +4,8 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 
-from bnsp_dask.network.simulation import low_rank_truth, simulate_subjects
-from bnsp_dask.voxelwise.simulation import genotypes, smooth_noise
+from bnsp_dask.datasets.images import genotypes, smooth_noise
+from bnsp_dask.datasets.networks import low_rank_truth, simulate_subjects
 
 
 def write_images(folder, rng, subjects=58, voxels=120_000, terms=24, gaps=0.0):

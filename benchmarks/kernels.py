@@ -11,10 +11,10 @@ import pandas as pd
 from scipy.linalg.blas import dsyrk
 
 from benchmarks.plain_gibbs import plain_gibbs
+from bnsp_dask.datasets.networks import low_rank_truth, simulate_subjects
 from bnsp_dask.network.chain import advance, dispersed_start
 from bnsp_dask.network.model import make_model
 from bnsp_dask.network.settings import NetworkSettings
-from bnsp_dask.network.simulation import low_rank_truth, simulate_subjects
 from bnsp_dask.numerics.diagnostics import diagnose
 from bnsp_dask.voxelwise.averaging import Averaging, average_models
 from bnsp_dask.voxelwise.sums import make_regressors, sum_over_subjects

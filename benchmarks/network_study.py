@@ -13,17 +13,17 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from bnsp_dask.network.predictive import edge_contributions, summarise_predictive
 from dask.system import CPU_COUNT
 
 import bnsp_dask as bnsp
+from bnsp_dask.datasets.networks import Truth, full_rank_truth, low_rank_truth, simulate_subjects
 from bnsp_dask.execution.blas import single_threaded_blas
 from bnsp_dask.execution.seeds import generator
 from bnsp_dask.network.chain import sample_in_memory
 from bnsp_dask.network.convergence import verdict
 from bnsp_dask.network.model import Sample, make_model, trusted_range
-from bnsp_dask.network.predictive import edge_contributions, summarise_predictive
 from bnsp_dask.network.settings import NetworkSettings
-from bnsp_dask.network.simulation import Truth, full_rank_truth, low_rank_truth, simulate_subjects
 from bnsp_dask.network.summaries import edge_qvalues, node_probabilities, summarise_edges
 from bnsp_dask.numerics.diagnostics import diagnose
 

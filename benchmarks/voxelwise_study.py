@@ -14,9 +14,11 @@ from typing import NamedTuple
 import nibabel as nib
 import numpy as np
 import pandas as pd
+from bnsp_dask.voxelwise.smoothing import smoother, voxel_size
 from dask.system import CPU_COUNT
 from scipy import stats
 
+from bnsp_dask.datasets.images import genotypes, smooth_noise
 from bnsp_dask.execution.blas import single_threaded_blas
 from bnsp_dask.execution.seeds import generator
 from bnsp_dask.numerics.discoveries import bayesian_qvalues, benjamini_hochberg
@@ -24,8 +26,6 @@ from bnsp_dask.voxelwise import learning
 from bnsp_dask.voxelwise.averaging import Averaging, average_models
 from bnsp_dask.voxelwise.pooling import permutation_count, pool_evidence
 from bnsp_dask.voxelwise.screening import screen_terms
-from bnsp_dask.voxelwise.simulation import genotypes, smooth_noise
-from bnsp_dask.voxelwise.smoothing import smoother, voxel_size
 from bnsp_dask.voxelwise.sums import make_regressors, sum_over_subjects
 
 LEVEL = 0.1

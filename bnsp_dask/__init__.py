@@ -1,74 +1,49 @@
 """Bayesian network regression and voxelwise model averaging for brain imaging cohorts."""
 
-import importlib
+# ruff: noqa: F401
+
+import pkgutil
 from typing import TYPE_CHECKING, Any
 
-from bnsp_dask.errors import BnspError, ConvergenceWarning, UnavailableError
+import wrapt
 
-if TYPE_CHECKING:
+from bnsp_dask.accessor import Accessor
+from bnsp_dask.commands import COMMANDS
+from bnsp_dask.errors import BnspError, ConvergenceWarning, StatisticalWarning, UnavailableError
+from bnsp_dask.storage.versions import __version__
+
+if TYPE_CHECKING:  # for editors; the names come from the commands
     from bnsp_dask import plots
     from bnsp_dask.cohort.connectomes import ingest_connectomes
     from bnsp_dask.cohort.features import ingest_table
     from bnsp_dask.cohort.images import ingest_images
+    from bnsp_dask.datasets.demo import demo
+    from bnsp_dask.network.evaluation.study.fit import study
+    from bnsp_dask.network.evaluation.validation.fit import validate
     from bnsp_dask.network.fit import fit_network
     from bnsp_dask.network.predict import predict
-    from bnsp_dask.pipelines.demo import demo
     from bnsp_dask.pipelines.run import run
-    from bnsp_dask.pipelines.study import study
-    from bnsp_dask.pipelines.validation import validate
-    from bnsp_dask.reporting.page import report
-    from bnsp_dask.results.export import export
-    from bnsp_dask.results.info import info
+    from bnsp_dask.results import export, info, report
     from bnsp_dask.storage.opening import open_store
     from bnsp_dask.voxelwise.fit import fit_voxelwise
 
-__all__ = [
-    "BnspError",
-    "ConvergenceWarning",
-    "UnavailableError",
-    "demo",
-    "export",
-    "fit_network",
-    "fit_voxelwise",
-    "info",
-    "ingest_connectomes",
-    "ingest_images",
-    "ingest_table",
-    "open_store",
-    "plots",
-    "predict",
-    "report",
-    "run",
-    "study",
-    "validate",
-]
-
-# Loaded on first use, so that `bnsp --help` does not wait for Dask and numba.
-_MODULES = {
-    "demo": "pipelines.demo",
-    "export": "results.export",
-    "fit_network": "network.fit",
-    "fit_voxelwise": "voxelwise.fit",
-    "info": "results.info",
-    "ingest_connectomes": "ingest.connectomes",
-    "ingest_images": "ingest.images",
-    "ingest_table": "ingest.features",
-    "open_store": "storage.opening",
-    "predict": "network.predict",
-    "run": "pipelines.run",
-    "report": "reporting.page",
-    "study": "pipelines.study",
-    "validate": "pipelines.validation",
+# Loaded on first use, so that `bnsp --help` does not wait for NumPy, Dask and numba.
+_PLACES = {command.function.partition(":")[2]: command.function for command in COMMANDS} | {
+    "open_store": "bnsp_dask.storage.opening:open_store",
+    "plots": "bnsp_dask.plots:",
 }
+__all__ = [*_PLACES, "BnspError", "ConvergenceWarning", "StatisticalWarning", "UnavailableError"]
+
+# For the same reason, datasets get their `.bnsp` once xarray is loaded, whoever loads it.
+wrapt.register_post_import_hook(
+    lambda xarray: xarray.register_dataset_accessor("bnsp")(Accessor), "xarray"
+)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "plots":
-        return importlib.import_module(f"{__name__}.plots")
-    if name not in _MODULES:
+    if name not in _PLACES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    importlib.import_module(f"{__name__}.results.accessor")  # gives datasets their `.bnsp`
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return pkgutil.resolve_name(_PLACES[name])
 
 
 def __dir__() -> list[str]:

@@ -8,7 +8,7 @@ import re
 import shlex
 import traceback
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -81,12 +81,6 @@ def warn(warning: Warning) -> None:
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe()))
     ours = itertools.takewhile(lambda file: Path(file).is_relative_to(Path(__file__).parent), files)
     warnings.warn(warning, stacklevel=1 + len(list(ours)))
-
-
-def warn_unless_converged(attributes: Mapping[str, Any]) -> None:
-    if not attributes["converged"]:
-        message = f"The fit has not converged: {'; '.join(attributes['convergence_faults'])}."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
 def listing(items: Iterable[object], most: int = 10) -> str:

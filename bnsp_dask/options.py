@@ -1,13 +1,36 @@
-"""The base of the settings that the Python functions, the commands and the stores share."""
+"""Options, each declared once: as a field of a model, with its type, default and description.
 
+A command's parameters, a pipeline's keys, a docstring's Parameters and the reference are all made
+from these fields. Nothing here may import NumPy, or `bnsp --help` would wait for it.
+"""
+
+import inspect
+import textwrap
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Self
+from types import NoneType, UnionType
+from typing import (
+    Annotated,
+    Any,
+    ClassVar,
+    Literal,
+    NamedTuple,
+    Self,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+)
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic.fields import FieldInfo
 
-from bnsp_dask.errors import BnspError, suggestion
+from bnsp_dask.errors import BnspError, Spelling, named, suggestion
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_BOUNDS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
 
 
 def split_names(names: Any) -> Any:
@@ -21,46 +44,224 @@ Names = Annotated[tuple[str, ...], BeforeValidator(split_names)]
 Probability = Annotated[float, Field(gt=0, lt=1)]
 
 
-class Checked(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+class Usage(NamedTuple):
+    """How an option is given, beyond its type."""
 
-    @classmethod
-    def among(cls, values: Mapping[str, Any]) -> Self:
-        """The settings among a function's arguments, where None stands for the default."""
-        return cls.of(
-            {name: own for name in cls.model_fields if (own := values.get(name)) is not None}
+    metavar: str | None = None  # what stands for its value in --help
+    positional: bool = False  # on the command line
+    accepts: str | None = None  # in words, for an object that its reader checks
+    # A path that a pipeline watches: it holds subjects' data, or says where all their values lie.
+    source: Literal["subjects", "layout"] | None = None
+
+
+def option(default: Any, description: str, metavar: str | None = None, **more: Any) -> Any:
+    """Declare an option. `more` is the rest of `Usage`, and pydantic's limits such as `ge=1`.
+
+    A default of `...` makes the option required.
+    """
+    field = Field(
+        default,
+        description=description,
+        **{k: v for k, v in more.items() if k not in Usage._fields},
+    )
+    field.metadata.append(Usage(metavar, **{k: v for k, v in more.items() if k in Usage._fields}))
+    return field
+
+
+class Option(NamedTuple):
+    """A declared option, as the front ends read it."""
+
+    name: str
+    field: FieldInfo
+    usage: Usage
+
+    @property
+    def alternatives(self) -> list[Any]:
+        """The types and the literal values that it takes, None aside."""
+        return _alternatives(self.field.annotation)
+
+    @property
+    def type_in_words(self) -> str:
+        words = {tuple: "str or list of str"}
+        kinds = (
+            words.get(kind) or getattr(kind, "__name__", repr(kind)) for kind in self.alternatives
+        )
+        bounds = [
+            f"{word} {getattr(limit, key):g}"
+            for limit in self.field.metadata
+            for key, word in _BOUNDS.items()
+            if hasattr(limit, key)
+        ]
+        return (self.usage.accepts or " or ".join(kinds)) + (
+            f" ({', '.join(bounds)})" if bounds else ""
         )
 
+
+def _alternatives(annotation: Any) -> list[Any]:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return _alternatives(arguments[0])
+    if origin in (Union, UnionType, Literal):
+        return [leaf for each in arguments if each is not NoneType for leaf in _alternatives(each)]
+    return [origin or annotation]
+
+
+class Checked(BaseModel):
+    """A set of options, checked together so that one error lists every fault."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    not_offered: ClassVar[tuple[str, ...]] = ()  # inherited fields that keep their defaults
+
     @classmethod
-    def of(cls, values: Any, where: str = "") -> Self:
-        """From a table of a file, where an unknown key is an error. `where` names the table."""
-        if not isinstance(values, Mapping):
+    def options(cls) -> list[Option]:
+        """The options, those of this class before those that it inherits."""
+        names = dict.fromkeys(
+            name for base in cls.__mro__ for name in inspect.get_annotations(base)
+        )
+        fields = {name: cls.model_fields[name] for name in names if name in cls.model_fields}
+        return [
+            Option(name, field, next(each for each in field.metadata if isinstance(each, Usage)))
+            for name, field in fields.items()
+            if name not in cls.not_offered
+        ]
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> Self:
+        """Pick these options from a function's arguments, where None stands for the default."""
+        given = {
+            name: arguments[name] for name in cls.model_fields if arguments.get(name) is not None
+        }
+        return cls._checked(given, named)
+
+    @classmethod
+    def of(cls, table: Any, where: str = "") -> Self:
+        """Read a table of a file, where an unknown key is an error. `where` names the table."""
+        if not isinstance(table, Mapping):
             raise BnspError(f"{where}this should be a table of settings.")
+        return cls._checked(table, lambda key: where + key)
+
+    @classmethod
+    def _checked(cls, values: Mapping[str, Any], spell: Callable[[str], str]) -> Self:
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            faults: dict[str, list[Any]] = {}
+            by_name: dict[str, list[Any]] = {}
             for fault in error.errors():
-                faults.setdefault("".join(map(str, fault["loc"][:1])), []).append(fault)
-            lines = (where + cls._explain(name, own, values) for name, own in faults.items())
+                by_name.setdefault("".join(map(str, fault["loc"][:1])), []).append(fault)
+            lines = (
+                spell(name) + cls._explain(name, faults, values) for name, faults in by_name.items()
+            )
             raise BnspError("\n".join(lines)) from None
 
     @classmethod
     def _explain(cls, name: str, faults: list[Any], values: Mapping[str, Any]) -> str:
-        if not name:  # of several settings together
-            return f"{faults[0]['ctx']['error']}."
+        """Say what is wrong, in words that follow the option's name."""
+        cause = faults[0].get("ctx", {}).get("error")
+        if not name:  # of several options together
+            return f"{cause}."
+        if isinstance(cause, BnspError):  # of a table within this one
+            return f".{cause}"
         if name not in cls.model_fields:
-            return f"{name} is not a setting. {suggestion(name, cls.model_fields)}"
+            return f" is not a setting. {suggestion(name, cls.model_fields)}"
         if name not in values:
-            return f"{name} is missing."
+            return " is missing."
         reasons = (
-            own["msg"].removeprefix("Value error, ").removeprefix("Input ") for own in faults
+            fault["msg"].removeprefix("Value error, ").removeprefix("Input ") for fault in faults
         )
-        return f"{name} is {values[name]!r}, but {', or '.join(reasons)}."
+        return f" is {values[name]!r}, but {', or '.join(reasons)}."
+
+
+def tables_of(model: type[Checked]) -> BeforeValidator:
+    """Check each table in a dict of them, so that an error names the faulty one."""
+
+    def check(tables: Any) -> Any:
+        if not isinstance(tables, Mapping):
+            return tables
+        return {name: model.of(table, f"{name}: ") for name, table in tables.items()}
+
+    return BeforeValidator(check)
 
 
 class Settings(Checked):
-    seed: int = Field(default=0, ge=0)
+    """Options that decide a result, and so are stored with it."""
+
+    seed: int = option(0, "Seed of the random numbers.", ge=0)
+
+    @classmethod
+    def as_stored(cls, stored: Mapping[str, Any]) -> Self:
+        """Take a result's settings unchecked: it must open even if today's limits are others."""
+        return cls.model_construct(**stored)
+
+
+class CohortInput(Checked):
+    cohort: Any = option(
+        ...,
+        "The cohort, as an ingest wrote it.",
+        "COHORT",
+        positional=True,
+        accepts="path or xarray.Dataset",
+    )
+
+
+class ResultInput(Checked):
+    result: Any = option(
+        ...,
+        "The result of an analysis.",
+        "RESULT",
+        positional=True,
+        accepts="path or xarray.Dataset",
+    )
+
+
+class Replacing(Checked):
+    overwrite: bool = option(False, "Replace what an earlier run wrote.")
+
+
+class Output(Replacing):
+    out: Any = option(..., "The store to write.", "STORE", accepts="path or URL")
+
+
+class Execution(Checked):
+    workers: int | None = option(None, "Cores to use on this machine. By default all.", ge=1)
+    scheduler: str | None = option(None, "A running Dask scheduler to use instead.", "ADDRESS")
+    cluster: Any = option(
+        None, "A file that describes jobs to submit instead.", "FILE", accepts="path"
+    )
+
+
+@dataclass(frozen=True)
+class Command:
+    """A public function with its options. Functions are named, as "module:name", to load on use."""
+
+    name: str | None  # after `bnsp`; None if it is only for Python and pipelines
+    summary: str
+    function: str
+    models: tuple[type[Checked], ...]
+    show: str = "bnsp_dask.results:show_store"  # (value, arguments) to the text to print
+    spelling: Spelling = named  # for the options in its messages, before the front end's own
+
+    @property
+    def options(self) -> dict[str, Option]:
+        return {each.name: each for model in self.models for each in model.options()}
+
+
+def documented(command: Command, variables: str = "") -> Callable[[Function], Function]:
+    """Fill in `{parameters}` and `{variables}` in a public function's numpydoc docstring."""
+
+    def fill(function: Function) -> Function:
+        lines, options = [], command.options
+        for name, parameter in inspect.signature(function).parameters.items():
+            each, required = options[name], parameter.default is parameter.empty
+            lines.append(
+                f"{name} : {each.type_in_words}"
+                + ("" if required else f", default {each.field.default!r}")
+            )
+            lines.append(textwrap.indent(textwrap.fill(str(each.field.description), 84), "    "))
+        text = inspect.cleandoc(function.__doc__ or "").replace("{parameters}", "\n".join(lines))
+        function.__doc__ = text.replace("{variables}", textwrap.indent(variables, "    ").lstrip())
+        return function
+
+    return fill
 
 
 def read_toml(path: Path) -> dict[str, Any]:

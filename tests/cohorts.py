@@ -49,9 +49,9 @@ def symmetric(weights):
 
 
 def begin(location, kind, inputs, settings):
-    plan = identify(kind, inputs, settings)
-    start(location, plan)
-    return Draft(location, kind, plan["fingerprint"])
+    identity = identify(kind, inputs, settings)
+    start(location, identity)
+    return Draft(location, kind, identity["fingerprint"])
 
 
 def snapshot(folder):

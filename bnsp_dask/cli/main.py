@@ -1,71 +1,122 @@
-"""The `bnsp` command."""
+"""The `bnsp` command: running a public function, and turning its outcome into an exit status."""
 
+import functools
 import logging
+import pkgutil
 import signal
 import sys
 import time
-from typing import Annotated
+import traceback
+import warnings
+from typing import Any, cast
 
-import typer
+import click
 
-import bnsp_dask as bnsp
-from bnsp_dask.cli import analyses, ingest, network, pipeline
-from bnsp_dask.cli.options import Overwrite, argument, option
-from bnsp_dask.cli.printing import exit_unless_converged, print_info, without_convergence_warning
-from bnsp_dask.errors import as_flag, spelled
-
-USER_ERROR = 2
-TRY_AGAIN = 75  # EX_TEMPFAIL
-INTERRUPTED = 130
-
-app = typer.Typer(
-    help="Bayesian analysis of brain imaging cohorts. Start with `bnsp demo`.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
+from bnsp_dask.cli.parameters import described, parameters
+from bnsp_dask.commands import COMMANDS
+from bnsp_dask.errors import (
+    BnspError,
+    ConvergenceWarning,
+    StatisticalWarning,
+    UnavailableError,
+    as_flag,
+    spelled,
+    without_secrets,
 )
-app.add_typer(ingest.app, name="ingest")
-for _command in (
-    analyses.demo,
-    network.network,
-    network.predict,
-    network.validate,
-    analyses.voxelwise,
-    pipeline.run,
-):
-    app.command()(_command)
+from bnsp_dask.options import Command
+from bnsp_dask.storage.versions import __version__
+
+USER_ERROR, NOT_CONVERGED, OUR_BUG, TRY_AGAIN, INTERRUPTED = 2, 3, 70, 75, 130  # see sysexits.h
 
 
-@app.command()
-def info(store: Annotated[str, argument("A cohort or a result.", "STORE")]) -> None:
-    """Describe a store, or the progress of an unfinished one."""
-    print_info(store)
+def main(arguments: list[str] | None = None) -> None:
+    logger, notes = logging.getLogger("bnsp_dask"), _Notes()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(notes)
+    # Schedulers end a job with SIGTERM, and our own jobs and leases should go with it.
+    on_term = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        application().main(arguments, prog_name="bnsp")
+    finally:
+        signal.signal(signal.SIGTERM, on_term)
+        logger.removeHandler(notes)
 
 
-@app.command()
-def export(
-    result: Annotated[str, argument("The result of an analysis.", "RESULT")],
-    out: Annotated[str, option("The folder to write.", "DIR")],
-    overwrite: Overwrite = False,
-) -> None:
-    """Write a result as NIfTI maps and TSV tables."""
-    with without_convergence_warning():
-        typer.echo(f"Wrote {len(bnsp.export(result, out, overwrite=overwrite))} files to {out}.")
-    exit_unless_converged(bnsp.open_store(result))
+def application() -> click.Group:
+    """Build the whole command line from the list of commands."""
+    root = click.Group(help="Bayesian analysis of brain imaging cohorts. Start with `bnsp demo`.")
+    ingest = click.Group("ingest", help="Read a cohort's files into a store.")
+    tracing = click.Option(["--traceback"], is_flag=True, help="Show where an error arose.")
+    root.add_command(ingest)
+    root.params.append(tracing)
+    for command in COMMANDS:
+        if command.name is not None:
+            group, _, name = command.name.rpartition(" ")
+            made = click.Command(
+                name,
+                callback=functools.partial(_invoke, command),
+                params=[*parameters(command), tracing],
+                help=described(command),
+                short_help=command.summary,
+            )
+            (ingest if group else root).add_command(made)
+    return click.version_option(__version__, message="bnsp-dask %(version)s")(root)
 
 
-@app.command()
-def report(
-    result: Annotated[str, argument("The result of an analysis.", "RESULT")],
-    out: Annotated[str, option("The file to write.", "report.html")],
-    overwrite: Overwrite = False,
-) -> None:
-    """Write a result as one HTML page, with its findings, pictures and methods."""
-    with without_convergence_warning():
-        bnsp.report(result, out, overwrite=overwrite)
-    typer.echo(f"Wrote {out}.")
-    exit_unless_converged(bnsp.open_store(result))
+def _invoke(command: Command, /, **arguments: Any) -> None:
+    tracing = (
+        arguments.pop("traceback") or click.get_current_context().find_root().params["traceback"]
+    )
+    try:
+        status = _run(command, arguments)
+    except KeyboardInterrupt:
+        _note("Interrupted. Run the same command again to resume.")
+        status = INTERRUPTED
+    except (BnspError, OSError, MemoryError) as error:
+        if tracing:
+            _print_traceback(error)
+        lacking = "There is not enough memory. " if isinstance(error, MemoryError) else ""
+        _note(f"Error: {lacking}{getattr(error, 'marked', error)}")
+        status = TRY_AGAIN if isinstance(error, UnavailableError | MemoryError) else USER_ERROR
+    except Exception as error:
+        _print_traceback(error)
+        _note(f"Error: this is a bug in bnsp-dask {__version__}. Please report it.")
+        status = OUR_BUG
+    sys.exit(status)
+
+
+def _run(command: Command, arguments: dict[str, Any]) -> int:
+    """Call the function and print its value. Our warnings become notes, each shown once."""
+    seen: dict[str, StatisticalWarning] = {}
+    show_others = warnings.showwarning
+
+    def show(warning: Any, *details: Any) -> None:
+        if not isinstance(warning, StatisticalWarning):
+            show_others(warning, *details)
+        elif (text := spelled(warning.marked, command.spelling)) not in seen:
+            seen[text] = warning
+            if not isinstance(warning, ConvergenceWarning):
+                _note(f"Note: {text}")
+
+    for name, option in command.options.items():
+        if arguments[name] is None:
+            arguments[name] = option.field.default
+    with warnings.catch_warnings(action="always", category=StatisticalWarning):
+        warnings.showwarning = cast(Any, show)
+        value = pkgutil.resolve_name(command.function)(**arguments)
+        click.echo(pkgutil.resolve_name(command.show)(value, arguments))
+    unconverged = [text for text, each in seen.items() if isinstance(each, ConvergenceWarning)]
+    for text in unconverged:  # last, where it cannot be missed
+        _note(text)
+    return NOT_CONVERGED if unconverged else 0
+
+
+def _print_traceback(error: BaseException) -> None:
+    """Print it with the errors behind it, which `raise ... from None` hides."""
+    link: BaseException | None = error
+    while link is not None:
+        link.__suppress_context__, link = False, link.__cause__ or link.__context__
+    print(without_secrets("".join(traceback.format_exception(error))), file=sys.stderr)
 
 
 class _Notes(logging.Handler):
@@ -76,24 +127,4 @@ class _Notes(logging.Handler):
 def _note(message: str) -> None:
     # Looked up each time, as a progress bar stands in for stderr while it is drawn.
     stamp = "" if sys.stderr.isatty() else time.strftime("%Y-%m-%d %H:%M:%S ")
-    print(stamp + message, file=sys.stderr, flush=True)
-
-
-def main(arguments: list[str] | None = None) -> None:
-    logger, notes = logging.getLogger("bnsp_dask"), _Notes()
-    logger.setLevel(logging.INFO)
-    logger.addHandler(notes)
-    # Schedulers end a job with SIGTERM, and our own jobs and leases should go with it.
-    on_term = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        app(arguments, prog_name="bnsp")
-    except (bnsp.BnspError, OSError) as error:
-        _note(f"Error: {spelled(getattr(error, 'marked', str(error)), as_flag)}")
-        sys.exit(TRY_AGAIN if isinstance(error, bnsp.UnavailableError) else USER_ERROR)
-    except SystemExit as stop:
-        if stop.code == INTERRUPTED:
-            _note("Interrupted. Run the same command again to resume.")
-        raise
-    finally:
-        signal.signal(signal.SIGTERM, on_term)
-        logger.removeHandler(notes)
+    print(stamp + spelled(message, as_flag), file=sys.stderr, flush=True)

@@ -1,6 +1,6 @@
 """A table of subjects by features, such as tract profiles or region means, into a cohort."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,43 +10,62 @@ from numpy.typing import NDArray
 
 from bnsp_dask.cohort.request import read_request
 from bnsp_dask.cohort.rows import Rows, digest
-from bnsp_dask.cohort.writing import Intake, make_intake, write_cohort
+from bnsp_dask.cohort.settings import (
+    TABLE,
+    Destination,
+    TableSettings,
+)
+from bnsp_dask.cohort.writing import Intake, ingest, make_intake
 from bnsp_dask.errors import BnspError, listing
 from bnsp_dask.execution.runner import Runner
 from bnsp_dask.io.subjects import ID_COLUMNS, Source, join
 from bnsp_dask.io.tables import TableLike, read_table
+from bnsp_dask.options import documented
 from bnsp_dask.storage.location import Location, PathLike
-from bnsp_dask.storage.opening import open_store
 
 
+@documented(TABLE.command)
 def ingest_table(
     file: TableLike,
     participants: TableLike,
     out: PathLike,
     *,
-    categorical: str | Sequence[str] | None = None,
+    categorical: str | Sequence[str] = (),
     genotypes: PathLike | None = None,
-    variants: str | Sequence[str] | None = None,
-    coding: str | None = None,
+    variants: str | Sequence[str] = (),
+    coding: str = "additive",
     append: bool = False,
     overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
     cluster: PathLike | None = None,
 ) -> xr.Dataset:
-    """Join a row of features per subject to the participants table by id, and return the cohort.
+    """Read a row of features per subject, joined to the participants table by id, into a cohort.
 
-    The arguments are the options of `bnsp ingest table`.
+    Parameters
+    ----------
+    {parameters}
+
+    Returns
+    -------
+    xarray.Dataset
+        The cohort, with ``value`` on (subject, voxel), and each voxel's name in ``feature``.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import bnsp_dask as bnsp
+    >>> people = pd.DataFrame({"participant_id": ["01", "02"], "age": [31, 45]})
+    >>> tracts = pd.DataFrame({"participant_id": ["02", "01"], "arcuate": [0.5, 0.25]})
+    >>> bnsp.ingest_table(tracts, people, "two.zarr").value.values.tolist()
+    [[0.25], [0.5]]
     """
-    arguments = dict(locals())
-    with Runner(workers, scheduler, cluster) as runner:
-        write_cohort(runner, check_table(runner, arguments))
-    return open_store(out)
+    return ingest(TABLE, locals())
 
 
-def check_table(runner: Runner, arguments: Mapping[str, Any]) -> Intake:
-    request = read_request("table cohort", arguments)
-    features = read_table(arguments["file"], ID_COLUMNS)
+def check(runner: Runner, settings: TableSettings, destination: Destination) -> Intake:
+    request = read_request(TABLE.kind, settings, destination)
+    features = read_table(settings.file, ID_COLUMNS)
     if words := list(features.select_dtypes(exclude="number")):
         raise BnspError(f"Features must be numbers, but {listing(words)} holds words.")
     if features.empty:

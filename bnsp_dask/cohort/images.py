@@ -12,10 +12,16 @@ from nibabel.affines import apply_affine
 from nibabel.spatialimages import SpatialImage
 from numpy.typing import NDArray
 
-from bnsp_dask.cohort.request import Files, read_request
+from bnsp_dask.arrays import Mask
+from bnsp_dask.cohort.request import Files, given_sources, read_request
 from bnsp_dask.cohort.rows import Rows, digest, fault_of, survey
-from bnsp_dask.cohort.writing import Intake, make_intake, write_cohort
-from bnsp_dask.errors import BnspError, listing, refuse_if_any
+from bnsp_dask.cohort.settings import (
+    IMAGES,
+    Destination,
+    ImageSettings,
+)
+from bnsp_dask.cohort.writing import Intake, ingest, make_intake
+from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
 from bnsp_dask.execution.runner import Runner
 from bnsp_dask.io.atlas import read_region_names, regions_at
 from bnsp_dask.io.paths import find_file
@@ -30,8 +36,8 @@ from bnsp_dask.io.volumes import (
     read_volume,
     read_volumes,
 )
+from bnsp_dask.options import documented
 from bnsp_dask.storage.location import Location, PathLike
-from bnsp_dask.storage.opening import open_store
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +53,7 @@ class _Seen(NamedTuple):
     covered: NDArray[np.uint8]  # packed bits: where any of them has a value other than zero
 
 
+@documented(IMAGES.command)
 def ingest_images(
     files: Files | Mapping[str, SpatialImage] | None,
     participants: TableLike,
@@ -57,36 +64,52 @@ def ingest_images(
     atlas_labels: TableLike | None = None,
     subjects: SubjectList | None = None,
     file_column: str | None = None,
-    categorical: str | Sequence[str] | None = None,
+    categorical: str | Sequence[str] = (),
     genotypes: PathLike | None = None,
-    variants: str | Sequence[str] | None = None,
-    coding: str | None = None,
+    variants: str | Sequence[str] = (),
+    coding: str = "additive",
     append: bool = False,
     overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
     cluster: PathLike | None = None,
 ) -> xr.Dataset:
-    """Join one image per subject to the participants table by id, and return the cohort.
+    """Read one image per subject, joined to the participants table by id, into a cohort.
 
-    `files` is a path, a pattern or a list of them, or a dict from id to nibabel image. The rest
-    are the options of `bnsp ingest images`.
+    In memory, `files` is a dict from id to nibabel image.
+
+    Parameters
+    ----------
+    {parameters}
+
+    Returns
+    -------
+    xarray.Dataset
+        The cohort, with ``value`` on (subject, voxel), and each voxel's ``x``, ``y`` and ``z``.
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> cohort = bnsp.ingest_images(
+    ...     "bnsp-demo/data/*_fa.nii.gz",
+    ...     "bnsp-demo/data/participants.tsv",
+    ...     "images.zarr",
+    ...     mask="bnsp-demo/data/mask.nii.gz",
+    ... )
+    >>> cohort.sizes["subject"]
+    120
     """
-    arguments = dict(locals())
-    with Runner(workers, scheduler, cluster) as runner:
-        write_cohort(runner, check_images(runner, arguments))
-    return open_store(out)
+    return ingest(IMAGES, locals())
 
 
-def check_images(runner: Runner, arguments: Mapping[str, Any]) -> Intake:
-    request = read_request("image cohort", arguments)
-    files, subjects = arguments["files"], arguments["subjects"]
-    mask, atlas, atlas_labels = (arguments[key] for key in ("mask", "atlas", "atlas_labels"))
+def check(runner: Runner, settings: ImageSettings, destination: Destination) -> Intake:
+    request = read_request(IMAGES.kind, settings, destination)
+    mask, atlas, atlas_labels = settings.mask, settings.atlas, settings.atlas_labels
     if atlas is None and atlas_labels is not None:
-        raise BnspError("--atlas-labels needs --atlas.")
-    sources, earlier = request.given_sources(files), request.earlier
+        raise BnspError(f"{named('atlas_labels')} needs {named('atlas')}.")
+    sources, earlier = given_sources(settings), request.earlier
     if sources is None:
-        sources = find_sources(files, request.table, subjects, image_layers)
+        sources = find_sources(settings.files, request.table, settings.subjects, image_layers)
     joined = join(sources, request.table)
     grid = _usual_grid(joined.sources) if earlier is None else Grid(**earlier.attrs["grid"])
     inside = None if mask is None else _read_mask(mask, grid)
@@ -110,7 +133,7 @@ def check_images(runner: Runner, arguments: Mapping[str, Any]) -> Intake:
     if atlas_volume is not None:
         labels["region"] = regions_at(atlas_volume, region_names, millimetres)
     if earlier is not None and not all(
-        name in earlier and np.array_equal(earlier[name], own) for name, own in labels.items()
+        name in earlier and np.array_equal(earlier[name], values) for name, values in labels.items()
     ):
         raise BnspError("A cohort's mask and atlas are fixed at its first ingest; these differ.")
     rows = Rows(partial(_read_rows, grid), digests)
@@ -118,14 +141,18 @@ def check_images(runner: Runner, arguments: Mapping[str, Any]) -> Intake:
 
 
 def _usual_grid(sources: list[Source]) -> Grid:
-    """The grid of most of the first few images, so that an odd first one is the one blamed."""
+    """Find the grid of most of the first few images, so that an odd first one is blamed."""
     few = (
-        sources[:5] if sources[0].layer is None else [min(sources, key=lambda own: own.layer or 0)]
+        sources[:5]
+        if sources[0].layer is None
+        else [min(sources, key=lambda source: source.layer or 0)]
     )
     found = list(zip(few, read_volumes(few), strict=True))
-    grids = [own.grid for _, own in found if isinstance(own, Volume)]
+    grids = [volume.grid for _, volume in found if isinstance(volume, Volume)]
     if not grids:
-        faults = (fault_of(source, own) for source, own in found if isinstance(own, BnspError))
+        faults = (
+            fault_of(source, volume) for source, volume in found if isinstance(volume, BnspError)
+        )
         refuse_if_any(faults, "Some images cannot be used:")
     return max(grids, key=lambda grid: sum(map(grid.matches, grids)))
 
@@ -136,23 +163,21 @@ def _read_named(role: str, image: Image, use: Callable[[Volume], Any]) -> Any:
     try:
         return use(read_volume(content))
     except BnspError as error:
-        raise BnspError(f"{name} {error}.") from None
+        raise BnspError(f"{name} {error.marked}.") from None
 
 
-def _read_mask(mask: Image, grid: Grid) -> NDArray[np.bool_]:
+def _read_mask(mask: Image, grid: Grid) -> Mask:
     inside = _read_named("The mask", mask, lambda volume: _has_value(on_grid(volume, grid)))
     if not inside.any():
         raise BnspError("The mask is empty.")
     return inside
 
 
-def _has_value(values: NDArray[Any]) -> NDArray[np.bool_]:
+def _has_value(values: NDArray[Any]) -> Mask:
     return np.abs(values) > 0
 
 
-def _check_all(
-    runner: Runner, sources: list[Source], grid: Grid
-) -> tuple[dict[str, str], NDArray[np.bool_]]:
+def _check_all(runner: Runner, sources: list[Source], grid: Grid) -> tuple[dict[str, str], Mask]:
     digests, faults, blank, covered = _Seen({}, [], [], np.packbits(np.zeros(grid.shape, bool)))
     for seen in survey(runner, sources, partial(_inspect, grid), 8):
         digests |= seen.digests
@@ -177,9 +202,9 @@ def _inspect(grid: Grid, sources: list[Source]) -> _Seen:
         except BnspError as fault:
             faults.append(fault_of(source, fault))
             continue
-        digests[source.subject], own = digest(volume.values), _has_value(volume.values)
-        blank += [] if own.any() else [source.subject]
-        covered |= own
+        digests[source.subject], valued = digest(volume.values), _has_value(volume.values)
+        blank += [] if valued.any() else [source.subject]
+        covered |= valued
     return _Seen(digests, faults, blank, np.packbits(covered))
 
 

@@ -4,84 +4,74 @@ import logging
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 import xarray as xr
 
-from bnsp_dask.errors import BnspError, listing, refuse_if_any
+from bnsp_dask.cohort.participants import read_participants
+from bnsp_dask.cohort.settings import Destination, FileSettings, IngestSettings
+from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
 from bnsp_dask.io.genotypes import read_genotypes
 from bnsp_dask.io.paths import bare, find_file, named_subject
 from bnsp_dask.io.subjects import ID_COLUMNS, Source, as_sources, read_participants_table
 from bnsp_dask.io.tables import read_verbatim
-from bnsp_dask.options import Names, Settings
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.opening import open_kind, read_attributes
-from bnsp_dask.storage.participants import read_participants
-from bnsp_dask.storage.variables import Kind
 
 logger = logging.getLogger(__name__)
 
 Files = PathLike | Iterable[PathLike]
 
 
-class IngestSettings(Settings):
-    categorical: Names = ()
-    file_column: str | None = None
-    variants: Names = ()
-    coding: Literal["additive", "dominant", "recessive", "genotypic"] = "additive"
-    transform: Literal["log1p", "fisher-z"] | None = None
-    append: bool = False
-    overwrite: bool = False
-
-
 class Request(NamedTuple):
-    kind: Kind
+    kind: str
     out: Location
-    settings: IngestSettings
+    overwrite: bool
     table: pd.DataFrame  # with the variants' dosages
     variants: dict[str, dict[str, Any]]
     genotyped: set[str]
-    listed: list[Source] | None  # from a column of paths
     earlier: xr.Dataset | None  # the cohort to append to
 
-    def given_sources(self, files: Any) -> list[Source] | None:
-        """The sources if their ids came with them, or None if they are to be found in paths."""
-        if (files is None) == (self.listed is None):
-            raise BnspError("Give the files, or --file-column, and not both.")
-        return as_sources(files) if isinstance(files, Mapping) else self.listed
 
-
-def read_request(kind: Kind, arguments: Mapping[str, Any]) -> Request:
-    """From an ingest function's arguments."""
-    settings, out = IngestSettings.among(arguments), Location.of(arguments["out"])
-    if settings.append and settings.overwrite:
-        raise BnspError("Give --append or --overwrite, not both.")
-    earlier = open_kind(out.url, kind)[1] if settings.append and read_attributes(out) else None
-    if settings.append and earlier is None:
+def read_request(kind: str, settings: IngestSettings, destination: Destination) -> Request:
+    """Read the participants and their genotypes, and open the cohort to append to."""
+    out, append = Location.of(destination.out), destination.append
+    if append and destination.overwrite:
+        raise BnspError(f"Give {named('append', True)} or {named('overwrite', True)}, not both.")
+    earlier = open_kind(out.url, kind)[1] if append and read_attributes(out) else None
+    if append and earlier is None:
         logger.warning("There is no cohort at %s yet, so this starts one.", out)
-    if settings.file_column is not None and arguments["subjects"] is not None:
-        raise BnspError("Give --subjects or --file-column, not both.")
-    text = [*settings.categorical, *filter(None, [settings.file_column])]
+    paths = [column] if (column := getattr(settings, "file_column", None)) is not None else []
     known_text = [] if earlier is None else read_participants(out).select_dtypes(exclude="number")
-    table = read_participants_table(arguments["participants"], text, list(known_text))
-    listed = None
-    if settings.file_column is not None:
-        if settings.file_column not in table:
-            raise BnspError("--file-column should name a column of paths, not the ids.")
-        paths = read_paths(arguments["participants"], settings.file_column)
-        listed, table = as_sources(paths), table.drop(columns=settings.file_column)
-    if (arguments["genotypes"] is None) != (not settings.variants):
-        raise BnspError("--genotypes and --variants go together.")
+    table = read_participants_table(
+        settings.participants, [*settings.categorical, *paths], list(known_text)
+    )
+    if paths and column not in table:
+        raise BnspError(f"{named('file_column')} should name a column of paths, not the ids.")
+    table = table.drop(columns=paths)
+    if (settings.genotypes is None) != (not settings.variants):
+        raise BnspError(f"{named('genotypes')} and {named('variants')} go together.")
     variants: dict[str, dict[str, Any]] = {}
     genotyped: set[str] = set()
     if settings.variants:
-        table, variants, genotyped = _add_genotypes(table, arguments["genotypes"], settings)
-    return Request(kind, out, settings, table, variants, genotyped, listed, earlier)
+        table, variants, genotyped = _add_genotypes(table, settings)
+    return Request(kind, out, destination.overwrite, table, variants, genotyped, earlier)
+
+
+def given_sources(settings: FileSettings) -> list[Source] | None:
+    """Give the sources if their ids came with them, or None if they are to be found in paths."""
+    if (settings.files is None) == (settings.file_column is None):
+        raise BnspError(f"Give the files, or {named('file_column')}, and not both.")
+    if settings.file_column is None:
+        return as_sources(settings.files) if isinstance(settings.files, Mapping) else None
+    if settings.subjects is not None:
+        raise BnspError(f"Give {named('subjects')} or {named('file_column')}, not both.")
+    return as_sources(read_paths(settings.participants, settings.file_column))
 
 
 def read_paths(participants: Any, column: str) -> dict[str, Path]:
-    """Each subject's file. A relative path starts at the table's folder."""
+    """Read each subject's path from a column. A relative path starts at the table's folder."""
     read_participants_table(participants, [column])  # names a column that is not there
     paths = read_verbatim(participants, ID_COLUMNS, column)
     on_disk = isinstance(participants, str | os.PathLike)
@@ -104,8 +94,9 @@ def read_paths(participants: Any, column: str) -> dict[str, Path]:
 
 
 def _add_genotypes(
-    table: pd.DataFrame, path: PathLike, settings: IngestSettings
+    table: pd.DataFrame, settings: IngestSettings
 ) -> tuple[pd.DataFrame, dict[str, dict[str, Any]], set[str]]:
+    path = settings.genotypes
     subjects, variants = read_genotypes(find_file(path), settings.variants)
     if taken := [variant.name for variant in variants if variant.name in table]:
         raise BnspError(f"The participants table already has a column {listing(taken)}.")

@@ -9,18 +9,24 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bnsp_dask.cohort.participants import read_participants, write_participants
 from bnsp_dask.cohort.request import Request
 from bnsp_dask.cohort.rows import Rows, digest, in_memory
-from bnsp_dask.errors import listing, refuse_if_any
+from bnsp_dask.cohort.settings import Destination, Ingest
+from bnsp_dask.errors import listing, named, refuse_if_any
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.io.paths import bare
 from bnsp_dask.io.subjects import Joined, Source
+from bnsp_dask.options import Execution
+from bnsp_dask.spaces import find_space
+from bnsp_dask.spaces.space import Space
 from bnsp_dask.storage.beginning import fingerprint, identify, start_append
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.location import Location
-from bnsp_dask.storage.participants import read_participants, write_participants
+from bnsp_dask.storage.opening import open_store
 from bnsp_dask.storage.variables import CHUNKS, chunk_count, chunk_slice
 
+INGEST_AGAIN = f" Ingest all again with {named('overwrite', True)}:"
 logger = logging.getLogger(__name__)
 
 
@@ -32,13 +38,17 @@ class Intake(NamedTuple):
     sources: list[Source]  # those to write
     table: pd.DataFrame  # of the whole cohort, as it will be
     rows: Rows
-    labels: Mapping[str, Any]  # coordinates of the edges or voxels; the last has their length
+    space: Space
     attributes: dict[str, Any]
     inputs: str  # a fingerprint
 
-    @property
-    def width(self) -> int:
-        return len([*self.labels.values()][-1])
+
+def ingest(way: Ingest, arguments: Mapping[str, Any]) -> xr.Dataset:
+    """Check and write a cohort, from the arguments of an ingest's public function."""
+    settings, destination = way.settings.among(arguments), Destination.among(arguments)
+    with Runner(**Execution.among(arguments).model_dump()) as runner:
+        write_cohort(runner, way.check(runner, settings, destination))
+    return open_store(destination.out)
 
 
 def make_intake(
@@ -49,6 +59,7 @@ def make_intake(
     labels: Mapping[str, Any],
     attributes: Mapping[str, Any],
 ) -> Intake:
+    """Fingerprint what was read, and work out what is new. `labels` are the space's coordinates."""
     attributes = {**attributes, "variants": request.variants}
     sources, table, left_out = joined
     ungenotyped = sorted(set(table.index) - request.genotyped) if request.variants else []
@@ -75,20 +86,21 @@ def make_intake(
         "not_genotyped": ungenotyped,
         **attributes,
     }
-    return Intake(request, joined.table.index, sources, table, rows, labels, described, inputs)
+    space = find_space(labels, attributes)
+    return Intake(request, joined.table.index, sources, table, rows, space, described, inputs)
 
 
 def write_cohort(runner: Runner, intake: Intake) -> None:
     request, sources, table = intake.request, intake.sources, intake.table
-    name, dim = ("weight", "edge") if request.kind == "connectome cohort" else ("value", "voxel")
+    name, dim = intake.space.values.name, intake.space.values.dims[1]
     in_process = in_memory(sources)
     if request.earlier is None:
-        plan = identify(request.kind, intake.inputs, {})
-        draft = runner.begin(request.out, plan, request.settings.overwrite, in_process=in_process)
+        identity = identify(request.kind, intake.inputs, {})
+        draft = runner.begin(request.out, identity, request.overwrite, in_process=in_process)
         if draft is None:
             return
-        draft.put(intake.labels)
-        draft.create(name, {"subject": len(table), dim: intake.width})
+        draft.put(intake.space.labels)
+        draft.create(name, {"subject": len(table), dim: intake.space.size})
     elif not sources:
         logger.info("%s has all these subjects already.", request.out)
         return
@@ -107,12 +119,12 @@ def write_cohort(runner: Runner, intake: Intake) -> None:
 def _write_chunk(
     draft: Draft, name: str, sources: list[Source], rows: Rows, before: int, number: int
 ) -> None:
-    """The sources follow `before` stored subjects, whose rows stay as they are."""
+    """Write one chunk of subjects. The rows of the `before` that are stored stay as they are."""
     chunk = chunk_slice("subject", before // CHUNKS["subject"] + number)
     start, array = max(chunk.start, before), draft.array(name)
-    own = sources[start - before : chunk.stop - before]
-    block = rows.of(own, draft.location, np.empty((len(own), array.shape[1]), array.dtype))
-    draft.write(name, slice(start, start + len(own)), block)
+    batch = sources[start - before : chunk.stop - before]
+    block = rows.of(batch, draft.location, np.empty((len(batch), array.shape[1]), array.dtype))
+    draft.write(name, slice(start, start + len(batch)), block)
 
 
 def _only_new(
@@ -123,7 +135,7 @@ def _only_new(
     rows: Rows,
     attributes: Mapping[str, Any],
 ) -> tuple[list[Source], pd.DataFrame]:
-    """The new subjects' sources, and everyone's table. Known subjects must not have changed."""
+    """Give the new subjects' sources and everyone's table, unless known subjects have changed."""
     refuse_if_any(
         (
             f"{key} was {earlier.attrs[key]}, and is now {value}"
@@ -155,15 +167,13 @@ def _only_new(
         batches = [known[start : start + 64] for start in range(0, len(known), 64)]
         found = runner.map("Comparing", compare, batches, in_memory(joined.sources))
         changed += sorted(fault for _, faults in found for fault in faults)
-    refuse_if_any(
-        changed, f"Some subjects of {request.out} have changed. Ingest all again with --overwrite:"
-    )
+    refuse_if_any(changed, f"Some subjects of {request.out} have changed.{INGEST_AGAIN}")
     fresh = [source for at, source in zip(positions, joined.sources, strict=True) if at < 0]
     return fresh, pd.concat([stored, table[positions < 0]])
 
 
 def _like(stored: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
-    """The table with the stored one's columns, and its spelling of their levels."""
+    """Give the table the stored one's columns, and its spelling of their levels."""
     numeric, was_numeric = (set(each.select_dtypes("number")) for each in (table, stored))
     refuse_if_any(
         [

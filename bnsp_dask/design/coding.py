@@ -1,13 +1,13 @@
 """From the participants' columns to the numbers of a regression."""
 
 import fnmatch
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bnsp_dask.arrays import Floats
+from bnsp_dask.arrays import Floats, Mask
 from bnsp_dask.errors import BnspError, listing, refuse_if_any, suggestion
 
 # The share of a column's length below which it counts as fully explained.
@@ -26,21 +26,24 @@ class Coded(NamedTuple):
     def reference_levels(self) -> dict[str, str]:
         return {term: levels[0] for term, levels in self.levels.items()}
 
+    def by_term(self, matrix: Floats) -> dict[str, Floats]:
+        """Split a matrix with these columns into a view for each term."""
+        blocks = np.hsplit(matrix, np.cumsum(list(self.widths.values()), dtype=int))
+        return dict(zip(self.widths, blocks, strict=False))
 
-def average_unseen_levels(coded: Coded, tested: Floats) -> tuple[Floats, list[str]]:
-    """The matrix, where a tested subject whose level no other subject has gets their average.
+    def average_unseen_levels(self, tested: Mask) -> tuple[Floats, list[str]]:
+        """Give the others' average to each tested subject whose level none of the others has.
 
-    Also gives those levels.
-    """
-    matrix, unseen = coded.matrix.copy(), []
-    blocks = np.hsplit(matrix, np.cumsum(list(coded.widths.values()), dtype=int))
-    for term, block in zip(coded.widths, blocks, strict=False):
-        if term in coded.levels:
-            numbers = (block @ np.arange(1, block.shape[1] + 1)).astype(int)
-            new = ~np.isin(numbers, numbers[~tested])
-            block[new] = block[~tested].mean(axis=0)
-            unseen += [f"{term}[{coded.levels[term][n]}]" for n in np.unique(numbers[new])]
-    return matrix, unseen
+        Returns the changed matrix, and those levels.
+        """
+        matrix, unseen = self.matrix.copy(), []
+        for term, block in self.by_term(matrix).items():
+            if term in self.levels:
+                numbers = (block @ np.arange(1, block.shape[1] + 1)).astype(int)
+                new = ~np.isin(numbers, numbers[~tested])
+                block[new] = block[~tested].mean(axis=0)
+                unseen += [f"{term}[{self.levels[term][n]}]" for n in np.unique(numbers[new])]
+        return matrix, unseen
 
 
 def select_columns(
@@ -48,7 +51,7 @@ def select_columns(
     patterns: Sequence[str],
     heading: str = "The participants table has no column",
 ) -> list[str]:
-    """The columns with these names, where `*` and `?` are wildcards."""
+    """Find the columns with these names, where `*` and `?` are wildcards."""
     selected: list[str] = []
     unknown = []
     for pattern in patterns:
@@ -66,6 +69,7 @@ def as_level(value: str | float) -> str:
 
 
 def code_terms(table: pd.DataFrame, terms: Sequence[str]) -> Coded:
+    """Code the terms with the levels that the table has, in sorted order."""
     constant = [term for term in terms if table[term].nunique() < 2]
     if constant:
         raise BnspError(f"Every subject has the same value of {listing(constant)}.")
@@ -85,7 +89,8 @@ def code_with(
 
     What is missing, as only a genotype call can be, gets its column's mean, or the one in `means`.
     """
-    columns, coefficients, widths = [np.empty((len(table), 0))], [], {}
+    columns: list[Floats] = [np.empty((len(table), 0))]
+    coefficients, widths = [], {}
     for term in terms:
         if term in levels:
             names = [f"{term}[{level}]" for level in levels[term][1:]]
@@ -114,23 +119,11 @@ def _indicators(column: pd.Series, levels: list[str]) -> Floats:
     return np.where(called[:, None], np.eye(len(levels))[found, 1:], np.nan)
 
 
-def require_enough_subjects(subjects: int, adjustment: Coded, spare: int) -> None:
-    needed = 1 + len(adjustment.coefficients) + spare
-    if subjects < needed:
-        raise BnspError(
-            f"Too few subjects: there are {subjects}, and with "
-            f"{len(adjustment.coefficients)} adjustment columns the model needs {needed}."
-        )
-
-
-def require_independent(adjustment: Coded, others: Coded) -> None:
+def require_independent(adjustment: Coded, others: Mapping[str, Floats]) -> None:
     """Refuse adjustment columns that repeat each other, and other terms that repeat them."""
     basis, faults = _extend(np.empty((len(adjustment.matrix), 0)), adjustment.matrix)
     repeated = [adjustment.coefficients[index] for index in faults]
-    blocks = np.hsplit(others.matrix, np.cumsum(list(others.widths.values()))[:-1])
-    repeated += [
-        term for term, block in zip(others.widths, blocks, strict=True) if _extend(basis, block)[1]
-    ]
+    repeated += [term for term, block in others.items() if _extend(basis, block)[1]]
     if repeated:
         raise BnspError(
             f"{listing(repeated)} can be computed, wholly or in one level, from the adjustment "
@@ -139,7 +132,7 @@ def require_independent(adjustment: Coded, others: Coded) -> None:
 
 
 def redundant_columns(matrix: Floats) -> list[int]:
-    """Those that are constant, or follow from earlier ones."""
+    """Find the columns that are constant, or follow from earlier ones."""
     return _extend(np.empty((len(matrix), 0)), matrix)[1]
 
 

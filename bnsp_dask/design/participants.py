@@ -2,16 +2,13 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from bnsp_dask.arrays import Integers
+from bnsp_dask.arrays import Mask
 from bnsp_dask.errors import BnspError, listing
-from bnsp_dask.storage.location import Location
-from bnsp_dask.storage.opening import open_store
-from bnsp_dask.storage.participants import read_participants
 
 logger = logging.getLogger(__name__)
 
@@ -22,10 +19,22 @@ class Participants(NamedTuple):
     not_genotyped: list[str]
     absent: dict[str, str]  # left out at ingest, with the reason
 
+    @classmethod
+    def of(cls, table: pd.DataFrame, attributes: Mapping[str, Any]) -> Self:
+        """Code the variants in a cohort's table as its root attributes say."""
+        variants = attributes["variants"]
+        coded = {name: _coded(table[name], variant) for name, variant in variants.items()}
+        return cls(
+            table.assign(**coded),
+            variants,
+            attributes["not_genotyped"],
+            attributes["subjects_left_out"],
+        )
+
     def complete(
-        self, columns: Sequence[str], response: str = ""
-    ) -> tuple[Integers, dict[str, str]]:
-        """A mask of the subjects who have all the columns, and why each other one is left out.
+        self, columns: Sequence[str], response: str | None = None
+    ) -> tuple[Mask, dict[str, str]]:
+        """Find the subjects who have all the columns, and say why each other one is left out.
 
         A missing call does not count, unless the subject was not genotyped at all.
         """
@@ -45,28 +54,9 @@ class Participants(NamedTuple):
             )
         return complete, self.absent | left_out
 
-    def variants_among(self, columns: Sequence[str], used: Integers) -> dict[str, dict[str, Any]]:
-        """For a result: each variant's alleles, its coding, and its number of imputed calls."""
-        return {
-            name: self.variants[name] | {"imputed": int(self.table[name][used].isna().sum())}
-            for name in columns
-            if name in self.variants
-        }
-
-
-def load_participants(cohort: Location) -> Participants:
-    return as_participants(read_participants(cohort), open_store(cohort.url).attrs)
-
-
-def as_participants(table: pd.DataFrame, attributes: Mapping[str, Any]) -> Participants:
-    """From a cohort's table and its root attributes."""
-    coded = {name: _coded(table[name], own) for name, own in attributes["variants"].items()}
-    described = (attributes[key] for key in ("variants", "not_genotyped", "subjects_left_out"))
-    return Participants(table.assign(**coded), *described)
-
 
 def _coded(dosages: pd.Series, variant: dict[str, Any]) -> pd.Series:
-    """Codings other than the additive need calls, so they round imputed dosages."""
+    """Code a variant. All codings but the additive need calls, so they round imputed dosages."""
     coding, calls = variant["coding"], dosages.round()
     if coding == "genotypic":
         return calls.map({n: f"{n}{variant['counted']}" for n in range(3)}).astype(object)

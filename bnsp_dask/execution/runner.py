@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import traceback
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -40,10 +41,10 @@ _RETRIES = 2
 
 @dataclass(frozen=True)
 class Stage:
-    """`task(number)` reads its own input, and owns whole chunks of the output.
+    """Numbered tasks, of which each reads its own input and writes whole chunks of the output.
 
-    With `strands`, task `n` waits for task `n - strands`, as a chain's segments do. A stage that
-    is run again with a higher count does only the new tasks.
+    With `sequences`, task `n` waits for task `n - sequences`, as a chain's segments do. A stage
+    that is run again with a higher count does only the new tasks.
     """
 
     name: str
@@ -53,7 +54,7 @@ class Stage:
 
 
 class Runner:
-    """Use it in a `with` block. It starts no cluster until there is a task to run."""
+    """Runs stages on a cluster, which it starts at the first task. Use it in a `with` block."""
 
     def __init__(
         self,
@@ -80,7 +81,7 @@ class Runner:
         return client
 
     def as_current(self) -> contextlib.AbstractContextManager[Any]:
-        """Within this, our functions use this runner's cluster unless they are given another."""
+        """Make this runner's cluster the one that our functions use, unless given another."""
         return self._client.as_current()
 
     def require_visible(self, *places: Location) -> None:
@@ -93,7 +94,7 @@ class Runner:
     def begin(
         self,
         out: Location,
-        plan: Mapping[str, Any],
+        identity: Mapping[str, Any],
         overwrite: bool,
         reads: Sequence[Location] = (),
         last_check: Callable[[], None] = lambda: None,
@@ -105,10 +106,10 @@ class Runner:
         `last_check` is for a check that reads bulk data, and is made only for a fresh start.
         `task_bytes` is the memory that the largest task needs.
         """
-        step = decide(out, plan, overwrite)
+        step = decide(out, identity, overwrite)
         if step != "done" or (out / WORK).exists():
             held = self.hold(out)
-            step = decide(out, plan, overwrite)  # another run may have just ended
+            step = decide(out, identity, overwrite)  # another run may have just ended
             if step == "done":
                 out.delete(WORK)
         if step == "done":
@@ -119,13 +120,13 @@ class Runner:
             self._most_running = tasks_that_fit(self._client, task_bytes)
         if step == "start":
             last_check()
-            start(out, plan)
+            start(out, identity)
         else:
             logger.info("Resuming %s.", out)
-        return Draft(out, plan["kind"], plan["fingerprint"])
+        return Draft(out, identity["kind"], identity["fingerprint"])
 
     def run(self, draft: Draft, stage: Stage, in_process: bool = False) -> None:
-        """Finish the stage. `here` runs it in this process, for data that is only in memory."""
+        """Finish the stage. `in_process` runs it with no cluster, for data in memory."""
         draft.note_stage(stage.name, stage.count)
         missing = {n for n in range(stage.count) if not draft.is_done(stage.name, n)}
         if not missing:
@@ -144,7 +145,7 @@ class Runner:
         items: Sequence[Item],
         in_process: bool,
     ) -> Iterable[tuple[int, Answer]]:
-        """Small answers, with their items' numbers, for checks made before a store is touched."""
+        """Give small answers with their items' numbers, for checks before a store is touched."""
         with progress(label, 0, len(items)) as advance:
             for numbered in self._execute(function, dict(enumerate(items)), None, in_process):
                 advance()
@@ -186,8 +187,8 @@ class Runner:
             for future in finishing:
                 number, answer = running.pop(future), future.result()
                 future.release()  # or it runs again when its worker dies
-                if isinstance(answer, BnspError):
-                    raise answer
+                if isinstance(answer, _Refusal):
+                    raise answer.error from Exception(f"On a worker:\n{answer.traceback}")
                 if sequences is not None and number + sequences in items:
                     ready.append(number + sequences)
                 submit_ready()
@@ -206,18 +207,24 @@ class Runner:
                 client.cancel(list(running))
 
 
+@dataclass(frozen=True)
+class _Refusal:
+    error: BnspError
+    traceback: str
+
+
 def _guarded(drivers: dict[str, str], call: Callable[[], Any]) -> Any:
-    """A user's mistake is returned rather than raised, so that Dask does not retry it."""
+    """Run a task on a worker. A user's mistake is returned, so that Dask does not retry it."""
     try:
         require_version(drivers)  # a worker may have joined since the start
         with single_threaded_blas():
             return call()
     except BnspError as error:
-        return error
+        return _Refusal(error, traceback.format_exc())
 
 
 def _run_once(draft: Draft, stage: Stage, number: int) -> None:
-    draft.plan()
+    draft.identity()
     if not draft.is_done(stage.name, number):
         stage.task(number)
         draft.mark_done(stage.name, number)

@@ -1,11 +1,12 @@
 """Starting a chain, advancing it, and reading its draws in the user's units."""
 
-from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bnsp_dask.arrays import Floats
-from bnsp_dask.errors import BnspError
+from bnsp_dask.arrays import Floats, Mask
+from bnsp_dask.errors import BnspError, named
 from bnsp_dask.execution.seeds import generator
 from bnsp_dask.network.kernels.state import State
 from bnsp_dask.network.kernels.sweep import Trace, empty_trace, run_sweeps
@@ -13,13 +14,13 @@ from bnsp_dask.network.model import Model
 from bnsp_dask.network.schedule import make_schedule
 from bnsp_dask.network.settings import NetworkSettings
 
-Draws = dict[str, Floats]
+Draws = dict[str, NDArray[Any]]
 
 _FADING = np.geomspace(2, 0.02, 20)  # in sds of the response
 
 
 def dispersed_start(model: Model, rank: int, rng: np.random.Generator) -> State:
-    """A start that differs between chains in its nodes, its signs and every scale."""
+    """Draw a start that differs between chains in its nodes, its signs and every scale."""
     nodes, edges = len(model.data.edge_of), len(model.data.design)
     prior = model.prior
 
@@ -52,7 +53,8 @@ def advance(
     ):
         raise BnspError(
             "The sampler's arithmetic broke down. This happens when the edges give the response "
-            "exactly, with no noise, or when --no-standardize meets very large or small values."
+            "exactly, with no noise, or "
+            f"when {named('standardize', False)} meets very large or small values."
         )
     return trace
 
@@ -78,7 +80,7 @@ def _anneal(
 def run_segment(
     model: Model, settings: NetworkSettings, chain: int, number: int, state: State | None
 ) -> tuple[State, Draws]:
-    """A chain's next segment, from the state that the last one left. Warm-up gives no draws."""
+    """Run a chain's next segment from the last one's state. Warm-up gives no draws."""
     segment = make_schedule(settings).segments[number]
     rng = generator(settings.seed, "chain", chain, number)
     state = state or dispersed_start(model, settings.rank, rng)
@@ -89,46 +91,42 @@ def run_segment(
     return state, {} if segment.slot is None else posterior_draws(model, trace, rng)
 
 
-def sample_in_memory(
-    model: Model, settings: NetworkSettings, reduce: Callable[[Draws], Draws] = dict
-) -> Iterator[Draws]:
-    """The draws on (chain, draw, ...) at each check, for a fit that is one task of many.
-
-    `reduce` turns a segment's draws into what is worth keeping. Stop when they have converged.
-    """
-    schedule = make_schedule(settings)
-    states: list[State | None] = [None] * settings.chains
-    kept: list[list[Draws]] = [[] for _ in states]
-    for number in range(len(schedule.segments)):
-        for chain, state in enumerate(states):
-            states[chain], draws = run_segment(model, settings, chain, number, state)
-            kept[chain] += [reduce(draws)] if draws else []
-        if number + 1 in schedule.checks:
-            yield schedule.window(number + 1).gather(kept)
-
-
 def posterior_draws(model: Model, trace: Trace, rng: np.random.Generator) -> Draws:
-    """A trace on all the edges and nodes. Edges that were left out hold NaN."""
+    """Put a trace in the user's units, on all edges and nodes. Edges that were left out hold NaN."""
     units, draws = model.units, len(trace.effects)
     effects = trace.effects * (units.response_scale / units.edge_scales)
     noise_sd = np.sqrt(trace.noise_variance) * units.response_scale
     shocks = trace.coefficients
     if not model.prior.latent:
-        shocks = noise_sd[:, None] * rng.standard_normal((draws, len(units.fixed_mean)))
-    fixed = units.fixed_mean - effects @ units.fixed_slopes.T + shocks @ units.fixed_root.T
+        shocks = noise_sd[:, None] * rng.standard_normal((draws, len(units.covariate_mean)))
+    covariates = (
+        units.covariate_mean - effects @ units.covariate_slopes.T + shocks @ units.covariate_root.T
+    )
 
-    def spread_out(values: Floats, fitted: Floats, fill: float) -> Floats:
+    def on_all(values: NDArray[Any], fitted: Mask, fill: float) -> NDArray[Any]:
         whole = np.full((draws, len(fitted), *values.shape[2:]), fill, values.dtype)
         whole[:, fitted] = values
         return whole
 
     return {
-        "edge_effect": spread_out(effects, units.fitted_edges, np.nan),
-        "node_active": spread_out(trace.active, units.fitted_nodes, 0),
-        "intercept": fixed[:, 0],
-        "adjustment_effect": fixed[:, 1:],
+        "edge_effect": on_all(effects, units.fitted_edges, np.nan),
+        "node_active": on_all(trace.active, units.fitted_nodes, 0),
+        "intercept": covariates[:, 0],
+        "adjustment_effect": covariates[:, 1:],
         "noise_sd": noise_sd,
         "effective_rank": np.count_nonzero(trace.lambdas, axis=1),
-        "positions": spread_out(trace.positions, units.fitted_nodes, 0),
+        "positions": on_all(trace.positions, units.fitted_nodes, 0),
         "lambdas": trace.lambdas,
     }
+
+
+def linear_predictor(draws: Draws, weights: Floats, adjustment: Floats) -> Floats:
+    """Give intercept + covariates' effects + edges' effects, on (draw, subject)."""
+    linear = draws["intercept"][:, None] + draws["adjustment_effect"] @ adjustment.T
+    return linear + edge_contributions(draws["edge_effect"], weights)
+
+
+def edge_contributions(effects: Floats, weights: Floats) -> Floats:
+    """Sum the fitted edges' effects times their weights, on (draw, subject)."""
+    fitted = np.isfinite(effects[0])
+    return effects[:, fitted].astype(np.float64) @ weights[:, fitted].T

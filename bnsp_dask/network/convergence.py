@@ -1,10 +1,23 @@
-"""Whether the chains have converged (Vehtari et al. 2021)."""
+"""Sampling until the chains have converged (Vehtari et al. 2021)."""
 
-from typing import Any
+import itertools
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from bnsp_dask.arrays import Floats
+from bnsp_dask.network.chain import Draws, run_segment
+from bnsp_dask.network.kernels.state import State
+from bnsp_dask.network.model import Model
+from bnsp_dask.network.schedule import make_schedule
+from bnsp_dask.network.settings import NetworkSettings
+from bnsp_dask.network.summaries import node_probabilities
+from bnsp_dask.numerics.diagnostics import diagnose
+
+logger = logging.getLogger(__name__)
 
 MOST_EDGES = 0.95
 RHAT_FOR_MOST = 1.01
@@ -14,12 +27,103 @@ ESS_FOR_MOST = 400
 NODE_DISAGREEMENT = 0.1
 
 
-def verdict(rhat: Floats, ess: Floats, node_probabilities: Floats | None = None) -> dict[str, Any]:
-    """A result's attributes on convergence. Node probabilities are on (chain, node)."""
+class Verdict(NamedTuple):
+    converged: bool
+    convergence_faults: list[str]
+    max_rhat: float
+    min_ess: float
+
+
+class Chains(ABC):
+    """A fit's chains, wherever they run and keep their draws."""
+
+    def __init__(self, settings: NetworkSettings) -> None:
+        self.settings, self.schedule = settings, make_schedule(settings)
+        self.segments = 0  # that each has run
+
+    @abstractmethod
+    def extend(self, segments: int) -> None:
+        """Run every chain on from `self.segments` to this many."""
+
+    @abstractmethod
+    def draws(self, *names: str) -> Draws:
+        """Give the draws that count, on (chain, draw, ...)."""
+
+    @abstractmethod
+    def diagnostics(self) -> dict[str, Floats]:
+        """Give `rhat` and `ess` of the quantities that must converge."""
+
+    def node_probabilities(self) -> Floats:
+        draws = self.draws("node_active", "effective_rank")
+        return node_probabilities(
+            draws["node_active"], draws["effective_rank"], self.settings.preset
+        )
+
+    def rank_probabilities(self) -> Floats:
+        ranks = self.draws("effective_rank")["effective_rank"].ravel()
+        return np.bincount(ranks, minlength=self.settings.rank + 1) / len(ranks)
+
+
+class ChainsInMemory(Chains):
+    """The chains of a fit that is one task of many.
+
+    `keep` turns a segment's draws into those worth keeping, of which `watched` must converge.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        settings: NetworkSettings,
+        watched: str = "edge_effect",
+        keep: Callable[[Draws], Draws] = dict,
+    ) -> None:
+        super().__init__(settings)
+        self._model, self._watched, self._keep = model, watched, keep
+        self._states: list[State | None] = [None] * settings.chains
+        self._kept: list[list[Draws]] = [[] for _ in self._states]
+
+    def extend(self, segments: int) -> None:
+        for number, chain in itertools.product(
+            range(self.segments, segments), range(self.settings.chains)
+        ):
+            self._states[chain], draws = run_segment(
+                self._model, self.settings, chain, number, self._states[chain]
+            )
+            if draws:
+                self._kept[chain].append(self._keep(draws))
+        self.segments = segments
+
+    def draws(self, *names: str) -> Draws:
+        wanted = [[{name: part[name] for name in names} for part in parts] for parts in self._kept]
+        return self.schedule.window(self.segments).gather(wanted)
+
+    def diagnostics(self) -> dict[str, Floats]:
+        return diagnose(self.draws(self._watched)[self._watched])
+
+
+def sample_until_converged(
+    chains: Chains, regions: bool = True, log_level: int = logging.DEBUG
+) -> Verdict:
+    """Extend the chains from check to check, until they converge or reach their limit.
+
+    With `regions`, they must also agree on each region's probability.
+    """
+    for segments in chains.schedule.checks:
+        chains.extend(segments)
+        nodes = chains.node_probabilities() if regions else None
+        verdict = judge(**chains.diagnostics(), by_chain=nodes)
+        if verdict.converged:
+            break
+        logger.log(log_level, "Not converged: %s.", "; ".join(verdict.convergence_faults))
+    return verdict
+
+
+def judge(rhat: Floats, ess: Floats, by_chain: Floats | None = None) -> Verdict:
+    """Say whether chains have converged. `by_chain` is the regions' probabilities in each."""
     fitted = np.isfinite(rhat)
     rhat, ess, disagreement = rhat[fitted], ess[fitted], 0.0
-    if node_probabilities is not None:
-        disagreement = np.abs(node_probabilities - node_probabilities.mean(axis=0)).max()
+    if by_chain is not None:
+        disagreement = np.abs(by_chain - by_chain.mean(axis=0)).max()
     faults = []
     if rhat.max() > RHAT_FOR_ALL:
         faults.append(f"the largest R-hat is above {RHAT_FOR_ALL}")
@@ -29,9 +133,4 @@ def verdict(rhat: Floats, ess: Floats, node_probabilities: Floats | None = None)
         faults.append(f"{1 - share:.0%} of edges have under {ESS_FOR_MOST} effective draws")
     if disagreement > NODE_DISAGREEMENT:
         faults.append(f"a chain is {disagreement:.2f} from the mean on a region's probability")
-    return {
-        "converged": not faults,
-        "convergence_faults": faults,
-        "max_rhat": float(rhat.max()),
-        "min_ess": float(ess.min()),
-    }
+    return Verdict(not faults, faults, float(rhat.max()), float(ess.min()))

@@ -3,165 +3,181 @@
 import logging
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from bnsp_dask.arrays import Floats
-from bnsp_dask.design.participants import load_participants
-from bnsp_dask.errors import warn_unless_converged
+from bnsp_dask.cohort.opening import Cohort
 from bnsp_dask.execution.runner import Runner, Stage
-from bnsp_dask.network.convergence import verdict
-from bnsp_dask.network.memory import task_bytes
+from bnsp_dask.fitting import run_analysis
+from bnsp_dask.network.chain import Draws
+from bnsp_dask.network.convergence import Chains, sample_until_converged
 from bnsp_dask.network.model import Units
-from bnsp_dask.network.schedule import make_schedule
-from bnsp_dask.network.settings import NetworkSettings
-from bnsp_dask.network.subjects import Subjects, require_an_edge, select_subjects
-from bnsp_dask.network.summaries import edge_qvalues, node_probabilities
-from bnsp_dask.network.tasks import Job
-from bnsp_dask.storage.beginning import identify
+from bnsp_dask.network.settings import ANALYSIS, NetworkSettings
+from bnsp_dask.network.summaries import edge_qvalues
+from bnsp_dask.network.tasks import NetworkTasks
+from bnsp_dask.network.trait import TraitFit
+from bnsp_dask.network.variables import POSTERIOR, VARIABLES, Attributes
+from bnsp_dask.options import documented
 from bnsp_dask.storage.draft import Draft
-from bnsp_dask.storage.location import Location, PathLike
-from bnsp_dask.storage.opening import StoreLike, open_kind, open_store
-from bnsp_dask.storage.variables import POSTERIOR, chunk_count
-
-logger = logging.getLogger(__name__)
+from bnsp_dask.storage.location import PathLike
+from bnsp_dask.storage.opening import StoreLike
+from bnsp_dask.storage.variables import as_list, chunk_count
 
 
+@documented(ANALYSIS.command, as_list(VARIABLES))
 def fit_network(
     cohort: StoreLike,
     response: str,
     out: PathLike,
     *,
-    adjust: str | Sequence[str] | None = None,
+    adjust: str | Sequence[str] = (),
     positive: str | float | None = None,
-    rank: int | None = None,
-    fdr: float | None = None,
-    preset: str | None = None,
-    standardize: bool | None = None,
-    chains: int | None = None,
-    warmup: int | None = None,
+    rank: int = 5,
+    fdr: float = 0.05,
+    preset: str = "default",
+    standardize: bool = True,
+    chains: int = 4,
+    warmup: int = 1000,
     draws: int | None = None,
-    max_draws: int | None = None,
-    seed: int | None = None,
+    max_draws: int = 63_000,
+    seed: int = 0,
     overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
     cluster: PathLike | None = None,
 ) -> xr.Dataset:
-    """Regress `response` on the connectomes, and return the node and edge summaries.
+    """Regress a trait on connectomes, to find the regions and the edges that matter.
 
-    The arguments are the options of `bnsp network`, and None stands for the default. A fit that
-    has not converged is returned with a `ConvergenceWarning`.
+    An edge's effect is the product of its two regions' latent positions, plus a part of its own.
+    Gibbs chains run until they converge. The same call resumes an interrupted fit.
+
+    Parameters
+    ----------
+    {parameters}
+
+    Returns
+    -------
+    xarray.Dataset
+        The summaries. The draws are in ``open_store(out, "posterior")``.
+
+        {variables}
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the chains have not converged. The result is written all the same.
+    StatisticalWarning
+        If `rank` is too low, or the selection rule does not hold its level.
+
+    References
+    ----------
+    Guha and Rodriguez (2020). Bayesian regression with undirected network predictors with an
+    application to brain connectome data. Journal of the American Statistical Association.
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> fit = bnsp.fit_network("bnsp-demo/connectomes.zarr", "memory", "memory.zarr", adjust="age")
+    >>> bool(fit.node_selected.sel(node="ctx-lh-precuneus"))
+    True
     """
-    settings = NetworkSettings.among(locals())
-    with Runner(workers, scheduler, cluster) as runner:
-        _fit(runner, cohort, settings, Location.of(out), overwrite)
-    result = open_store(out)
-    warn_unless_converged(result.attrs)
-    return result
+    return run_analysis(ANALYSIS, locals())
 
 
-def _fit(
-    runner: Runner, cohort: StoreLike, settings: NetworkSettings, out: Location, overwrite: bool
-) -> None:
-    source, connectomes = open_kind(cohort, "connectome cohort")
-    subjects = select_subjects(load_participants(source.location), settings)
-    edges = connectomes.sizes["edge"]
-    check = partial(require_an_edge, source, edges, subjects.used)
-    identity = identify("network result", source.fingerprint, settings.model_dump())
-    memory = task_bytes(len(subjects.used), edges, subjects.binary, settings)
-    draft = runner.begin(out, identity, overwrite, [source.location], check, memory)
-    if draft is None:
-        return
-    subjects.save(draft)
-    job, blocks = Job(source, draft, settings), chunk_count("edge", edges)
-    runner.run(draft, Stage("Preparing", 1, job.prepare))
-    done, convergence = _sample(runner, job, blocks)
-    attributes = _write_draws(job, done, connectomes, subjects)
-    runner.run(draft, Stage("Summarising", 1 + blocks, partial(job.summarise, done)))
-    attributes |= _write_summaries(job, done, blocks)
-    draft.publish(
-        {"transform": connectomes.attrs["transform"]}
-        | subjects.attributes
-        | convergence
-        | attributes
-    )
+class _ChainsInStore(Chains):
+    """Chains whose segments are tasks, and whose draws gather in the unfinished store."""
+
+    def __init__(self, runner: Runner, tasks: NetworkTasks, blocks: int) -> None:
+        super().__init__(tasks.settings)
+        self.runner, self.tasks, self.blocks = runner, tasks, blocks
+
+    def extend(self, segments: int) -> None:
+        tasks, chains = self.tasks, self.settings.chains
+        self.runner.run(
+            tasks.draft, Stage("Sampling", segments * chains, tasks.sample, sequences=chains)
+        )
+        name = f"Checking {self.schedule.segments[segments - 1].sweeps.stop} sweeps"
+        self.runner.run(tasks.draft, Stage(name, self.blocks, partial(tasks.check, segments)))
+        self.segments = segments
+
+    def draws(self, *names: str) -> Draws:
+        return self.tasks.other_draws(self.segments, *names)
+
+    def diagnostics(self) -> dict[str, Floats]:
+        return self.of_all_edges(f"checks/{self.segments}-")
+
+    def of_all_edges(self, prefix: str) -> dict[str, Floats]:
+        """Join what a stage saved for each block of edges."""
+        parts = [self.tasks.draft.load(f"{prefix}{block}") for block in range(self.blocks)]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def _sample(runner: Runner, job: Job, blocks: int) -> tuple[int, dict[str, Any]]:
-    """Extend the chains until they converge. Returns each one's segments, and the verdict."""
-    chains, schedule = job.settings.chains, make_schedule(job.settings)
-    for done in schedule.checks:
-        sweeps = schedule.segments[done - 1].sweeps.stop
-        runner.run(job.draft, Stage("Sampling", done * chains, job.sample, sequences=chains))
-        runner.run(job.draft, Stage(f"Checking {sweeps} sweeps", blocks, partial(job.check, done)))
-        edges = _joined(job.draft, f"checks/{done}-", blocks)
-        convergence = verdict(edges["rhat"], edges["ess"], _node_probabilities(job, done))
-        if convergence["converged"]:
-            break
-        logger.info("Not converged: %s.", "; ".join(convergence["convergence_faults"]))
-    return done, convergence
+class Fit(TraitFit):
+    def __init__(self, cohort: Cohort, settings: NetworkSettings) -> None:
+        super().__init__(cohort, settings)
+        sweeps = settings.warmup + (settings.draws or settings.max_draws)
+        self.size += (
+            f", {settings.chains} chains of {'' if settings.draws else 'at most '}{sweeps:,} sweeps"
+        )
 
+    def run(self, runner: Runner, draft: Draft) -> Attributes:
+        self.save_subjects(draft)
+        tasks = NetworkTasks(self.cohort.store, draft, self.settings, self.likelihood)
+        chains = _ChainsInStore(runner, tasks, chunk_count("edge", self.cohort.space.size))
+        runner.run(draft, Stage("Preparing", 1, tasks.prepare))
+        verdict = sample_until_converged(chains, log_level=logging.INFO)
+        sweeps = chains.schedule.window(chains.segments).sweeps
+        self._write_draws(draft, chains, len(sweeps))
+        runner.run(
+            draft,
+            Stage("Summarising", 1 + chains.blocks, partial(tasks.summarise, chains.segments)),
+        )
+        units = Units(**draft.load("units"))
+        self._write_summaries(draft, chains, units)
+        return Attributes(
+            **draft.identity(),
+            **self.attributes,
+            **self.cohort.space.attributes,
+            **verdict._asdict(),
+            sweeps=int(sweeps[-1] + 1),
+            thinning=int(sweeps[1] - sweeps[0]),
+            draws=len(sweeps),
+            edges_fitted=int(units.fitted_edges.sum()),
+        )
 
-def _joined(draft: Draft, prefix: str, blocks: int) -> dict[str, Floats]:
-    parts = [draft.load(f"{prefix}{block}") for block in range(blocks)]
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    def _write_draws(self, draft: Draft, chains: Chains, draws: int) -> None:
+        """Write the labels and the posterior, all but the edges' effects."""
+        draft.put(self.cohort.space.labels)
+        labels = {dim: self.cohort.space.labels[dim] for dim in ("node", "edge")}
+        labels |= {"chain": np.arange(self.settings.chains), "draw": np.arange(draws)}
+        names = ["node_active", "intercept", "effective_rank"]
+        if not self.likelihood.latent:
+            names.append("noise_sd")
+        if covariates := self.design.adjustment.coefficients:
+            labels["covariate"] = np.array(covariates)
+            names.append("adjustment_effect")
+        posterior = labels | chains.draws(*names)
+        draft.put({f"{POSTERIOR}/{name}": values for name, values in posterior.items()})
+        draft.create(
+            f"{POSTERIOR}/edge_effect", {dim: len(values) for dim, values in labels.items()}
+        )
 
-
-def _node_probabilities(job: Job, done: int) -> Floats:
-    draws = job.other_draws(done, "node_active", "effective_rank")
-    return node_probabilities(draws["node_active"], draws["effective_rank"], job.settings.preset)
-
-
-def _write_draws(
-    job: Job, done: int, connectomes: xr.Dataset, subjects: Subjects
-) -> dict[str, Any]:
-    """Write the labels and the posterior, all but the edges' effects."""
-    draft, sweeps = job.draft, make_schedule(job.settings).window(done).sweeps
-    draft.put(
-        {str(name): own.values for name, own in connectomes.coords.items() if name != "subject"}
-    )
-    labels = {
-        "chain": np.arange(job.settings.chains),
-        "draw": np.arange(len(sweeps)),
-        "node": connectomes["node"].values,
-        "edge": connectomes["edge"].values,
-    }
-    names = ["node_active", "intercept", "effective_rank"]
-    if not subjects.binary:
-        names.append("noise_sd")
-    if subjects.adjustment.coefficients:
-        labels["covariate"] = np.array(subjects.adjustment.coefficients)
-        names.append("adjustment_effect")
-    posterior = labels | job.other_draws(done, *names)
-    draft.put({f"{POSTERIOR}/{name}": values for name, values in posterior.items()})
-    draft.create(f"{POSTERIOR}/edge_effect", {dim: len(values) for dim, values in labels.items()})
-    return {
-        "sweeps": int(sweeps[-1] + 1),
-        "thinning": int(sweeps[1] - sweeps[0]),
-        "draws": len(sweeps),
-    }
-
-
-def _write_summaries(job: Job, done: int, blocks: int) -> dict[str, Any]:
-    draft, settings, units = job.draft, job.settings, Units(**job.draft.load("units"))
-    edges = _joined(draft, "summaries/", blocks) | _joined(draft, f"checks/{done}-", blocks)
-    nodes = _node_probabilities(job, done).mean(axis=0)
-    qvalue = edge_qvalues(edges, nodes, units, settings.preset)
-    ranks = job.other_draws(done, "effective_rank")["effective_rank"].ravel()
-    probability = np.where(units.fitted_nodes, nodes, np.nan)
-    draft.put({f"edge_{name}": edges[name] for name in edges.keys() - {"two_sided"}})
-    draft.put(draft.load("positions"))
-    draft.put(
-        {
-            "edge_qvalue": qvalue,
-            "edge_selected": qvalue <= settings.fdr,
-            "node_probability": probability,
-            "node_selected": probability > 0.5,
-            "rank": np.arange(settings.rank + 1),
-            "rank_probability": np.bincount(ranks, minlength=settings.rank + 1) / len(ranks),
-        }
-    )
-    return {"edges_fitted": int(units.fitted_edges.sum())}
+    def _write_summaries(self, draft: Draft, chains: _ChainsInStore, units: Units) -> None:
+        edges = chains.of_all_edges("summaries/") | chains.diagnostics()
+        nodes = chains.node_probabilities().mean(axis=0)
+        qvalue = edge_qvalues(edges, nodes, units, self.settings.preset)
+        probability = np.where(units.fitted_nodes, nodes, np.nan)
+        draft.put({f"edge_{name}": edges[name] for name in edges.keys() - {"two_sided"}})
+        draft.put(draft.load("positions"))
+        draft.put(
+            {
+                "edge_qvalue": qvalue,
+                "edge_selected": qvalue <= self.settings.fdr,
+                "node_probability": probability,
+                "node_selected": probability > 0.5,
+                "rank": np.arange(self.settings.rank + 1),
+                "rank_probability": chains.rank_probabilities(),
+            }
+        )

@@ -1,13 +1,17 @@
 """How much memory the largest task of a network fit takes."""
 
+from bnsp_dask.network.likelihoods import Likelihood
 from bnsp_dask.network.schedule import MOST_DRAWS, SEGMENT_DRAWS
 from bnsp_dask.network.settings import NetworkSettings
 from bnsp_dask.storage.variables import CHUNKS
 
 
-def task_bytes(subjects: int, edges: int, binary: bool, settings: NetworkSettings) -> int:
-    """Each figure counts doubles. Its factor is the number of copies that are held at once."""
-    rows, nodes = subjects if binary else min(subjects, edges + 1), round((2 * edges) ** 0.5)
+def task_bytes(subjects: int, edges: int, likelihood: Likelihood, settings: NetworkSettings) -> int:
+    """Estimate it. Each figure counts doubles, times the copies that are held at once."""
+    rows, nodes = (
+        subjects if likelihood.latent else min(subjects, edges + 1),
+        round((2 * edges) ** 0.5),
+    )
     draws = settings.chains * min(settings.draws or MOST_DRAWS, MOST_DRAWS)
     preparing = 6 * subjects * edges
     sampling = 3 * rows * (edges + rows) + 4 * SEGMENT_DRAWS * edges
@@ -16,5 +20,5 @@ def task_bytes(subjects: int, edges: int, binary: bool, settings: NetworkSetting
 
 
 def kept_bytes(values: int, settings: NetworkSettings) -> int:
-    """For a fit within one task, which keeps so many values of every draw, and copies them."""
+    """Estimate what chains in memory add, which keep and copy so many values of every draw."""
     return 8 * 5 * settings.chains * min(settings.draws or MOST_DRAWS, MOST_DRAWS) * values

@@ -10,21 +10,28 @@ import pandas as pd
 import xarray as xr
 
 from bnsp_dask.arrays import Floats, Integers
-from bnsp_dask.design.coding import code_with
-from bnsp_dask.design.participants import Participants, load_participants
-from bnsp_dask.errors import BnspError, listing, warn_unless_converged
+from bnsp_dask.cohort.opening import open_cohort
+from bnsp_dask.design.design import code_new_subjects
+from bnsp_dask.errors import BnspError, StatisticalWarning, listing, named, warn
 from bnsp_dask.execution.runner import Runner
 from bnsp_dask.io.writing import as_tsv
-from bnsp_dask.network.predictive import Predictions, edge_contributions, summarise_predictive
+from bnsp_dask.network.chain import edge_contributions
+from bnsp_dask.network.likelihoods import Likelihood, Predictions
+from bnsp_dask.network.settings import ANALYSIS, PREDICT
+from bnsp_dask.network.variables import POSTERIOR, Attributes
+from bnsp_dask.options import Execution, documented
+from bnsp_dask.spaces.edges import Edges
+from bnsp_dask.storage.beginning import OR_REPLACE
 from bnsp_dask.storage.location import Location, PathLike
-from bnsp_dask.storage.opening import Published, StoreLike, open_kind
-from bnsp_dask.storage.variables import POSTERIOR, chunk_count, chunk_slice
+from bnsp_dask.storage.opening import Published, StoreLike, open_kind, open_store
+from bnsp_dask.storage.variables import chunk_count, chunk_slice
 
 logger = logging.getLogger(__name__)
 
 _OTHER_UNITS = 0.2  # a share of the edges
 
 
+@documented(PREDICT)
 def predict(
     result: StoreLike,
     cohort: StoreLike,
@@ -35,38 +42,65 @@ def predict(
     scheduler: str | None = None,
     cluster: PathLike | None = None,
 ) -> xr.Dataset:
-    """`prediction`, `lower` and `upper` for each subject of a cohort, and as a TSV file if `out`.
+    """Predict the trait of a cohort's subjects from a saved network fit.
 
-    A subject who lacks an adjustment covariate, or an edge that was fitted, gets NaN.
+    Regions are aligned by name. A subject who lacks an adjustment covariate, or an edge that was
+    fitted, gets NaN.
+
+    Parameters
+    ----------
+    {parameters}
+
+    Returns
+    -------
+    xarray.Dataset
+        ``prediction``, ``lower`` and ``upper`` on (subject): the mean and its 95% predictive
+        interval, or the probability of the positive class and its 95% credible interval.
+
+    Warns
+    -----
+    StatisticalWarning
+        If weights far outside the fit's range were capped, or the fit has not converged.
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> found = bnsp.predict("bnsp-demo/network.zarr", "bnsp-demo/connectomes.zarr")
+    >>> bool((found.lower < found.prediction).all())
+    True
     """
-    fit, summaries = open_kind(result, "network result")
-    source, connectomes = open_kind(cohort, "connectome cohort")
-    edges = _align_edges(summaries["node"].values.tolist(), connectomes["node"].values.tolist())
-    if (own := connectomes.attrs["transform"]) != (fitted := summaries.attrs["transform"]):
+    execution = Execution.among(locals())
+    fit, summaries = open_kind(result, ANALYSIS.kind)
+    new, attrs = open_cohort(cohort, "edge"), Attributes.of(summaries)
+    edges = Edges.of(summaries).numbers_in(Edges(new.space.labels, new.attributes))
+    if (transform := new.attributes["transform"]) != attrs.transform:
         raise BnspError(
-            f"The fit's cohort was ingested with --transform {fitted}, and this with {own}."
+            f"The fit's cohort was ingested with {named('transform')} {attrs.transform}, "
+            f"and this with {transform}."
         )
-    participants = load_participants(source.location)
-    table, adjustment = participants.table, _adjustment(participants, summaries.attrs)
-    task = partial(_predict_chunk, fit, source, edges, summaries.attrs["classes"] is not None)
+    subjects, adjustment = new.participants.table.index, code_new_subjects(new.participants, attrs)
+    task = partial(_predict_chunk, fit, new.store, edges, attrs.likelihood)
     chunks = [
         (rows, adjustment[rows])
-        for rows in (chunk_slice("subject", n) for n in range(chunk_count("subject", len(table))))
+        for rows in (
+            chunk_slice("subject", n) for n in range(chunk_count("subject", len(subjects)))
+        )
     ]
-    with Runner(workers, scheduler, cluster) as runner:
-        runner.require_visible(fit.location, source.location)
+    with Runner(**execution.model_dump()) as runner:
+        runner.require_visible(fit.location, new.store.location)
         parts = dict(runner.map("Predicting", task, chunks, in_process=False))
     *columns, beyond = np.hstack([parts[number] for number in range(len(chunks))])
-    _check_range(table.index, beyond)
-    frame = pd.DataFrame(np.transpose(columns), table.index.rename("subject"), Predictions._fields)
+    _check_range(subjects, beyond)
+    frame = pd.DataFrame(np.transpose(columns), subjects.rename("subject"), Predictions._fields)
     gaps = frame.index[frame["prediction"].isna() & np.isfinite(adjustment).all(axis=1)]
     if len(gaps):
         logger.warning("Left out for lacking a fitted edge (%d): %s.", len(gaps), listing(gaps))
+    described = attrs.model_dump(include={"response", "classes", "converged", "convergence_faults"})
+    predictions = frame.to_xarray().assign_attrs(described)
     if out is not None:
-        _write(frame, summaries.attrs["converged"], Location.of(out), overwrite)
-    warn_unless_converged(summaries.attrs)
-    described = ("response", "classes", "converged", "convergence_faults")
-    return frame.to_xarray().assign_attrs({name: summaries.attrs[name] for name in described})
+        _write(_as_table(predictions), Location.of(out), overwrite)
+    attrs.warn_unless_converged()
+    return predictions
 
 
 def _check_range(subjects: pd.Index, beyond: Floats) -> None:
@@ -76,49 +110,23 @@ def _check_range(subjects: pd.Index, beyond: Floats) -> None:
             "range. Are the two cohorts in the same units, and from the same pipeline?"
         )
     if beyond.any():
-        logger.warning(
-            "Weights far outside the fit's range were capped, up to %.1f%% of a subject's, in: %s.",
-            100 * beyond.max(),
-            listing(subjects[beyond > 0]),
+        caution = (
+            f"Weights far outside the fit's range were capped, up to {beyond.max():.1%} of a "
+            f"subject's, in: {listing(subjects[beyond > 0])}."
         )
-
-
-def _align_edges(fitted: list[str], given: list[str]) -> Integers:
-    """For each edge of the fit, its number in the cohort."""
-    if set(fitted) != set(given):
-        parts = {"lacks": sorted({*fitted} - {*given}), "adds": sorted({*given} - {*fitted})}
-        found = (f"{verb} {listing(names, 5)}" for verb, names in parts.items() if names)
-        raise BnspError(f"The cohort's regions are not the fit's: it {', and '.join(found)}.")
-    upper, order = np.triu_indices(len(given), 1), pd.Index(given).get_indexer(fitted)
-    numbers = np.zeros((len(given), len(given)), int)
-    numbers[upper] = np.arange(len(upper[0]))
-    return (numbers + numbers.T)[np.ix_(order, order)][upper]
-
-
-def _adjustment(participants: Participants, fit: Mapping[str, Any]) -> Floats:
-    table, terms = participants.table, fit["adjusted_for"]
-    if lacking := [term for term in terms if term not in table]:
-        raise BnspError(f"The fit adjusts for {listing(lacking)}, which the cohort's table lacks.")
-    for name in fit["variants"].keys() & set(terms):
-        fitted, own = fit["variants"][name], participants.variants.get(name, {})
-        if any(fitted[key] != own.get(key) for key in ("counted", "coding")):
-            raise BnspError(
-                f"The fit's {name} is coded otherwise. Ingest the cohort with "
-                f"--variants {name}={fitted['counted']} --coding {fitted['coding']}."
-            )
-    complete, _ = participants.complete(terms)
-    coded = code_with(table[complete], terms, fit["levels"], fit["adjustment_means"]).matrix
-    whole = np.full((len(table), coded.shape[1]), np.nan)
-    whole[complete] = coded
-    return whole
+        warn(StatisticalWarning(caution))
 
 
 def _predict_chunk(
-    fit: Published, cohort: Published, edges: Integers, binary: bool, chunk: tuple[slice, Floats]
+    fit: Published,
+    cohort: Published,
+    edges: Integers,
+    likelihood: Likelihood,
+    chunk: tuple[slice, Floats],
 ) -> Floats:
-    """The draws are in the users' units, so they carry the scaling of the training data.
+    """Predict some subjects, and add each one's share of edges beyond the trusted range.
 
-    After the predictions comes each subject's share of edges that are beyond the trusted range.
+    The draws are in the users' units, so they carry the scaling of the training data.
     """
 
     def pooled(name: str, index: object = ...) -> Floats:
@@ -134,13 +142,25 @@ def _predict_chunk(
         linear += pooled("adjustment_effect") @ adjustment.T
     for block in (chunk_slice("edge", n) for n in range(chunk_count("edge", len(edges)))):
         linear += edge_contributions(pooled("edge_effect", np.s_[:, :, block]), weights[:, block])
-    return np.array([*summarise_predictive(linear, None if binary else pooled("noise_sd")), beyond])
+    noise_sd = np.ones(len(linear)) if likelihood.latent else pooled("noise_sd")
+    return np.array([*likelihood.predict(linear, noise_sd), beyond])
 
 
-def _write(frame: pd.DataFrame, converged: bool, out: Location, overwrite: bool) -> None:
-    table = frame.rename_axis("participant_id").reset_index()
-    content = as_tsv(table if converged else table.assign(converged=False))
-    folder, _, name = out.url.rpartition("/")
-    if out.exists() and not overwrite and Location(folder).read(name) != content:
-        raise BnspError(f"{out} exists. Choose another --out, or replace it with --overwrite.")
-    Location(folder).write(name, content)
+def _as_table(predictions: xr.Dataset) -> bytes:
+    table = predictions.to_dataframe().rename_axis("participant_id").reset_index()
+    return as_tsv(table if predictions.attrs["converged"] else table.assign(converged=False))
+
+
+def _write(content: bytes, out: Location, overwrite: bool) -> None:
+    folder, name = out.split()
+    if out.exists() and not overwrite and folder.read(name) != content:
+        raise BnspError(f"{out} exists. {OR_REPLACE}")
+    folder.write(name, content)
+
+
+def show_predictions(predictions: xr.Dataset, arguments: Mapping[str, Any]) -> str:
+    if arguments["out"] is None:
+        return _as_table(predictions).decode().rstrip()
+    what = Attributes.of(open_store(arguments["result"])).likelihood.words.predicted
+    count = predictions["prediction"].count().item()
+    return f"Wrote {what} for {count} subjects to {arguments['out']}."

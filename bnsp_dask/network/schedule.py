@@ -28,10 +28,10 @@ class Window(NamedTuple):
     sweeps: Integers
 
     def gather(self, chains: list[list[dict[str, Floats]]]) -> dict[str, Floats]:
-        """From each chain's segments of draws, to these draws on (chain, draw, ...)."""
+        """Pick these draws from each chain's segments, on (chain, draw, ...)."""
         return {
             name: np.array(
-                [np.concatenate([part[name] for part in own])[self.slots] for own in chains]
+                [np.concatenate([part[name] for part in parts])[self.slots] for parts in chains]
             )
             for name in chains[0][0]
         }
@@ -40,15 +40,17 @@ class Window(NamedTuple):
 class Schedule(NamedTuple):
     segments: list[Segment]
     checks: list[int]  # numbers of segments
-    fixed: bool
+    set_length: bool
 
     def window(self, done: int) -> Window:
-        """Evenly spaced draws. A chain that needed extending may have been slow to warm up too,
-        so its first quarter goes."""
+        """Choose evenly spaced draws from the first `done` segments.
+
+        A chain that needed extending may have been slow to warm up too, so its first quarter goes.
+        """
         kept = [each.sweeps for each in self.segments[:done] if each.slot is not None]
         sweeps = np.concatenate([np.array(each) + each.step - 1 for each in kept])
         chosen = (sweeps[-1] - sweeps) % kept[-1].step == 0
-        if not self.fixed:
+        if not self.set_length:
             chosen &= sweeps >= kept[-1].stop // 4
         return Window(np.flatnonzero(chosen), sweeps[chosen])
 

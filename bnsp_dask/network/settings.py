@@ -1,24 +1,82 @@
-"""Settings of network regression."""
+"""The options of network regression, and its row in the registry."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
-
-from bnsp_dask.options import Names, Probability, Settings
+from bnsp_dask.analysis import Analysis
+from bnsp_dask.errors import named
+from bnsp_dask.options import (
+    Checked,
+    CohortInput,
+    Command,
+    Execution,
+    Names,
+    Probability,
+    Replacing,
+    Settings,
+    option,
+)
 
 
 class SamplingSettings(Settings):
-    fdr: Probability = 0.05
-    chains: int = Field(default=4, ge=2, le=64)
-    warmup: int = Field(default=1000, ge=0)
-    draws: int | None = Field(default=None, ge=10)  # None: until converged
-    max_draws: int = Field(default=63_000, ge=10)
+    fdr: Probability = option(0.05, "False discovery rate of edges.", "RATE")
+    chains: int = option(4, "Independent chains.", ge=2, le=64)
+    warmup: int = option(1000, "Sweeps to discard, per chain.", ge=0)
+    draws: int | None = option(
+        None, "Sweeps after warm-up, per chain. By default until converged.", ge=10
+    )
+    max_draws: int = option(63_000, "Where to give up on converging.", ge=10)
+
+    @property
+    def how_to_sample_longer(self) -> str:
+        longer = f"leave out {named('draws')}" if self.draws else f"raise {named('max_draws')}"
+        return f"To sample for longer, {longer} and fit again."
 
 
 class NetworkSettings(SamplingSettings):
-    response: str
-    positive: str | None = Field(default=None, coerce_numbers_to_str=True)
-    adjust: Names = ()
-    rank: int = Field(default=5, ge=1, le=30)
-    preset: Literal["default", "paper"] = "default"
-    standardize: bool = True
+    response: str = option(..., "The column to explain: numeric, or with two classes.", "COL")
+    positive: str | None = option(
+        None,
+        "The positive class. By default the later in sorted order.",
+        "CLASS",
+        coerce_numbers_to_str=True,
+    )
+    adjust: Names = option((), "Covariates that are in every model.", "age,sex")
+    rank: int = option(5, "Most latent dimensions.", ge=1, le=30)
+    preset: Literal["default", "paper"] = option(
+        "default", "Whose prior and selection rule to use."
+    )
+    standardize: bool = option(True, "Bring the edges to one variance first.")
+
+
+class _Fitted(Checked):
+    result: Any = option(
+        ..., "A network result.", "RESULT", positional=True, accepts="path or xarray.Dataset"
+    )
+
+
+class _Table(Replacing):
+    out: Any = option(
+        None,
+        "A file for the table. Without one, the command prints it.",
+        "TSV",
+        accepts="path or URL",
+    )
+
+
+PREDICT = Command(
+    "predict",
+    "Predict a cohort's trait from a saved network fit.",
+    "bnsp_dask.network.predict:predict",
+    (_Fitted, CohortInput, _Table, Execution),
+    "bnsp_dask.network.predict:show_predictions",
+)
+ANALYSIS = Analysis(
+    name="network",
+    summary="Regress a trait on connectomes, to find regions and edges.",
+    package=__package__,
+    function="fit_network",
+    kind="network result",
+    settings=NetworkSettings,
+    dimension="edge",
+    other_commands=(PREDICT,),
+)

@@ -15,6 +15,7 @@ _LEAST_SHARING = 10  # edges, among which the rest is spread
 
 
 def summarise_edges(effects: Floats) -> dict[str, Floats]:
+    """Give each edge's mean, sd and 95% interval, and twice the chance of its rarer sign."""
     pooled = effects.reshape(-1, effects.shape[-1]).astype(np.float64)
     mean, sd = pooled.mean(axis=0), pooled.std(axis=0, ddof=1)
     lower, upper = np.quantile(pooled, [0.025, 0.975], axis=0)
@@ -26,23 +27,27 @@ def summarise_edges(effects: Floats) -> dict[str, Floats]:
 
 
 def edge_qvalues(summary: dict[str, Floats], nodes: Floats, units: Units, preset: str) -> Floats:
-    """`nodes` are the regions' probabilities of being influential."""
+    """Give each edge's q-value. `nodes` are the regions' probabilities of being influential.
+
+    The default is Benjamini-Hochberg on tail / budget, where the budgets average one:
+    budget[k, l] = 0.2 + 0.8 p[k] p[l] / mean(p p), and is more even when few regions are likely.
+    """
     if preset == "paper":
         standardised = summary["mean"].copy()
         standardised[units.fitted_edges] *= units.edge_scales
         return bayesian_qvalues(_lower_component(standardised))
-    # Edges between influential regions get most of the error budget. The weights come from the
-    # same data, so they are bounded, and no edge is selected on its weight alone.
+    # Edges between influential regions get most of the error budget. The shares come from the
+    # same data, so they are bounded, and no edge is selected on its share alone.
     likely = np.outer(nodes, nodes)[np.triu_indices(len(nodes), 1)] * units.fitted_edges
     edges = units.fitted_edges.sum()
     shares = likely / max(likely.sum(), min(_LEAST_SHARING, edges))
-    weights = (1 - (1 - _EVEN_SHARE) * shares.sum()) + (1 - _EVEN_SHARE) * shares * edges
+    budget = (1 - (1 - _EVEN_SHARE) * shares.sum()) + (1 - _EVEN_SHARE) * shares * edges
     tails = summary["two_sided"]
-    return np.clip(benjamini_hochberg(tails / weights), tails, 1)
+    return np.clip(benjamini_hochberg(tails / budget), tails, 1)
 
 
 def _lower_component(means: Floats) -> Floats:
-    """The paper's rule: the chance of the lower of two normals fitted to log |mean|."""
+    """Apply the paper's rule: the chance of the lower of two normals fitted to log |mean|."""
     from sklearn.mixture import GaussianMixture  # slow to import, and only the preset needs it
 
     fitted = np.isfinite(means)
@@ -58,7 +63,7 @@ def _lower_component(means: Floats) -> Floats:
 
 
 def node_probabilities(active: Integers, effective_rank: Integers, preset: str) -> Floats:
-    """On (chain, node)."""
+    """Give each chain's probability that each region is influential, on (chain, node)."""
     if preset != "paper":
         # With no dimension in use, or no partner, a node's indicator only echoes its prior.
         active = active * ((effective_rank > 0) & (active.sum(axis=-1) > 1))[..., None]

@@ -5,33 +5,36 @@ from dataclasses import dataclass
 import numpy as np
 
 from bnsp_dask.arrays import Floats
-from bnsp_dask.network.chain import run_segment
+from bnsp_dask.network.chain import Draws, run_segment
 from bnsp_dask.network.kernels.state import Data, Prior, State
+from bnsp_dask.network.likelihoods import Likelihood
 from bnsp_dask.network.model import Model, Units, make_model, trusted_range
 from bnsp_dask.network.positions import aligned_positions
 from bnsp_dask.network.schedule import SEGMENT_DRAWS, make_schedule
 from bnsp_dask.network.settings import NetworkSettings
-from bnsp_dask.network.subjects import load_sample
 from bnsp_dask.network.summaries import summarise_edges
+from bnsp_dask.network.trait import load_sample
+from bnsp_dask.network.variables import POSTERIOR
 from bnsp_dask.numerics.diagnostics import diagnose
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.opening import WORK, Published
-from bnsp_dask.storage.variables import CHUNKS, POSTERIOR, chunk_slice, variable
+from bnsp_dask.storage.variables import chunk_slice, variable
 
 _EFFECTS = f"{POSTERIOR}/edge_effect"
 _ALL_EFFECTS = f"{WORK}/edge_effect"
 
 
 @dataclass(frozen=True)
-class Job:
-    """Where a method takes `done`, it is the number of segments that each chain has run."""
+class NetworkTasks:
+    """A method for each stage. `done` is the number of segments that each chain has run."""
 
     cohort: Published
     draft: Draft
     settings: NetworkSettings
+    likelihood: Likelihood
 
     def prepare(self, number: int) -> None:
-        sample = load_sample(self.draft, self.cohort)
+        sample = load_sample(self.draft, self.cohort, self.likelihood)
         model = make_model(sample, self.settings)
         floor, ceiling = np.where(model.units.fitted_edges, trusted_range(sample.weights), np.nan)
         self.draft.put({"weight_floor": floor, "weight_ceiling": ceiling})
@@ -43,8 +46,9 @@ class Job:
             "draw": (last.slot or 0) + len(last.sweeps),
             "edge": len(model.units.fitted_edges),
         }
-        entry = variable(self.draft.kind, _EFFECTS)._replace(path=_ALL_EFFECTS)
-        self.draft.create_array(entry, sizes, CHUNKS | {"draw": SEGMENT_DRAWS})
+        entry = variable(self.draft.kind, _EFFECTS)
+        chunks = {**entry.chunks, "draw": SEGMENT_DRAWS}
+        self.draft.create_array(entry._replace(path=_ALL_EFFECTS, chunks=chunks), sizes)
 
     def sample(self, task: int) -> None:
         number, chain = divmod(task, self.settings.chains)
@@ -62,7 +66,7 @@ class Job:
         self.draft.save(f"checks/{done}-{block}", diagnose(self._effects(done, block)))
 
     def summarise(self, done: int, task: int) -> None:
-        """Task 0 takes the nodes, and each of the others a block of edges."""
+        """Summarise the regions in task 0, and a block of edges in each of the others."""
         if task == 0:
             draws = self.other_draws(done, "positions", "lambdas")
             pooled = (values.reshape(-1, *values.shape[2:]) for values in draws.values())
@@ -72,8 +76,8 @@ class Job:
         self.draft.write(_EFFECTS, np.s_[:, :, chunk_slice("edge", task - 1)], effects)
         self.draft.save(f"summaries/{task - 1}", summarise_edges(effects))
 
-    def other_draws(self, done: int, *names: str) -> dict[str, Floats]:
-        """Draws of what is not on edges, and so is small."""
+    def other_draws(self, done: int, *names: str) -> Draws:
+        """Read the draws of what is not on edges, and so is small."""
         schedule = make_schedule(self.settings)
         numbers = [n for n in range(done) if schedule.segments[n].slot is not None]
         parts = [
@@ -85,4 +89,4 @@ class Job:
     def _effects(self, done: int, block: int) -> Floats:
         slots = make_schedule(self.settings).window(done).slots
         span = np.s_[:, slots[0] : slots[-1] + 1, chunk_slice("edge", block)]
-        return np.asarray(self.draft.array(_ALL_EFFECTS)[span])[:, slots - slots[0]]
+        return self.draft.read(_ALL_EFFECTS, span)[:, slots - slots[0]]

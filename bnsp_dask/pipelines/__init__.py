@@ -1,1 +1,1 @@
-"""Runs that join several analyses."""
+"""Pipeline files: a cohort and its analyses, run as one."""

@@ -3,21 +3,25 @@
 import logging
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from dask.utils import format_bytes
 
+from bnsp_dask.cohort.opening import Cohort, open_cohort
 from bnsp_dask.cohort.writing import Intake, write_cohort
-from bnsp_dask.design.participants import as_participants, load_participants
-from bnsp_dask.errors import BnspError, UnavailableError, warn_unless_converged
+from bnsp_dask.commands import RUN
+from bnsp_dask.design.participants import Participants
+from bnsp_dask.errors import BnspError, UnavailableError, spelled
 from bnsp_dask.execution.runner import Runner
-from bnsp_dask.pipelines.analyses import ANALYSES, Outline
+from bnsp_dask.fitting import run_analysis
+from bnsp_dask.options import Execution, documented
 from bnsp_dask.pipelines.cohorts import find_cohorts
 from bnsp_dask.pipelines.file import Pipeline, Step, read_pipeline
-from bnsp_dask.reporting.page import report
-from bnsp_dask.results.export import export, is_exported
+from bnsp_dask.presentation.export import is_exported
+from bnsp_dask.results import export, report
 from bnsp_dask.storage.beginning import fingerprint
 from bnsp_dask.storage.location import Location, PathLike
-from bnsp_dask.storage.opening import WORK, open_store, read_attributes
+from bnsp_dask.storage.opening import WORK, Published, open_store, read_attributes
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +32,7 @@ _RESULT = "result.zarr"
 Row = dict[str, Any]
 
 
+@documented(RUN)
 def run(
     pipeline: PathLike,
     *,
@@ -37,88 +42,129 @@ def run(
     scheduler: str | None = None,
     cluster: PathLike | None = None,
 ) -> pd.DataFrame:
-    """Run a pipeline file. Returns each step's `state`, `size`, `store` and `converged`.
+    """Run a pipeline file: ingest, analyse, export and report, doing only what is not yet done.
 
-    With `dry_run`, the inputs are checked on this machine, and nothing is written.
+    Parameters
+    ----------
+    {parameters}
+
+    Returns
+    -------
+    pandas.DataFrame
+        Each step's ``state``, ``size``, ``store`` and ``converged``.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> import bnsp_dask as bnsp
+    >>> _ = Path("study.toml").write_text('''
+    ... out = "derivatives"
+    ... [ingest.connectomes]
+    ... files = "bnsp-demo/data/*_connectome.csv"
+    ... participants = "bnsp-demo/data/participants.tsv"
+    ... [network.memory]
+    ... response = "memory"
+    ... ''')
+    >>> bnsp.run("study.toml", dry_run=True)["state"].tolist()
+    ['120 subjects to add', 'to do']
     """
-    plan = read_pipeline(pipeline, out)
-    runner = Runner(workers, scheduler, cluster)  # a dry run checks these too
-    with Runner(workers) if dry_run else runner as runner:
-        if not dry_run:
-            runner.hold(plan.out)
-        _require_own_folder(plan)
-        rows = _run(runner, plan, dry_run)
+    runner = Runner(**Execution.among(locals()).model_dump())  # a dry run checks these too
+    try:
+        declared = read_pipeline(pipeline, out)
+        with Runner(workers) if dry_run else runner as runner:
+            if not dry_run:
+                runner.hold(declared.out)
+            _require_own_folder(declared)
+            rows = _run(runner, declared, bool(dry_run))
+    except BnspError as error:
+        raise type(error)(spelled(error.marked, RUN.spelling)) from error
     return pd.DataFrame.from_dict(rows, "index", columns=["state", "size", "store", "converged"])
 
 
-def _require_own_folder(plan: Pipeline) -> None:
-    """Two pipelines in one folder would each take the other's cohort for a changed one."""
-    if (owner := (plan.out.read(_OWNER) or b"").decode()) not in ("", plan.name):
+def show_steps(steps: pd.DataFrame, arguments: Any) -> str:
+    lines = [
+        f"{name}: {step['state']}; {step['size']}\n  {step['store']}"
+        for name, step in steps.iterrows()
+    ]
+    if unconverged := list(steps.index[steps["converged"].eq(False)]):
+        lines.append(f"Not converged, so do not report: {', '.join(unconverged)}.")
+    return "\n".join(lines)
+
+
+def _require_own_folder(pipeline: Pipeline) -> None:
+    """Refuse another pipeline's folder: each would take the other's cohort for a changed one."""
+    if (owner := (pipeline.out.read(_OWNER) or b"").decode()) not in ("", pipeline.name):
         raise BnspError(
-            f"{plan.out} is where {owner} writes. Give {plan.name} an out of its own or, if you "
-            f"renamed the file, delete {plan.out / _OWNER}."
+            f"{pipeline.out} is where {owner} writes. Give {pipeline.name} an out of its own "
+            f"or, if you renamed the file, delete {pipeline.out / _OWNER}."
         )
 
 
-def _run(runner: Runner, plan: Pipeline, dry_run: bool) -> dict[str, Row]:
+def _run(runner: Runner, pipeline: Pipeline, dry_run: bool) -> dict[str, Row]:
     rows: dict[str, Row] = {}
     cohort, outline, intake = None, None, None
-    if plan.ingest is not None:
-        cohorts = find_cohorts(plan.out, plan.ingest)
+    if pipeline.cohort is not None:
+        cohorts = find_cohorts(pipeline.out, pipeline.cohort)
         intake = None if cohorts.is_current() else cohorts.check(runner)
         cohort = cohorts.store() if intake is None else intake.request.out
-        outline = _outline(cohort, intake)
-        rows["cohort"] = _cohort_row(cohort, outline, intake, dry_run)
-    sizes = [_check(step, outline) for step in plan.steps]
+        outline = _cohort_to_be(cohort, intake)
+        rows["cohort"] = _cohort_row(outline, intake, dry_run)
+    sizes = [_check(step, outline) for step in pipeline.steps]
     if not dry_run:
-        plan.out.write(_OWNER, plan.name.encode())
+        pipeline.out.write(_OWNER, pipeline.name.encode())
     if intake is not None and not dry_run:
         write_cohort(runner, intake)
         cohorts.note_current(intake.request.out)
-    for step, size in zip(plan.steps, sizes, strict=True):
-        if dry_run and intake is not None and intake.sources and ANALYSES[step.analysis].cohorts:
-            row = {"state": "to do", "store": f"in a new folder of {plan.out / step.name}"}
+    for step, size in zip(pipeline.steps, sizes, strict=True):
+        if dry_run and intake is not None and intake.sources and step.analysis.dimension:
+            row = {"state": "to do", "store": f"in a new folder of {pipeline.out / step.name}"}
         else:
-            row = _run_step(runner, plan, step, cohort, dry_run)
+            row = _run_step(runner, pipeline, step, cohort, dry_run)
         rows[step.name] = row | {"size": size}
     if not dry_run:
-        latest = {name: row["store"].removeprefix(f"{plan.out}/") for name, row in rows.items()}
-        plan.out.write_json(LATEST, latest)
+        latest = {name: row["store"].removeprefix(f"{pipeline.out}/") for name, row in rows.items()}
+        pipeline.out.write_json(LATEST, latest)
     return rows
 
 
-def _outline(cohort: Location, intake: Intake | None) -> Outline:
-    if intake is not None:
-        participants = as_participants(intake.table, intake.attributes)
-        return Outline(participants, intake.width, intake.attributes.get("grid"))
-    stored = open_store(cohort.url)
-    width = stored.sizes.get("edge") or stored.sizes["voxel"]
-    return Outline(load_participants(cohort), width, stored.attrs.get("grid"))
+def _cohort_to_be(store: Location, intake: Intake | None) -> Cohort:
+    """Describe the cohort as it will be once the intake, if there is one, is written."""
+    if intake is None:
+        return open_cohort(store.url)
+    participants = Participants.of(intake.table, intake.attributes)
+    return Cohort(
+        participants, intake.space, intake.attributes, Published(store, "", len(intake.table))
+    )
 
 
-def _cohort_row(cohort: Location, outline: Outline, intake: Intake | None, dry_run: bool) -> Row:
-    subjects, new = len(outline.participants.table), len(intake.sources) if intake else 0
+def _cohort_row(cohort: Cohort, intake: Intake | None, dry_run: bool) -> Row:
+    subjects, new, space = (
+        len(cohort.participants.table),
+        len(intake.sources) if intake else 0,
+        cohort.space,
+    )
     state = f"{new:,} subjects {'to add' if dry_run else 'added'}" if new else "unchanged"
-    room = format_bytes(subjects * outline.width * (8 if outline.grid is None else 4))
-    size = f"{subjects:,} subjects by {outline.width:,} values, at most {room}"
-    return {"state": state, "size": size, "store": cohort.url}
+    room = format_bytes(subjects * space.size * np.dtype(space.values.dtype).itemsize)
+    size = f"{subjects:,} subjects by {space.size:,} values, at most {room}"
+    return {"state": state, "size": size, "store": cohort.store.location.url}
 
 
-def _check(step: Step, outline: Any) -> str:
+def _check(step: Step, outline: Cohort | None) -> str:
+    """Make a step's checks, and give the size of its work."""
     try:
-        return ANALYSES[step.analysis].check(outline, step.settings)
+        return step.analysis.load("fit").Fit(outline, step.settings).size
     except UnavailableError:
         raise
     except BnspError as error:
-        raise BnspError(f"[{step.analysis}.{step.name}]: {error}") from None
+        raise BnspError(f"[{step.analysis.name}.{step.name}]: {error.marked}") from None
 
 
 def _run_step(
-    runner: Runner, plan: Pipeline, step: Step, cohort: Location | None, dry_run: bool
+    runner: Runner, pipeline: Pipeline, step: Step, cohort: Location | None, dry_run: bool
 ) -> Row:
-    analysis = ANALYSES[step.analysis]
-    inputs = [cohort.url] if cohort and analysis.cohorts else []
-    folder = plan.out / step.name / _folder_name(step, inputs)
+    analysis = step.analysis
+    inputs = [cohort.url] if cohort and analysis.dimension else []
+    folder = pipeline.out / step.name / _folder_name(step, inputs)
     store, state = folder / _RESULT, "unchanged"
     if read_attributes(store) is None:
         if dry_run:
@@ -126,26 +172,29 @@ def _run_step(
                 "state": "to resume" if (store / WORK).exists() else "to do",
                 "store": store.url,
             }
-        logger.info("Running [%s.%s]", step.analysis, step.name)
+        logger.info("Running [%s.%s]", analysis.name, step.name)
         with runner.as_current():
-            settings = step.settings.model_dump(exclude_unset=True)
-            analysis.fit(*inputs, out=store.url, **settings)
+            run_analysis(
+                analysis, dict(step.settings) | {"cohort": cohort and cohort.url, "out": store.url}
+            )
         state = "done"
     attributes = read_attributes(store) or {}
     if not dry_run:
         store.delete(WORK)  # left if a run was killed in its last moment
-        warn_unless_converged(attributes)
-        if plan.export and not is_exported(attributes["fingerprint"], folder / "export"):
+        analysis.attributes(open_store(store.url)).warn_unless_converged()
+        if pipeline.export and not is_exported(attributes["fingerprint"], folder / "export"):
             export(store.url, (folder / "export").url)
-        if plan.report and not (folder / "report.html").exists():
+        if pipeline.report and not (folder / "report.html").exists():
             report(store.url, (folder / "report.html").url)
     return {"state": state, "store": store.url, "converged": attributes["converged"]}
 
 
 def _folder_name(step: Step, inputs: list[str]) -> str:
-    """The same cohort and settings lead to the same folder, and any others to a new one."""
+    """Name a result's folder: the same for the same cohort and settings, and new for others."""
     cohorts = [open_store(url) for url in inputs]
     # Defaults are left out, so that a release which adds a setting does not redo every result.
     settings = step.settings.model_dump_json(exclude_defaults=True)
-    digest = fingerprint(step.analysis, settings, [own.attrs["fingerprint"] for own in cohorts])
-    return "".join(f"n{own.sizes['subject']}-" for own in cohorts) + digest[:12]
+    digest = fingerprint(
+        step.analysis.name, settings, [cohort.attrs["fingerprint"] for cohort in cohorts]
+    )
+    return "".join(f"n{cohort.sizes['subject']}-" for cohort in cohorts) + digest[:12]

@@ -6,69 +6,69 @@ import logging
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from bnsp_dask.errors import BnspError, UnavailableError, listing
+from bnsp_dask.errors import BnspError, UnavailableError, listing, named
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.lease import LEASES
 from bnsp_dask.storage.location import Location
 from bnsp_dask.storage.opening import METADATA, WORK, read_attributes
 from bnsp_dask.storage.variables import (
     FORMAT_VERSION,
-    VARIABLES,
-    Kind,
     is_cohort,
+    variables_of,
 )
 from bnsp_dask.storage.versions import versions
 
+OR_REPLACE = f"Choose another {named('out')}, or replace it with {named('overwrite', True)}."
 logger = logging.getLogger(__name__)
 
 
 def fingerprint(*parts: Any) -> str:
-    """A digest of anything that JSON can hold."""
+    """Make a digest of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
 def decide(
-    location: Location, plan: Mapping[str, Any], overwrite: bool
+    location: Location, identity: Mapping[str, Any], overwrite: bool
 ) -> Literal["start", "resume", "done"]:
-    """What a run has to do, if it may. This writes nothing."""
+    """Say what a run has to do, or refuse it. This writes nothing."""
     published = read_attributes(location)
     earlier = published or read_attributes(location / WORK)
     if earlier is None:
         if not location.is_vacant(LEASES):
             raise BnspError(
-                f"{location} exists and is not one of our stores. Choose another --out."
+                f"{location} exists and is not one of our stores. Choose another {named('out')}."
             )
         return "start"
-    if is_cohort(earlier["kind"]) != is_cohort(plan["kind"]):
+    if is_cohort(earlier["kind"]) != is_cohort(identity["kind"]):
         raise BnspError(
-            f"{location} holds a {earlier['kind']}, not a {plan['kind']}. Choose another --out."
+            f"{location} holds a {earlier['kind']}, not a {identity['kind']}. "
+            f"Choose another {named('out')}."
         )
-    if earlier["fingerprint"] != plan["fingerprint"]:
+    if earlier["fingerprint"] != identity["fingerprint"]:
         if earlier["fingerprint"] and not overwrite:
             raise BnspError(
-                f"{location} was made with {_difference(earlier, plan)}. "
-                "Choose another --out, or replace it with --overwrite."
+                f"{location} was made with {_difference(earlier, identity)}. {OR_REPLACE}"
             )
         return "start"
     if published:
         return "start" if overwrite else "done"
-    return "resume" if _can_resume(earlier, plan) else "start"
+    return "resume" if _can_resume(earlier, identity) else "start"
 
 
-def _can_resume(earlier: Mapping[str, Any], plan: Mapping[str, Any]) -> bool:
-    """Another version's checkpoints may mean something else."""
-    same_code = earlier["versions"]["bnsp-dask"] == plan["versions"]["bnsp-dask"]
-    return same_code and earlier["fingerprint"] == plan["fingerprint"]
+def _can_resume(earlier: Mapping[str, Any], identity: Mapping[str, Any]) -> bool:
+    """Say whether the same code began the same run: another's checkpoints may differ in meaning."""
+    same_code = earlier["versions"]["bnsp-dask"] == identity["versions"]["bnsp-dask"]
+    return same_code and earlier["fingerprint"] == identity["fingerprint"]
 
 
-def start(location: Location, plan: Mapping[str, Any]) -> None:
-    """This deletes any earlier store, so call it only when the inputs have passed their checks."""
+def start(location: Location, identity: Mapping[str, Any]) -> None:
+    """Begin a store, and delete any earlier one. So call it only after the inputs' checks."""
     if published := read_attributes(location):
         _erase(location, published)
     elif unfinished := read_attributes(location / WORK):
         logger.info("Starting %s afresh: other inputs or another version began it.", location)
         _erase(location, unfinished)
-    _write_plan(location, plan)
+    _write_identity(location, identity)
 
 
 def start_append(location: Location, onto: str, inputs: str) -> Draft:
@@ -81,16 +81,16 @@ def start_append(location: Location, onto: str, inputs: str) -> Draft:
     if published is None or published["fingerprint"] != onto:
         raise UnavailableError(f"Another run has just changed {location}. Run this one again.")
     inputs = fingerprint(published["input_fingerprint"], inputs)
-    plan = identify(published["kind"], inputs, published["settings"])
+    identity = identify(published["kind"], inputs, published["settings"])
     earlier = read_attributes(location / WORK)
-    if earlier is None or not _can_resume(earlier, plan):
+    if earlier is None or not _can_resume(earlier, identity):
         location.delete(WORK)
-        _write_plan(location, plan)
-    return Draft(location, published["kind"], plan["fingerprint"])
+        _write_identity(location, identity)
+    return Draft(location, published["kind"], identity["fingerprint"])
 
 
-def identify(kind: Kind, inputs: str, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A store's plan: the root attributes that say which run it belongs to."""
+def identify(kind: str, inputs: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Make a store's identity: the root attributes that say which run it belongs to."""
     return {
         "kind": kind,
         "format_version": FORMAT_VERSION,
@@ -101,16 +101,16 @@ def identify(kind: Kind, inputs: str, settings: Mapping[str, Any]) -> dict[str, 
     }
 
 
-def _write_plan(location: Location, plan: Mapping[str, Any]) -> None:
-    group = {"zarr_format": 3, "node_type": "group", "attributes": plan}
+def _write_identity(location: Location, identity: Mapping[str, Any]) -> None:
+    group = {"zarr_format": 3, "node_type": "group", "attributes": identity}
     location.write_json(f"{WORK}/{METADATA}", group)
 
 
 def _erase(location: Location, earlier: Mapping[str, Any]) -> None:
     """Remove what we wrote, and leave any file that the user put beside it."""
-    # A plan with no fingerprint marks the store as ours, to erase again if we are killed here.
-    _write_plan(location, {**earlier, "fingerprint": ""})
-    table = VARIABLES[earlier["kind"]]
+    # An identity with no fingerprint marks the store as ours, to erase again if we are killed here.
+    _write_identity(location, {**earlier, "fingerprint": ""})
+    table = variables_of(earlier["kind"])
     for group in sorted({entry.group for entry in table}):  # none may open half erased
         location.delete(f"{group}/{METADATA}".lstrip("/"))
     for name in {entry.path.partition("/")[0] for entry in table}:
@@ -120,12 +120,12 @@ def _erase(location: Location, earlier: Mapping[str, Any]) -> None:
             location.delete(f"{WORK}/{name}")
 
 
-def _difference(earlier: Mapping[str, Any], plan: Mapping[str, Any]) -> str:
-    if earlier["kind"] != plan["kind"]:
+def _difference(earlier: Mapping[str, Any], identity: Mapping[str, Any]) -> str:
+    if earlier["kind"] != identity["kind"]:
         return f"another analysis (it is a {earlier['kind']})"
     changed = [
         f"{name} was {earlier['settings'].get(name)!r}, now {value!r}"
-        for name, value in plan["settings"].items()
+        for name, value in identity["settings"].items()
         if earlier["settings"].get(name) != value
     ]
     return f"other settings ({listing(changed)})" if changed else "other input data"

@@ -1,7 +1,7 @@
 """A store that is being written.
 
 Arrays are written in place, but no group's metadata is until `publish`, so neither xarray nor
-Zarr opens an unfinished store. The plan, checkpoints and completion flags live under `work`.
+Zarr opens an unfinished store. Its identity, checkpoints and completion flags live under `work`.
 """
 
 import io
@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 import zarr
-from numpy.typing import ArrayLike
-from zarr.core.buffer import default_buffer_prototype
+from numpy.typing import ArrayLike, NDArray
+from zarr.buffer import default_buffer_prototype
 from zarr.storage import MemoryStore
 
 from bnsp_dask.errors import BnspError
@@ -21,33 +21,28 @@ from bnsp_dask.storage.location import Location
 from bnsp_dask.storage.opening import METADATA, WORK, read_attributes
 from bnsp_dask.storage.variables import (
     CHUNKS,
-    VARIABLES,
-    WHOLE_MAPS,
-    Kind,
     Variable,
     is_cohort,
     variable,
+    variables_of,
 )
 
 
 @dataclass(frozen=True)
 class Draft:
     location: Location
-    kind: Kind
+    kind: str
     fingerprint: str
 
     def create(self, path: str, sizes: Mapping[str, int]) -> None:
         """Make an empty variable of the table, unless an earlier run did."""
-        chunks = CHUNKS | {"voxel": 64 * CHUNKS["voxel"]} if path in WHOLE_MAPS else CHUNKS
-        self.create_array(variable(self.kind, path), sizes, chunks)
+        self.create_array(variable(self.kind, path), sizes)
 
-    def create_array(
-        self, entry: Variable, sizes: Mapping[str, int], chunks: Mapping[str, int] = CHUNKS
-    ) -> None:
+    def create_array(self, entry: Variable, sizes: Mapping[str, int]) -> None:
         if self.location.read(f"{entry.path}/{METADATA}") is not None:
             return
-        self.plan()
-        split = {} if entry.coordinate else chunks
+        self.identity()
+        split = {} if entry.coordinate else {**CHUNKS, **entry.chunks}
         sides = {dim: max(1, min(split.get(dim, size), size)) for dim, size in sizes.items()}
         if is_cohort(self.kind):
             sides["subject"] = CHUNKS["subject"]  # with room to append
@@ -63,11 +58,14 @@ class Draft:
         )
 
     def array(self, path: str) -> zarr.Array:
-        """For reading."""
+        """Open a variable for reading."""
         return (self.location / path).array()
 
+    def read(self, path: str, index: Any = ...) -> NDArray[Any]:
+        return np.asarray(self.array(path)[index])
+
     def write(self, path: str, index: Any, values: ArrayLike) -> None:
-        self.plan()  # a task can outlive its interrupted run, and must not touch the next one
+        self.identity()  # a task can outlive its interrupted run, and must not touch the next one
         (self.location / path).array(writable=True)[index] = values
 
     def put(self, variables: Mapping[str, ArrayLike]) -> None:
@@ -83,7 +81,7 @@ class Draft:
         self.write(entry.path, ..., values)
 
     def resize(self, path: str, subjects: int) -> None:
-        self.plan()
+        self.identity()
         array = (self.location / path).array(writable=True)
         array.resize((subjects, *array.shape[1:]))
 
@@ -91,11 +89,11 @@ class Draft:
         """Keep arrays for a later task."""
         content = io.BytesIO()
         np.savez(content, **arrays)
-        self.plan()
+        self.identity()
         self.location.write(f"{WORK}/{name}.npz", content.getvalue())
 
     def load(self, name: str, keys: Iterable[str] | None = None) -> dict[str, Any]:
-        """What `save` kept. Numbers come back as Python's, so that kernels keep one signature."""
+        """Read what `save` kept. Numbers come back as Python's, so kernels keep one signature."""
         content = self.location.read(f"{WORK}/{name}.npz")
         if content is None:
             raise BnspError(f"{self.location} has lost its record {name}. Delete it, and rerun.")
@@ -107,7 +105,7 @@ class Draft:
         return self.location.read(f"{WORK}/done/{stage}/{number}") == self.fingerprint.encode()
 
     def mark_done(self, stage: str, number: int) -> None:
-        self.plan()
+        self.identity()
         self.location.write(f"{WORK}/done/{stage}/{number}", self.fingerprint.encode())
 
     def stages(self) -> dict[str, int]:
@@ -117,22 +115,22 @@ class Draft:
     def note_stage(self, stage: str, count: int) -> None:
         self.location.write_json(f"{WORK}/stages.json", self.stages() | {stage: count})
 
-    def plan(self) -> dict[str, Any]:
-        """The root attributes so far. Fails if the store is no longer this run's."""
-        plan = read_attributes(self.location / WORK)
-        if plan is None or plan["fingerprint"] != self.fingerprint:
+    def identity(self) -> dict[str, Any]:
+        """Read the root attributes so far. Fails if the store is no longer this run's."""
+        identity = read_attributes(self.location / WORK)
+        if identity is None or identity["fingerprint"] != self.fingerprint:
             raise BnspError(
                 f"{self.location} is not this run's any more. Another run has taken or finished "
                 "it, or a worker cannot see it."
             )
-        return plan
+        return identity
 
     def publish(self, attributes: Mapping[str, Any], extra: Iterable[Variable] = ()) -> None:
         """Write the groups' metadata, the root's last, and drop the work group."""
-        root_attributes = self.plan() | dict(attributes)
+        root_attributes = self.identity() | dict(attributes)
         documents: dict[str, Any] = {}
         coordinates: dict[str, list[str]] = {}
-        for entry in (*VARIABLES[self.kind], *extra):
+        for entry in (*variables_of(self.kind), *extra):
             key = f"{entry.path}/{METADATA}"
             if (content := self.location.read(key)) is not None:
                 documents[key] = default_buffer_prototype().buffer.from_bytes(content)
@@ -144,9 +142,9 @@ class Draft:
 
         memory = MemoryStore(documents)
         for group, labels in sorted(coordinates.items()):
-            own = {"coordinates": " ".join(labels)} if labels else {}
+            listed = {"coordinates": " ".join(labels)} if labels else {}
             zarr.create_group(
-                memory, path=group, attributes=own | ({} if group else root_attributes)
+                memory, path=group, attributes=listed | ({} if group else root_attributes)
             )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Consolidated metadata")

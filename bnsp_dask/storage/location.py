@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,20 +12,19 @@ from typing import Any
 import fsspec
 import zarr
 from zarr.abc.store import Store
-from zarr.core.buffer import default_buffer_prototype
-from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from bnsp_dask.errors import BnspError, UnavailableError, without_secrets
 
 PathLike = str | os.PathLike[str]
 
+_NO_FILE = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 _FRESH = {"use_listings_cache": False}  # other machines write here too
 
 
 @dataclass(frozen=True)
 class Location:
-    """Small and absolute, so that it can travel to any worker. It holds no credential."""
+    """An absolute path or URL, which can travel to any worker. It holds no credential."""
 
     url: str
 
@@ -61,6 +61,11 @@ class Location:
             return _Explained(LocalStore(self.url, read_only=not writable))
         return _Explained(FsspecStore.from_url(self.url, dict(_FRESH), read_only=not writable))
 
+    def split(self) -> tuple["Location", str]:
+        """Give the folder that holds this, and its name there."""
+        folder, _, name = self.url.rpartition("/")
+        return Location(folder or "/"), name
+
     def array(self, writable: bool = False) -> zarr.Array:
         mode: Any = "r+" if writable else "r"
         return zarr.open_array(self.zarr_store(writable), mode=mode, zarr_format=3)
@@ -75,7 +80,7 @@ class Location:
 
     def children(self) -> list[str]:
         with self._files() as (files, path), contextlib.suppress(FileNotFoundError):
-            names = (own.removeprefix(path).strip("/") for own in files.ls(path, detail=False))
+            names = (child.removeprefix(path).strip("/") for child in files.ls(path, detail=False))
             # A process that is killed in a write leaves a partial file.
             return [name for name in names if name and not name.endswith(".partial")]
         return []
@@ -86,21 +91,28 @@ class Location:
         return not self.is_file() and all(each.is_vacant() for each in below)
 
     def read(self, key: str) -> bytes | None:
-        found = sync(self.zarr_store().get(key, default_buffer_prototype()))
-        return None if found is None else found.to_bytes()
+        with self._files() as (files, path), contextlib.suppress(*_NO_FILE):
+            return files.cat_file(f"{path}/{key}")
+        return None
 
     def write(self, key: str, content: bytes) -> None:
-        """Atomic: a reader sees the old content or the new."""
-        buffer = default_buffer_prototype().buffer.from_bytes(content)
-        sync(self.zarr_store(writable=True).set(key, buffer))
+        """Write a key atomically: a reader sees the old content or the new."""
+        with self._files("written") as (files, path):
+            if not self.is_local:
+                files.pipe_file(f"{path}/{key}", content)
+                return
+            partial = Path(path, f"{key}.{uuid.uuid4().hex}.partial")
+            partial.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                partial.write_bytes(content)
+                partial.replace(Path(path, key))
+            finally:
+                partial.unlink(missing_ok=True)
 
     def delete(self, key: str) -> None:
         """Delete a key, or everything below it."""
-        if self.is_local:
-            sync(self.zarr_store(writable=True).delete(key))
-            return
-        with (self / key)._files() as (files, path), contextlib.suppress(FileNotFoundError):
-            files.rm(path, recursive=True)
+        with self._files("written") as (files, path), contextlib.suppress(FileNotFoundError):
+            files.rm(f"{path}/{key}", recursive=True)
 
     def read_json(self, key: str) -> Any:
         content = self.read(key)
@@ -113,20 +125,26 @@ class Location:
         self.write(key, json.dumps(content, indent=2, allow_nan=False).encode())
 
     @contextlib.contextmanager
-    def _files(self) -> Iterator[tuple[Any, str]]:
-        with _explained(self.url, "read"):
-            yield fsspec.url_to_fs(self.url, **_FRESH)
+    def _files(self, verb: str = "read") -> Iterator[tuple[Any, str]]:
+        with _explained(self.url, verb):
+            if self.is_local:  # a folder's name may hold anything, even what a URL gives a meaning
+                yield fsspec.filesystem("file"), self.url
+            else:
+                yield fsspec.url_to_fs(self.url, **_FRESH)
 
 
 @contextlib.contextmanager
 def _explained(place: object, verb: str) -> Iterator[None]:
+    """Turn a failure of storage into an error that names the place. A bug stays what it is."""
     try:
         yield
-    except BnspError:
-        raise
     except (PermissionError, NotADirectoryError) as error:
         raise BnspError(f"{place} cannot be {verb}: {error.strerror or error}.") from None
-    except Exception as error:  # each provider's library has errors of its own
+    except Exception as error:
+        # Each provider's library has errors of its own. Python's, Zarr's and ours are not theirs.
+        origin = type(error).__module__.partition(".")[0]
+        if origin in ("builtins", "zarr", "bnsp_dask") and not isinstance(error, OSError):
+            raise
         reason = str(getattr(error, "strerror", None) or error).rstrip(".")
         raise UnavailableError(
             f"{place} cannot be {verb}: {reason}. "

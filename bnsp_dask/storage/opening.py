@@ -10,7 +10,11 @@ from numpy.typing import NDArray
 from bnsp_dask.errors import BnspError, listing, suggestion
 from bnsp_dask.storage.lease import LEASES
 from bnsp_dask.storage.location import Location, PathLike
-from bnsp_dask.storage.variables import FORMAT_VERSION, VARIABLES, Kind
+from bnsp_dask.storage.variables import (
+    FORMAT_VERSION,
+    KINDS,
+    variables_of,
+)
 
 METADATA = "zarr.json"
 WORK = "work"
@@ -19,11 +23,11 @@ StoreLike = PathLike | xr.Dataset
 
 
 def read_attributes(location: Location) -> dict[str, Any] | None:
-    """A group's attributes, if it is one of ours."""
+    """Read a group's attributes, if it is one of ours."""
     attributes = (location.read_json(METADATA) or {}).get("attributes", {})
     if not {"kind", "format_version", "fingerprint"} <= attributes.keys():
         return None
-    if attributes["format_version"] != FORMAT_VERSION or attributes["kind"] not in VARIABLES:
+    if attributes["format_version"] != FORMAT_VERSION or attributes["kind"] not in KINDS:
         raise BnspError(
             f"{location} is a {attributes['kind']} in format {attributes['format_version']}, "
             f"and this bnsp-dask reads format {FORMAT_VERSION}. Upgrade bnsp-dask."
@@ -34,7 +38,25 @@ def read_attributes(location: Location) -> dict[str, Any] | None:
 def open_store(store: PathLike, group: str = "") -> xr.Dataset:
     """Open a cohort or a result lazily.
 
-    `group` is "participants" for a cohort's table, or "posterior" for a network result's draws.
+    Parameters
+    ----------
+    store : path or URL
+        A store that an ingest or an analysis wrote.
+    group : str, default ''
+        'participants' for a cohort's table, or 'posterior' for a network result's draws.
+
+    Returns
+    -------
+    xarray.Dataset
+        Backed by Dask, with its labels loaded. Each variable has a ``description`` attribute.
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> bnsp.open_store("bnsp-demo/voxelwise.zarr").pip.dims
+    ('term', 'voxel')
+    >>> bnsp.open_store("bnsp-demo/images.zarr", "participants").sizes["subject"]
+    120
     """
     location = Location.of(store)
     attributes = read_attributes(location)
@@ -43,11 +65,13 @@ def open_store(store: PathLike, group: str = "") -> xr.Dataset:
             raise BnspError(f"{location} is unfinished. Run its command again to resume it.")
         reason = "does not exist" if location.is_vacant(LEASES) else "is not one of our stores"
         raise BnspError(f"{location} {reason}.")
-    table = VARIABLES[attributes["kind"]]
+    table = variables_of(attributes["kind"])
     if group not in (groups := {entry.group for entry in table}):
         raise BnspError(f"{location} has no group {group!r}. {suggestion(group, groups - {''})}")
 
-    dataset = xr.open_zarr(location.zarr_store(), group=group or None, zarr_format=3)
+    dataset = xr.open_zarr(
+        location.zarr_store(), group=group or None, zarr_format=3, consolidated=True
+    )
     faulty = [
         entry.name
         for entry in table
@@ -62,14 +86,16 @@ def open_store(store: PathLike, group: str = "") -> xr.Dataset:
     for name in dataset.coords.keys() - dataset.dims:
         dataset.variables[name].load(scheduler="synchronous")
     # With NumPy's own string type, which cannot hold NaN, `idxmax` and `where` fail.
-    texts = {name: own for name, own in dataset.coords.items() if own.dtype.kind == "T"}
-    dataset = dataset.assign_coords({n: own.variable.astype(object) for n, own in texts.items()})
+    texts = {name: labels for name, labels in dataset.coords.items() if labels.dtype.kind == "T"}
+    dataset = dataset.assign_coords(
+        {n: labels.variable.astype(object) for n, labels in texts.items()}
+    )
     dataset.encoding["source"] = location.url
     return dataset
 
 
 def locate(store: StoreLike) -> Location:
-    """Where a path or an opened store is. Workers read the store, never the object."""
+    """Find where a path or an opened store is. Workers read the store, never the object."""
     if not isinstance(store, xr.Dataset):
         return Location.of(store)
     source = store.encoding.get("source")
@@ -104,9 +130,18 @@ class Published:
                 )
 
 
-def open_kind(store: StoreLike, *kinds: Kind) -> tuple[Published, xr.Dataset]:
+def open_kind(store: StoreLike, *kinds: str) -> tuple[Published, xr.Dataset]:
+    """Open a whole store of one of these kinds, for tasks to read and for the driver."""
     location = locate(store)
     dataset = open_store(location.url)
     if dataset.attrs["kind"] not in kinds:
         raise BnspError(f"{location} is of the kind '{dataset.attrs['kind']}', not '{kinds[0]}'.")
     return Published(location, dataset.attrs["fingerprint"], dataset.sizes.get("subject")), dataset
+
+
+def opened(result: StoreLike, kind: str) -> xr.Dataset:
+    """Open a result of this kind, or take a dataset as it is, even if it is a selection."""
+    dataset = result if isinstance(result, xr.Dataset) else open_store(result)
+    if dataset.attrs.get("kind") != kind:
+        raise BnspError(f"This needs a {kind}, but the kind here is {dataset.attrs.get('kind')!r}.")
+    return dataset

@@ -5,35 +5,19 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from bnsp_dask.arrays import Floats, Integers
-from bnsp_dask.design.coding import Coded, require_enough_subjects, require_independent
-from bnsp_dask.errors import BnspError, listing, refuse_if_any
+from bnsp_dask.arrays import Floats, Mask
+from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
 from bnsp_dask.voxelwise.kernels.problem import SINGULAR
 from bnsp_dask.voxelwise.screening import Screened
 from bnsp_dask.voxelwise.sums import Regressors
 
-MOST_COLUMNS = 1000
 LINKED = 0.8  # a correlation
 RARE = 5  # subjects
 COMMON_ZEROS = 0.25  # a share of the values
 
 
-def check_terms(subjects: int, terms: Coded, adjustment: Coded) -> None:
-    require_enough_subjects(subjects, adjustment, spare=3)
-    room = subjects - len(adjustment.coefficients) - 3
-    refuse_if_any(
-        (f"{term} has {width + 1}" for term, width in terms.widths.items() if width > room),
-        f"Some terms have too many levels for {subjects} subjects:",
-    )
-    if len(terms.coefficients) > MOST_COLUMNS:
-        raise BnspError(
-            f"The terms make {len(terms.coefficients)} columns, and the limit is {MOST_COLUMNS}."
-        )
-    require_independent(adjustment, terms)
-
-
 def regressor_cautions(regressors: Regressors, table: pd.DataFrame) -> list[str]:
-    """What makes maps harder to read, though not wrong. `table` holds the terms, in order.
+    """List what makes maps harder to read, though not wrong. `table` holds the terms, in order.
 
     Terms that duplicate each other are refused.
     """
@@ -67,7 +51,7 @@ def screening_cautions(screened: Screened, names: list[str]) -> list[str]:
 
 
 def _close_pairs(regressors: Regressors) -> list[tuple[int, int, float]]:
-    """By the largest canonical correlation, which does not depend on the coding of levels."""
+    """Find linked terms by their largest canonical correlation, which ignores levels' coding."""
     terms, leads = range(len(regressors.term_start) - 1), regressors.term_start[:-1]
     columns = np.hstack(
         [np.linalg.qr(regressors.columns[:, regressors.of_term(term)]).Q for term in terms]
@@ -79,7 +63,11 @@ def _close_pairs(regressors: Regressors) -> list[tuple[int, int, float]]:
         float(np.linalg.norm(gram[regressors.of_term(a), regressors.of_term(b)], 2))
         for a, b in candidates
     ]
-    return [(a, b, own) for (a, b), own in zip(candidates, closeness, strict=True) if own > LINKED]
+    return [
+        (a, b, correlation)
+        for (a, b), correlation in zip(candidates, closeness, strict=True)
+        if correlation > LINKED
+    ]
 
 
 def _rare_levels(column: pd.Series) -> list[str]:
@@ -90,11 +78,13 @@ def _rare_levels(column: pd.Series) -> list[str]:
             f"level {level} of {column.name} has only {n} subjects" for level, n in rare.items()
         ]
     others = counts.sum() - counts.iloc[0]
-    return [f"only {others} subjects differ from the rest in {column.name}"] * int(others < RARE)
+    return (
+        [f"only {others} subjects differ from the rest in {column.name}"] if others < RARE else []
+    )
 
 
-def collinear_terms(regressors: Regressors) -> Integers:
-    """A mask of the terms that several others nearly determine, as parts do their total.
+def collinear_terms(regressors: Regressors) -> Mask:
+    """Find the terms that several others nearly determine, as parts do their total.
 
     Equally good models then differ in many terms at once, and a sampler may see only one.
     """
@@ -107,11 +97,13 @@ def collinear_terms(regressors: Regressors) -> Integers:
 def require_full_model(regressors: Regressors) -> None:
     subjects, size = regressors.matrix.shape
     if size > subjects - 2 or np.linalg.eigvalsh(regressors.gram)[0] < SINGULAR:
-        raise BnspError("--compare needs a full model, but the terms are collinear or too many.")
+        raise BnspError(
+            f"{named('compare', True)} needs a full model, but the terms are collinear or too many."
+        )
 
 
 def require_rare_zeros(blocks: Iterable[Floats]) -> None:
-    """Zeros count as missing by default, which is safe only where they are not data."""
+    """Refuse values in which zeros look like data: by default they would count as missing."""
     zeros, known, counts = 0, 0, True
     for block in blocks:
         values = block[:, (np.abs(block) > 0).any(axis=0)]
@@ -123,5 +115,6 @@ def require_rare_zeros(blocks: Iterable[Floats]) -> None:
         raise BnspError(
             f"About {zeros / known:.1%} of the values are exactly zero"
             f"{', among small whole numbers' if counts else ''}. If zeros are data, as in lesion "
-            "maps and counts, run with --zeros value. If they are gaps, use --zeros missing."
+            f"maps and counts, run with {named('zeros', 'value')}. If they are gaps, use "
+            f"{named('zeros', 'missing')}."
         )

@@ -1,7 +1,6 @@
 """Voxelwise model averaging, from a cohort store to a result store."""
 
 import dataclasses
-import logging
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -9,193 +8,228 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bnsp_dask.design.coding import Coded
-from bnsp_dask.design.participants import load_participants
-from bnsp_dask.errors import BnspError, warn_unless_converged
+from bnsp_dask.cohort.opening import Cohort
+from bnsp_dask.design.design import make_design
+from bnsp_dask.errors import BnspError, named
 from bnsp_dask.execution.runner import Runner, Stage
-from bnsp_dask.storage.beginning import identify
+from bnsp_dask.fitting import BaseFit, run_analysis
+from bnsp_dask.options import documented
+from bnsp_dask.spaces.space import MappedSpace
 from bnsp_dask.storage.draft import Draft
-from bnsp_dask.storage.location import Location, PathLike
-from bnsp_dask.storage.opening import StoreLike, open_kind, open_store
-from bnsp_dask.storage.variables import COMPARISON, DIAGNOSTICS, POOLING, VARIABLES
-from bnsp_dask.voxelwise import checks, learning
-from bnsp_dask.voxelwise.averaging import (
-    Averaging,
-    choose_method,
-)
+from bnsp_dask.storage.location import PathLike
+from bnsp_dask.storage.opening import StoreLike
+from bnsp_dask.storage.variables import as_list
+from bnsp_dask.voxelwise import checks, learning, planning
+from bnsp_dask.voxelwise.averaging import choose_method
 from bnsp_dask.voxelwise.comparison import MODELS, TEST_SHARES
-from bnsp_dask.voxelwise.planning import set_up
 from bnsp_dask.voxelwise.pooling import permutation_count
 from bnsp_dask.voxelwise.screening import Screened
-from bnsp_dask.voxelwise.settings import VoxelwiseSettings
-from bnsp_dask.voxelwise.sums import Regressors, fittable_groups, sum_over_subjects
-from bnsp_dask.voxelwise.tasks import LEARNING_TASKS, Images, Job
-
-logger = logging.getLogger(__name__)
+from bnsp_dask.voxelwise.settings import ANALYSIS, VoxelwiseSettings
+from bnsp_dask.voxelwise.sums import fittable_groups, make_regressors, sum_over_subjects
+from bnsp_dask.voxelwise.tasks import LEARNING_TASKS, CohortValues, VoxelwiseTasks
+from bnsp_dask.voxelwise.variables import (
+    COMPARISON,
+    DIAGNOSTICS,
+    POOLING,
+    VARIABLES,
+    Attributes,
+    Pooling,
+)
 
 # A fit has not converged if more than this share of voxels have an error beyond this.
 UNSETTLED_SHARE, UNSETTLED_ERROR = 0.01, 0.1
 
 
+@documented(ANALYSIS.command, as_list(VARIABLES))
 def fit_voxelwise(
     cohort: StoreLike,
     terms: str | Sequence[str],
     out: PathLike,
     *,
-    adjust: str | Sequence[str] | None = None,
-    fdr: float | None = None,
-    preset: str | None = None,
+    adjust: str | Sequence[str] = (),
+    fdr: float = 0.10,
+    preset: str = "default",
     g: float | None = None,
     inclusion: str | float | None = None,
     method: str | None = None,
     zeros: str | None = None,
-    min_coverage: float | None = None,
+    min_coverage: float = 0.8,
     spatial: bool | None = None,
     smoothing: float | None = None,
-    connectivity: int | None = None,
-    min_cluster: int | None = None,
-    split_signs: bool | None = None,
+    connectivity: int = 26,
+    min_cluster: int = 20,
+    split_signs: bool = True,
     diagnostics: bool = False,
     compare: bool = False,
-    seed: int | None = None,
+    seed: int = 0,
     overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
     cluster: PathLike | None = None,
 ) -> xr.Dataset:
-    """Average over all subsets of `terms` at each voxel, and return the maps.
+    """Average over all subsets of the terms at each voxel, and map where each term matters.
 
-    The arguments are the options of `bnsp voxelwise`, and None stands for the default.
+    Each voxel's values are regressed on every subset under Zellner's g-prior. Each term's map is
+    then thresholded at a false discovery rate. The same call resumes an interrupted fit.
+
+    Parameters
+    ----------
+    {parameters}
+
+    Returns
+    -------
+    xarray.Dataset
+        The maps. ``z_score`` needs pooling, and those after it `diagnostics` or `compare`.
+
+        {variables}
+
+    Warns
+    -----
+    StatisticalWarning
+        If terms are linked, collinear or rare, or the selection rule may not hold its level.
+    ConvergenceWarning
+        If the inclusion probabilities are too uncertain. The result is written all the same.
+
+    References
+    ----------
+    Azadeh et al. (2016). Integrative Bayesian analysis of neuroimaging-genetic data with
+    application to cocaine dependence. NeuroImage.
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> maps = bnsp.fit_voxelwise("bnsp-demo/images.zarr", "cocaine", "maps.zarr", adjust="site")
+    >>> bool(maps.bnsp.at(x=-22, y=26, z=14).significant.sel(term="cocaine"))
+    True
     """
-    settings = VoxelwiseSettings.among(locals())
-    with Runner(workers, scheduler, cluster) as runner:
-        _fit(runner, cohort, settings, Location.of(out), overwrite)
-    result = open_store(out)
-    warn_unless_converged(result.attrs)
-    return result
+    return run_analysis(ANALYSIS, locals())
 
 
-def _fit(
-    runner: Runner, cohort: StoreLike, settings: VoxelwiseSettings, out: Location, overwrite: bool
-) -> None:
-    source, dataset = open_kind(cohort, "image cohort", "table cohort")
-    participants, grid = load_participants(source.location), dataset.attrs["grid"]
-    setup = set_up(participants, grid, dataset.sizes["voxel"], settings)
-    used, regressors, averaging, smoothing = (
-        setup.used,
-        setup.regressors,
-        setup.averaging,
-        setup.smoothing,
-    )
-    names, adjust, cautions = (
-        list(setup.terms.widths),
-        list(setup.adjustment.widths),
-        setup.cautions,
-    )
-    zeros = settings.zeros or ("missing" if grid else "value")
-    images = Images(source, used, dataset.sizes["voxel"], zeros == "missing")
-
-    check = partial(_check_values, images, regressors, averaging, settings)
-    identity = identify("voxelwise result", source.fingerprint, settings.model_dump())
-    draft = runner.begin(out, identity, overwrite, [source.location], check, setup.task_bytes)
-    if draft is None:
-        return
-    _noted(cautions)
-    _lay_out(draft, dataset, setup.terms, settings, pooled=smoothing is not None)
-    draft.put({"design_correlation": regressors.gram[regressors.nuisance :, regressors.nuisance :]})
-    draft.save("design", regressors._asdict())
-    job = Job(images, draft, settings, grid and grid["affine"], smoothing)
-    _run_stages(runner, job, averaging, setup.inclusion == "learned", len(names))
-    pooling = None
-    if smoothing is not None:
-        screened = Screened(**draft.load("screened"))
-        cautions += _noted(checks.screening_cautions(screened, names))
-        pooling = {
-            "smoothing": smoothing,
-            "permutations": permutation_count(settings.fdr),
-            "held_fixed": [names[term] for term in screened.held_fixed],
-        }
-    if settings.compare and np.isnan(np.asarray(draft.array("dic")[0])).all():
-        cautions += _noted(["no voxel has every subject, so there is nothing to compare"])
-    draft.publish(
-        {
-            "grid": grid,
-            "planted": dataset.attrs.get("planted"),
-            "zeros": zeros,
-            "variants": participants.variants_among(names + adjust, used),
-            "seed": settings.seed,
-            "g": averaging.g_for(int(used.sum())),
-            "inclusion": setup.inclusion,
-            "method": choose_method(regressors.term_start, averaging),
-            "pooling": pooling,
-            "cautions": cautions,
-            "adjusted_for": adjust,
-            "reference_levels": setup.terms.reference_levels | setup.adjustment.reference_levels,
-            "subjects_used": int(used.sum()),
-            "subjects_left_out": setup.left_out,
-            **_accuracy(draft, images.blocks),
-        }
-    )
-
-
-def _noted(cautions: list[str]) -> list[str]:
-    for caution in cautions:
-        logger.warning("Note: %s.", caution)
-    return cautions
-
-
-def _run_stages(runner: Runner, job: Job, averaging: Averaging, learn: bool, terms: int) -> None:
-    draft, blocks = job.draft, job.images.blocks
-    runner.run(draft, Stage("Reading voxels", blocks, job.sum_block))
-    for number in range(learning.ROUNDS if learn else 0):
-        quick = averaging._replace(method="auto", prefer_exact=False, diagnostics=False)
-        task = partial(job.learn, quick, number)
-        runner.run(draft, Stage(f"Learning the prior, {number + 1}", LEARNING_TASKS, task))
-        pip = [draft.load(f"learning/{number}-{n}")["pip"] for n in range(LEARNING_TASKS)]
-        averaging = averaging._replace(
-            inclusion=learning.improve(np.asarray(averaging.inclusion), np.hstack(pip))
+class Fit(BaseFit):
+    def __init__(self, cohort: Cohort, settings: VoxelwiseSettings) -> None:
+        self.cohort, self.settings, space = cohort, settings, cohort.space
+        self.design = design = make_design(
+            cohort.participants, terms=settings.terms, adjust=settings.adjust, least_dof=3
         )
-    prior = 0.5 if isinstance(averaging.inclusion, str) else averaging.inclusion
-    draft.put({"prior_probability": np.broadcast_to(prior, terms)})
-    runner.run(draft, Stage("Fitting voxels", blocks, partial(job.fit_block, averaging)))
-    if job.smoothing is not None:
-        runner.run(draft, Stage("Screening terms", 1, job.screen))
-    runner.run(draft, Stage("Selecting voxels", terms, job.select))
-    if job.settings.compare:
-        runner.run(draft, Stage("Comparing models", blocks, partial(job.compare_block, averaging)))
+        self.terms = list(design.terms.widths)
+        self.regressors = make_regressors(
+            design.terms.matrix, design.terms.widths.values(), design.adjustment.matrix
+        )
+        self.design_cautions = checks.regressor_cautions(self.regressors, design.table[self.terms])
+        self.cautions = [f"{caution}." for caution in self.design_cautions]
+        self.inclusion = settings.inclusion or (0.5 if settings.preset == "paper" else "learned")
+        self.averaging = planning.choose_averaging(self.regressors, settings, self.inclusion)
+        self.smoothing, self.zeros = (
+            planning.pooling_sd(space, settings),
+            settings.zeros or space.zeros,
+        )
+        self.values = CohortValues(cohort.store, design.rows, space.size, self.zeros == "missing")
+        self.task_bytes = planning.task_bytes(
+            len(design.rows), space, self.regressors, self.smoothing
+        )
+        self.size = (
+            f"{design.subjects:,} subjects, {len(self.terms)} terms, {space.size:,} voxels "
+            f"in {self.values.blocks} blocks"
+        )
 
+    def check_values(self) -> None:
+        values, least = self.values, self.averaging.least_subjects
+        if self.settings.zeros is None and values.zeros_missing:
+            as_read = dataclasses.replace(values, zeros_missing=False)
+            some = np.unique(np.linspace(0, values.blocks - 1, 16).round().astype(int))
+            checks.require_rare_zeros(next(as_read.stream(int(block))) for block in some)
+        for block in range(values.blocks):
+            sums = sum_over_subjects(self.regressors, values.stream(block))
+            if next(fittable_groups(self.regressors, sums, least), None):
+                return
+        raise BnspError(
+            f"No voxel can be fitted: each is constant, or has under {least} subjects. "
+            f"See {named('zeros')} and {named('min_coverage')}."
+        )
 
-def _check_values(
-    images: Images, regressors: Regressors, averaging: Averaging, settings: VoxelwiseSettings
-) -> None:
-    if settings.zeros is None and images.zeros_missing:
-        as_read = dataclasses.replace(images, zeros_missing=False)
-        spread = np.unique(np.linspace(0, images.blocks - 1, 16).round().astype(int))
-        checks.require_rare_zeros(next(as_read.stream(int(block))) for block in spread)
-    for block in range(images.blocks):
-        sums = sum_over_subjects(regressors, images.stream(block))
-        if next(fittable_groups(regressors, sums, averaging.least_subjects), None):
-            return
-    raise BnspError(
-        f"No voxel can be fitted: each is constant, or has under {averaging.least_subjects} subjects. "
-        "See --zeros and --min-coverage."
-    )
+    def run(self, runner: Runner, draft: Draft) -> Attributes:
+        self._lay_out(draft)
+        self._run_stages(runner, draft)
+        cautions, pooling = list(self.design_cautions), None
+        if self.smoothing is not None:
+            screened = Screened(**draft.load("screened"))
+            cautions += checks.screening_cautions(screened, self.terms)
+            pooling = Pooling(
+                smoothing=self.smoothing,
+                permutations=permutation_count(self.settings.fdr),
+                held_fixed=[self.terms[term] for term in screened.held_fixed],
+            )
+        if self.settings.compare and np.isnan(draft.read("dic", 0)).all():
+            cautions.append("no voxel has every subject, so there is nothing to compare")
+        return Attributes(
+            **draft.identity(),
+            **self.design.attributes,
+            **self.cohort.space.attributes,
+            **_accuracy(draft, self.values.blocks),
+            planted=self.cohort.attributes.get("planted"),
+            zeros=self.zeros,
+            g=self.averaging.g_for(self.design.subjects),
+            inclusion=self.inclusion,
+            method=choose_method(self.regressors.term_start, self.averaging),
+            pooling=pooling,
+            cautions=cautions,
+        )
 
+    def _lay_out(self, draft: Draft) -> None:
+        """Write the labels, and make the empty maps that the options call for."""
+        coded, regressors, settings = self.design.terms, self.regressors, self.settings
+        labels: dict[str, Any] = {"term": self.terms, "coefficient": coded.coefficients}
+        labels["other_coefficient"] = coded.coefficients
+        if settings.compare:
+            labels |= {"model": MODELS, "test_share": TEST_SHARES}
+        draft.put(
+            self.cohort.space.labels
+            | labels
+            | {"term_of": np.repeat(self.terms, list(coded.widths.values()))}
+        )
+        sizes = {"voxel": self.cohort.space.size} | {
+            dim: len(values) for dim, values in labels.items()
+        }
+        extras = (
+            (POOLING, self.smoothing),
+            (DIAGNOSTICS, settings.diagnostics),
+            (COMPARISON, settings.compare),
+        )
+        for entry in VARIABLES:
+            if not entry.optional or any(wanted and entry in group for group, wanted in extras):
+                draft.create(entry.path, sizes)
+        draft.put(
+            {"design_correlation": regressors.gram[regressors.nuisance :, regressors.nuisance :]}
+        )
+        draft.save("regressors", regressors._asdict())
 
-def _lay_out(
-    draft: Draft, cohort: xr.Dataset, terms: Coded, settings: VoxelwiseSettings, pooled: bool
-) -> None:
-    labels: dict[str, Any] = {"term": list(terms.widths), "coefficient": terms.coefficients}
-    labels["other_coefficient"] = terms.coefficients
-    if settings.compare:
-        labels |= {"model": MODELS, "test_share": TEST_SHARES}
-    draft.put({str(name): own.values for name, own in cohort.coords.items() if name != "subject"})
-    draft.put(labels | {"term_of": np.repeat(labels["term"], list(terms.widths.values()))})
-    sizes = {"voxel": cohort.sizes["voxel"]} | {dim: len(values) for dim, values in labels.items()}
-    wanted = POOLING * pooled + DIAGNOSTICS * settings.diagnostics + COMPARISON * settings.compare
-    for entry in VARIABLES[draft.kind]:
-        if not entry.optional or entry in wanted:
-            draft.create(entry.path, sizes)
+    def _run_stages(self, runner: Runner, draft: Draft) -> None:
+        space, averaging, blocks = self.cohort.space, self.averaging, self.values.blocks
+        geometry = space.geometry if isinstance(space, MappedSpace) else ()
+        tasks = VoxelwiseTasks(
+            self.values, draft, self.settings, geometry, space.attributes, self.smoothing
+        )
+        runner.run(draft, Stage("Reading voxels", blocks, tasks.sum_block))
+        for number in range(learning.ROUNDS if self.inclusion == "learned" else 0):
+            quick = averaging._replace(method="auto", prefer_exact=False, diagnostics=False)
+            task = partial(tasks.learn, quick, number)
+            runner.run(draft, Stage(f"Learning the prior, {number + 1}", LEARNING_TASKS, task))
+            pip = np.hstack(
+                [draft.load(f"learning/{number}-{n}")["pip"] for n in range(LEARNING_TASKS)]
+            )
+            averaging = averaging._replace(
+                inclusion=learning.improve(np.asarray(averaging.inclusion), pip)
+            )
+        prior = 0.5 if isinstance(averaging.inclusion, str) else averaging.inclusion
+        draft.put({"prior_probability": np.broadcast_to(prior, len(self.terms))})
+        runner.run(draft, Stage("Fitting voxels", blocks, partial(tasks.fit_block, averaging)))
+        if self.smoothing is not None:
+            runner.run(draft, Stage("Screening terms", 1, tasks.screen))
+        runner.run(draft, Stage("Selecting voxels", len(self.terms), tasks.select))
+        if self.settings.compare:
+            runner.run(
+                draft, Stage("Comparing models", blocks, partial(tasks.compare_block, averaging))
+            )
 
 
 def _accuracy(draft: Draft, blocks: int) -> dict[str, Any]:

@@ -1,15 +1,12 @@
-"""What the settings, the preset and the design come to."""
+"""What the settings, the preset and the regressors come to."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from bnsp_dask.arrays import Integers
-from bnsp_dask.design.coding import Coded, code_terms, select_columns
-from bnsp_dask.design.participants import Participants
-from bnsp_dask.errors import BnspError, listing
+from bnsp_dask.errors import BnspError, named
+from bnsp_dask.spaces.space import MappedSpace, Space
 from bnsp_dask.storage.variables import CHUNKS
 from bnsp_dask.voxelwise import checks, learning
 from bnsp_dask.voxelwise.averaging import (
@@ -20,74 +17,18 @@ from bnsp_dask.voxelwise.averaging import (
 )
 from bnsp_dask.voxelwise.pooling import MAPS_AT_ONCE
 from bnsp_dask.voxelwise.settings import VoxelwiseSettings
-from bnsp_dask.voxelwise.smoothing import neighbourhood, voxel_size
-from bnsp_dask.voxelwise.sums import Regressors, make_regressors
+from bnsp_dask.voxelwise.sums import Regressors
 
 
-class Setup(NamedTuple):
-    used: Integers  # a mask over the cohort
-    left_out: dict[str, str]
-    terms: Coded
-    adjustment: Coded
-    regressors: Regressors
-    cautions: list[str]
-    inclusion: str | float
-    averaging: Averaging
-    smoothing: float | None
-    task_bytes: int
-
-
-def set_up(
-    participants: Participants, grid: Any, voxels: int, settings: VoxelwiseSettings
-) -> Setup:
-    """Makes every check that needs no image."""
-    table = participants.table
-    names, adjust = select_terms(table, settings)
-    used, left_out = participants.complete(names + adjust)
-    terms, adjustment = code_terms(table[used], names), code_terms(table[used], adjust)
-    checks.check_terms(int(used.sum()), terms, adjustment)
-    regressors = make_regressors(terms.matrix, terms.widths.values(), adjustment.matrix)
-    cautions = checks.regressor_cautions(regressors, table[used][names])
-    inclusion = settings.inclusion or (0.5 if settings.preset == "paper" else "learned")
-    averaging, smoothing = (
-        choose_averaging(regressors, settings, inclusion),
-        pooling_sd(grid, voxels, settings),
-    )
-    memory = _task_bytes(len(used), voxels, regressors, grid, smoothing)
-    return Setup(
-        used,
-        left_out,
-        terms,
-        adjustment,
-        regressors,
-        cautions,
-        inclusion,
-        averaging,
-        smoothing,
-        memory,
-    )
-
-
-def _task_bytes(
-    subjects: int, voxels: int, regressors: Regressors, grid: Any, sd: float | None
-) -> int:
-    """The largest task holds a block of the images and, to pool, some maps of all the voxels."""
+def task_bytes(subjects: int, space: Space, regressors: Regressors, sd: float | None) -> int:
+    """Estimate the largest task's memory: a block of the values and, to pool, some whole maps."""
     columns, widest = len(regressors.lengths), int(np.diff(regressors.term_start).max())
-    block = min(voxels, CHUNKS["voxel"]) * (12 * subjects + 100 * columns)
-    if sd is None:
-        return block + 100 * voxels
-    neighbours = len(neighbourhood(grid["affine"], sd, voxels)[1])
-    return block + voxels * (12 * max(MAPS_AT_ONCE, columns, 17 * widest) + 20 * neighbours)
-
-
-def select_terms(table: pd.DataFrame, settings: VoxelwiseSettings) -> tuple[list[str], list[str]]:
-    """A wildcard among the terms passes over the adjustment covariates."""
-    terms, adjust = select_columns(table, settings.terms), select_columns(table, settings.adjust)
-    both = [name for name in adjust if name in settings.terms]
-    terms = [name for name in terms if name not in adjust]
-    if both or not terms:
-        raise BnspError(f"{listing(both or adjust)} cannot be both a term and adjusted for.")
-    return terms, adjust
+    block = min(space.size, CHUNKS["voxel"]) * (12 * subjects + 100 * columns)
+    if sd is None or not isinstance(space, MappedSpace):
+        return block + 100 * space.size
+    return block + space.size * (
+        12 * max(MAPS_AT_ONCE, columns, 17 * widest) + 20 * space.count_neighbours(sd)
+    )
 
 
 def choose_averaging(
@@ -98,10 +39,14 @@ def choose_averaging(
     if method == "exact" and not few_enough_to_enumerate(regressors.term_start):
         raise BnspError(
             f"The exact method takes at most {MOST_EXACT_TERMS} terms in {MOST_EXACT_COLUMNS} "
-            f"columns; here are {terms} in {len(regressors.lengths)}. Use --method informed."
+            f"columns; here are {terms} in {len(regressors.lengths)}. "
+            f"Use {named('method', 'informed')}."
         )
     if settings.diagnostics and method != "birth-death":
-        raise BnspError("--diagnostics describes the paper's chain. Add --method birth-death.")
+        raise BnspError(
+            f"{named('diagnostics', True)} describes the paper's chain. "
+            f"Add {named('method', 'birth-death')}."
+        )
     if settings.compare:
         checks.require_full_model(regressors)
     prior: Any = inclusion
@@ -122,17 +67,17 @@ def choose_averaging(
     )
 
 
-def pooling_sd(grid: Any, voxels: int, settings: VoxelwiseSettings) -> float | None:
-    """The sd in mm over which evidence is pooled, or None for the Bayesian rule."""
-    if grid is None:
+def pooling_sd(space: Space, settings: VoxelwiseSettings) -> float | None:
+    """Choose the sd in mm over which evidence is pooled, or None for the Bayesian rule."""
+    if not isinstance(space, MappedSpace):
         if settings.spatial or settings.smoothing:
-            raise BnspError("A table of features has no coordinates to pool evidence over.")
+            raise BnspError(f"There are no neighbours to pool evidence over in {space.contents}.")
         return None
     if not (settings.preset != "paper" if settings.spatial is None else settings.spatial):
         if settings.smoothing:
-            raise BnspError("--smoothing needs spatial pooling, which is off. Add --spatial.")
+            raise BnspError(
+                f"{named('smoothing')} needs spatial pooling, which is off. "
+                f"Add {named('spatial', True)}."
+            )
         return None
-    affine = grid["affine"]
-    smoothing = settings.smoothing or round(voxel_size(affine), 6)
-    neighbourhood(affine, smoothing, voxels)  # refuses what is too wide
-    return smoothing
+    return settings.smoothing or space.spacing

@@ -1,28 +1,60 @@
-"""Settings of voxelwise model averaging."""
+"""The options of voxelwise model averaging, and its row in the registry."""
 
 from typing import Literal
 
-from pydantic import Field
-
-from bnsp_dask.options import Names, Probability, Settings
+from bnsp_dask.analysis import Analysis
+from bnsp_dask.options import Names, Probability, Settings, option
 
 
 class VoxelwiseSettings(Settings):
     """Where a value is None, the preset or the data decide."""
 
-    terms: Names = Field(min_length=1)
-    adjust: Names = ()
-    fdr: float = Field(default=0.10, ge=0.001, lt=1)
-    preset: Literal["default", "paper"] = "default"
-    g: float | None = Field(default=None, gt=0, le=1e8)
-    inclusion: Literal["learned", "beta-binomial"] | Probability | None = None
-    method: Literal["auto", "exact", "informed", "birth-death"] | None = None
-    zeros: Literal["missing", "value"] | None = None
-    min_coverage: float = Field(default=0.8, gt=0, le=1)
-    spatial: bool | None = None
-    smoothing: float | None = Field(default=None, gt=0)
-    connectivity: Literal[6, 18, 26] = 26
-    min_cluster: int = Field(default=20, ge=1)
-    split_signs: bool = True
-    diagnostics: bool = False
-    compare: bool = False
+    terms: Names = option(
+        ..., "Covariates to average over; * is a wildcard.", "'age,snp*'", min_length=1
+    )
+    adjust: Names = option((), "Covariates that are in every model.", "age,sex")
+    fdr: float = option(0.10, "False discovery rate of each term's map.", "RATE", ge=0.001, lt=1)
+    preset: Literal["default", "paper"] = option(
+        "default", "Whose priors, search and selection rule to use."
+    )
+    g: float | None = option(
+        None,
+        "Zellner's g. By default n; under the paper's preset max(n, terms²).",
+        gt=0,
+        le=1e8,
+    )
+    inclusion: Literal["learned", "beta-binomial"] | Probability | None = option(
+        None, "A term's prior probability. By default learned; under the paper's preset 0.5."
+    )
+    method: Literal["auto", "exact", "informed", "birth-death"] | None = option(
+        None, "How to search the models. By default auto; under the paper's preset birth-death."
+    )
+    zeros: Literal["missing", "value"] | None = option(
+        None,
+        "What a zero is. By default missing in images, unless zeros are common.",
+    )
+    min_coverage: float = option(
+        0.8, "Share of the subjects that a voxel needs.", "SHARE", gt=0, le=1
+    )
+    spatial: bool | None = option(
+        None, "Pool evidence over neighbours. By default on; under the paper's preset off."
+    )
+    smoothing: float | None = option(
+        None, "Sd of the pooling, in mm. By default one voxel.", "MM", gt=0
+    )
+    connectivity: Literal[6, 18, 26] = option(26, "Neighbours that join a voxel's cluster.")
+    min_cluster: int = option(20, "Fewest voxels in a cluster.", ge=1)
+    split_signs: bool = option(True, "Keep opposite effects in separate clusters.")
+    diagnostics: bool = option(False, "Store the birth-death chain's diagnostics.")
+    compare: bool = option(False, "Compare fit and prediction with the full model.")
+
+
+ANALYSIS = Analysis(
+    name="voxelwise",
+    summary="Average over all subsets of the terms at each voxel, and map where each matters.",
+    package=__package__,
+    function="fit_voxelwise",
+    kind="voxelwise result",
+    settings=VoxelwiseSettings,
+    dimension="voxel",
+)

@@ -6,33 +6,32 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.arrays import Floats, Mask
 from bnsp_dask.execution.seeds import generator
 from bnsp_dask.numerics.discoveries import bayesian_qvalues
+from bnsp_dask.spaces import find_space
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.opening import Published
 from bnsp_dask.storage.variables import CHUNKS, chunk_count, chunk_slice
 from bnsp_dask.voxelwise.averaging import Averaging, average_models
-from bnsp_dask.voxelwise.clusters import label_clusters, sides_of
 from bnsp_dask.voxelwise.comparison import compare_with_full, draw_splits
 from bnsp_dask.voxelwise.learning import SAMPLE_VOXELS
 from bnsp_dask.voxelwise.pooling import permutation_count, pool_evidence
 from bnsp_dask.voxelwise.screening import Screened, screen_terms
+from bnsp_dask.voxelwise.selection import number_clusters
 from bnsp_dask.voxelwise.settings import VoxelwiseSettings
-from bnsp_dask.voxelwise.smoothing import smoother
 from bnsp_dask.voxelwise.sums import Regressors, Sums, sum_over_subjects
 
 LEARNING_TASKS = 8
 
 
 @dataclass(frozen=True)
-class Images:
+class CohortValues:
     """A cohort's values, for the subjects in a fit."""
 
-    cohort: Published
-    used: Integers
+    store: Published
+    used: Mask
     voxels: int
     zeros_missing: bool
 
@@ -41,7 +40,7 @@ class Images:
         return chunk_count("voxel", self.voxels)
 
     def stream(self, block: int) -> Iterator[Floats]:
-        """A chunk of subjects at a time, with NaN for all that is missing."""
+        """Read a chunk of subjects at a time, with NaN for all that is missing."""
         for chunk in range(chunk_count("subject", len(self.used))):
             rows = chunk_slice("subject", chunk)
             if self.used[rows].any():
@@ -51,7 +50,7 @@ class Images:
         return self._read(slice(None), block)
 
     def _read(self, rows: slice, block: int) -> Floats:
-        values = self.cohort.read("value", (rows, chunk_slice("voxel", block)))
+        values = self.store.read("value", (rows, chunk_slice("voxel", block)))
         values = values if self.used[rows].all() else values[self.used[rows]]
         if self.zeros_missing:
             np.copyto(values, np.nan, where=values == 0)
@@ -59,28 +58,29 @@ class Images:
 
 
 @dataclass(frozen=True)
-class Job:
-    images: Images
+class VoxelwiseTasks:
+    cohort: CohortValues
     draft: Draft
     settings: VoxelwiseSettings
-    affine: Any  # None for a table of features
+    geometry: tuple[str, ...]  # the coordinates that give neighbours; none if there are none
+    space_attributes: dict[str, Any]
     smoothing: float | None  # None if evidence is not pooled
 
     def sum_block(self, block: int) -> None:
-        batches: Iterable[Floats] = self.images.stream(block)
+        batches: Iterable[Floats] = self.cohort.stream(block)
         if self._keeps_values:
             batches = list(batches)
             self.draft.save(f"values/{block}", {"values": np.concatenate(batches)})
         sums = sum_over_subjects(self._regressors(), batches)
-        chance = SAMPLE_VOXELS / self.images.voxels
+        chance = SAMPLE_VOXELS / self.cohort.voxels
         sampled = self._generator("sample", block).random(len(sums.squares)) < chance
         self.draft.save(f"sums/{block}", sums._asdict())
         self.draft.save(f"sample/{block}", sums.of_voxels(sampled)._asdict())
 
     def learn(self, averaging: Averaging, round_number: int, task: int) -> None:
         """Fit this task's share of the sample."""
-        step = min(LEARNING_TASKS, self.images.blocks)
-        blocks = range(task % step, self.images.blocks, step)
+        step = min(LEARNING_TASKS, self.cohort.blocks)
+        blocks = range(task % step, self.cohort.blocks, step)
         parts = [self.draft.load(f"sample/{block}").values() for block in blocks]
         sums = Sums(*map(np.concatenate, zip(*parts, strict=True)))
         sharing = len(range(task % step, LEARNING_TASKS, step))
@@ -96,24 +96,26 @@ class Job:
         self.draft.save(f"errors/{block}", {"largest": np.fmax.reduce(maps["pip_error"], axis=0)})
 
     def compare_block(self, averaging: Averaging, block: int) -> None:
-        values, rng = self.images.whole(block), self._generator("compare", block)
+        values, rng = self.cohort.whole(block), self._generator("compare", block)
         splits = draw_splits(len(values), self._generator("splits"))
         self._write_block(
             block, compare_with_full(self._regressors(), values, splits, averaging, rng)
         )
 
     def screen(self, task: int) -> None:
-        fitted = np.asarray(self.draft.array("n_subjects")[:]) > 0
+        fitted = self.draft.read("n_subjects") > 0
         blocks, rng = partial(self._values_at, fitted), self._generator("screen")
-        screened = screen_terms(self._regressors(), blocks, self._smoother(fitted), rng)
+        screened = screen_terms(
+            self._regressors(), blocks, self._space().smoother(fitted, self.smoothing), rng
+        )
         self.draft.save("screened", screened._asdict())
 
     def select(self, term: int) -> None:
         regressors, settings = self._regressors(), self.settings
-        pip = np.asarray(self.draft.array("pip")[term])
+        pip = self.draft.read("pip", term)
         tested = np.isfinite(pip)
         if self.smoothing is None or not tested.any():
-            effects = np.asarray(self.draft.array("effect_mean")[regressors.of_term(term)])
+            effects = self.draft.read("effect_mean", regressors.of_term(term))
             qvalue = bayesian_qvalues(1 - pip)
             direction = effects[0] if len(effects) == 1 else pip  # several levels have no one sign
         else:
@@ -123,7 +125,7 @@ class Job:
                 Screened(**self.draft.load("screened")),
                 term,
                 partial(self._values_at, tested),
-                self._smoother(tested),
+                self._space().smoother(tested, self.smoothing),
                 permutation_count(settings.fdr),
                 self._generator("permute", term),
             )
@@ -131,39 +133,36 @@ class Job:
         significant = qvalue <= settings.fdr
         self.draft.write("qvalue", term, qvalue)
         self.draft.write("significant", term, significant)
-        if self.affine is not None and significant.any():
-            sides = sides_of(significant, direction, settings.split_signs)
-            labels = label_clusters(
-                self._index(), sides, settings.connectivity, settings.min_cluster
+        if self.geometry and significant.any():
+            self.draft.write(
+                "cluster", term, number_clusters(self._space(), significant, direction, settings)
             )
-            self.draft.write("cluster", term, labels)
 
     @property
     def _keeps_values(self) -> bool:
-        """Pooling reads the images for each term, and a small cohort's chunks are mostly empty."""
-        return self.smoothing is not None and len(self.images.used) < CHUNKS["subject"]
+        """Whether to copy the values: pooling rereads them, and small cohorts read slowly."""
+        return self.smoothing is not None and len(self.cohort.used) < CHUNKS["subject"]
 
-    def _values_at(self, wanted: Integers) -> Iterator[Floats]:
-        """The voxels in a mask, block by block."""
-        for block in range(self.images.blocks):
-            if (own := wanted[chunk_slice("voxel", block)]).any():
+    def _values_at(self, wanted: Mask) -> Iterator[Floats]:
+        """Read the voxels in a mask, block by block."""
+        for block in range(self.cohort.blocks):
+            if (some := wanted[chunk_slice("voxel", block)]).any():
                 if self._keeps_values:
                     values = self.draft.load(f"values/{block}")["values"]
                 else:
-                    values = self.images.whole(block)
-                yield values if own.all() else values.compress(own, axis=1)
+                    values = self.cohort.whole(block)
+                yield values if some.all() else values.compress(some, axis=1)
 
     def _regressors(self) -> Regressors:
-        return Regressors(**self.draft.load("design"))
+        return Regressors(**self.draft.load("regressors"))
 
     def _generator(self, stage: str, *numbers: int) -> np.random.Generator:
         return generator(self.settings.seed, stage, *numbers)
 
-    def _index(self) -> Integers:
-        return np.column_stack([np.asarray(self.draft.array(axis)[:]) for axis in "ijk"])
-
-    def _smoother(self, voxels: Integers) -> sparse.csr_array:
-        return smoother(self._index()[voxels], self.affine, self.smoothing or 0.0)
+    def _space(self) -> Any:
+        return find_space(
+            {name: self.draft.read(name) for name in self.geometry}, self.space_attributes
+        )
 
     def _write_block(self, block: int, maps: dict[str, Floats]) -> None:
         for name, values in maps.items():

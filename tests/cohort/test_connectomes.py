@@ -4,8 +4,8 @@ import pytest
 import xarray as xr
 
 import bnsp_dask as bnsp
+from bnsp_dask.cohort.participants import read_participants
 from bnsp_dask.storage.location import Location
-from bnsp_dask.storage.participants import read_participants
 from tests.cohorts import ids, participants, snapshot, symmetric
 
 NAMES = ["l-amygdala", "r-amygdala", "l-insula", "r-insula", "pons"]

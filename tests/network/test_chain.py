@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
+from bnsp_dask.datasets.networks import low_rank_truth, simulate_subjects
 from bnsp_dask.network.chain import advance, dispersed_start, posterior_draws, sample_in_memory
 from bnsp_dask.network.convergence import verdict
 from bnsp_dask.network.model import Sample, edge_scales, make_model
 from bnsp_dask.network.positions import aligned_positions
 from bnsp_dask.network.schedule import make_schedule
 from bnsp_dask.network.settings import NetworkSettings
-from bnsp_dask.network.simulation import low_rank_truth, simulate_subjects
 from bnsp_dask.network.summaries import edge_qvalues, node_probabilities
 from bnsp_dask.numerics.diagnostics import diagnose
 from tests.cohorts import symmetric

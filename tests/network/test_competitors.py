@@ -4,9 +4,9 @@ from scipy import optimize, stats
 from scipy.special import softmax
 from sklearn import linear_model
 
-from bnsp_dask.network.competitors.bayesian import predict_bayesian
-from bnsp_dask.network.competitors.folds import assign_folds, split_off
-from bnsp_dask.network.competitors.penalised import Solver, make_columns, predict_penalised
+from bnsp_dask.network.evaluation.bayesian import predict_bayesian
+from bnsp_dask.network.evaluation.folds import assign_folds, split_off
+from bnsp_dask.network.evaluation.penalised import Solver, make_columns, predict_penalised
 from bnsp_dask.network.kernels.proximal import Penalty
 from bnsp_dask.network.model import Sample, edge_scales
 from bnsp_dask.network.settings import NetworkSettings

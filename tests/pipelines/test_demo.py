@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import bnsp_dask as bnsp
-from bnsp_dask.pipelines.demo_cohort import MEMORY_REGIONS
+from bnsp_dask.datasets.demo_cohort import MEMORY_REGIONS
 
 CHECKOUT = Path(__file__).parents[2]
 

@@ -4,9 +4,9 @@ import pytest
 import xarray as xr
 
 import bnsp_dask as bnsp
-from bnsp_dask.network.competitors.folds import split_off
-from bnsp_dask.network.competitors.penalised import predict_penalised
-from bnsp_dask.network.simulation import Truth, full_rank_truth, simulate_subjects
+from bnsp_dask.datasets.networks import Truth, full_rank_truth, simulate_subjects
+from bnsp_dask.network.evaluation.folds import split_off
+from bnsp_dask.network.evaluation.penalised import predict_penalised
 
 EASY = {"nodes": 8, "subjects": 120, "true_rank": 1, "rank": 2, "test_subjects": 1000}
 NOISE = {"nodes": 5, "subjects": 30, "node_sparsity": 1}

@@ -4,15 +4,15 @@ import sys
 import numpy as np
 import pytest
 import xarray as xr
+from bnsp_dask.reporting.voxelwise import MOST_TERMS_DRAWN
 from matplotlib.text import Text
 
 import bnsp_dask as bnsp
 from bnsp_dask import plots
 from bnsp_dask.io.nodes import read_nodes
-from bnsp_dask.plots.anatomy import template
-from bnsp_dask.plots.montage import montage
-from bnsp_dask.reporting.content import picture
-from bnsp_dask.reporting.voxelwise import MOST_TERMS_DRAWN
+from bnsp_dask.presentation.anatomy import template
+from bnsp_dask.presentation.content import picture
+from bnsp_dask.presentation.volume import montage
 from tests.reporting.pages import ODD_NAMES
 
 

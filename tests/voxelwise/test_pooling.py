@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
+from bnsp_dask.voxelwise.clusters import label_clusters
+from bnsp_dask.voxelwise.smoothing import smoother
 from scipy import stats
 
-from bnsp_dask.voxelwise.clusters import label_clusters
+from bnsp_dask.datasets.images import smooth_noise
 from bnsp_dask.voxelwise.evidence import correlate, with_permutations
 from bnsp_dask.voxelwise.pooling import pool_evidence
 from bnsp_dask.voxelwise.screening import screen_terms
-from bnsp_dask.voxelwise.simulation import smooth_noise
-from bnsp_dask.voxelwise.smoothing import smoother
 from bnsp_dask.voxelwise.sums import make_regressors
 
 MASK = np.ones((14, 14, 8), bool)

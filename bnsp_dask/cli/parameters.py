@@ -1,0 +1,63 @@
+"""Declared options as click's parameters."""
+
+from typing import Any
+
+import click
+
+from bnsp_dask.errors import as_flag
+from bnsp_dask.options import Command, Option, split_names
+
+
+def parameters(command: Command) -> list[click.Parameter]:
+    """Make a command's parameters, the required first. One that is not given comes as None."""
+    options = sorted(command.options.values(), key=lambda each: not each.field.is_required())
+    return [_argument(each) if each.usage.positional else _flag(each) for each in options]
+
+
+def described(command: Command) -> str:
+    """Give a command's summary and its arguments' descriptions, which click does not list."""
+    positional = (each for each in command.options.values() if each.usage.positional)
+    return "\n\n".join(
+        [command.summary, *(f"{each.usage.metavar}: {_help(each)}" for each in positional)]
+    )
+
+
+def _help(option: Option) -> str:
+    default = option.field.default
+    if option.field.is_required() or default is None or default is False or default == ():
+        return str(option.field.description)
+    shown = (
+        ",".join(default) if isinstance(default, tuple) else "on" if default is True else default
+    )
+    return f"{option.field.description}  [default: {shown}]"
+
+
+def _argument(option: Option) -> click.Argument:
+    metavar, required = str(option.usage.metavar), option.field.is_required()
+    if metavar.endswith("..."):
+        return click.Argument([option.name], nargs=-1, metavar=metavar, callback=_listed)
+    return click.Argument([option.name], required, metavar=metavar if required else f"[{metavar}]")
+
+
+def _flag(option: Option) -> click.Option:
+    flag, metavar = as_flag(option.name), option.usage.metavar
+    shared: dict[str, Any] = {"help": _help(option), "required": option.field.is_required()}
+    types = {each if isinstance(each, type) else type(each) for each in option.alternatives}
+    if types == {bool}:
+        return click.Option([f"{flag}/{as_flag(option.name, False)}"], default=None, **shared)
+    if types == {tuple}:
+        return click.Option([flag], multiple=True, metavar=metavar, callback=_names, **shared)
+    words = {int: "N", float: "NUMBER"}
+    metavar = metavar or "|".join(words.get(each, str(each)) for each in option.alternatives)
+    return click.Option(
+        [flag], type=types.pop() if types in ({int}, {float}) else str, metavar=metavar, **shared
+    )
+
+
+def _listed(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> Any:
+    return list(given) or None
+
+
+def _names(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> Any:
+    """Join the names between commas, of an option that may be repeated."""
+    return split_names(",".join(given)) if given else None

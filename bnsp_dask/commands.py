@@ -1,0 +1,80 @@
+"""Every public function with its options: the analyses', the ingests', and those that serve all."""
+
+from typing import Any
+
+from bnsp_dask.cohort.settings import INGESTS
+from bnsp_dask.datasets.settings import DEMO
+from bnsp_dask.errors import as_key, named
+from bnsp_dask.options import Checked, Command, Execution, Replacing, ResultInput, option
+from bnsp_dask.registry import ANALYSES
+
+
+class _Info(Checked):
+    store: Any = option(
+        ..., "A cohort or a result.", "STORE", positional=True, accepts="path or xarray.Dataset"
+    )
+
+
+class _Export(Replacing):
+    out: Any = option(..., "The folder to write.", "DIR", accepts="path or URL")
+
+
+class _Report(Replacing):
+    out: Any = option(..., "The file to write.", "HTML", accepts="path or URL")
+
+
+class _Run(Checked):
+    pipeline: Any = option(
+        ..., "A file that lists the steps.", "PIPELINE.toml", positional=True, accepts="path"
+    )
+    dry_run: bool = option(
+        False, "Check the inputs on this machine, show the steps, and write nothing."
+    )
+    out: Any = option(
+        None, "Where to write, in place of the file's out.", "DIR", accepts="path or URL"
+    )
+
+
+def _in_a_pipeline(name: str, value: Any) -> str:
+    """Spell as a key of the file whatever is not an option of `run` itself."""
+    return named(name, value) if name in RUN.options else as_key(name, value)
+
+
+RUN = Command(
+    "run",
+    "Ingest, analyse, export and report, doing only what is not yet done.",
+    "bnsp_dask.pipelines.run:run",
+    (_Run, Execution),
+    "bnsp_dask.pipelines.run:show_steps",
+    _in_a_pipeline,
+)
+INFO = Command(
+    "info",
+    "Describe a store, or the progress of an unfinished one.",
+    "bnsp_dask.results:info",
+    (_Info,),
+    "bnsp_dask.results:show_lines",
+)
+EXPORT = Command(
+    "export",
+    "Write a result as NIfTI maps and TSV tables.",
+    "bnsp_dask.results:export",
+    (ResultInput, _Export),
+    "bnsp_dask.results:show_files",
+)
+REPORT = Command(
+    "report",
+    "Write a result as one HTML page, with its findings, pictures and methods.",
+    "bnsp_dask.results:report",
+    (ResultInput, _Report),
+    "bnsp_dask.results:show_files",
+)
+COMMANDS = [
+    DEMO,
+    *(ingest.command for ingest in INGESTS),
+    *(each for analysis in ANALYSES for each in (analysis.command, *analysis.other_commands)),
+    RUN,
+    INFO,
+    EXPORT,
+    REPORT,
+]

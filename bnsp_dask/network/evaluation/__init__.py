@@ -1,0 +1,1 @@
+"""Judging network regression beside its competitors: by cross-validation, and by simulation."""

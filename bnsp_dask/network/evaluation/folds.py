@@ -1,0 +1,68 @@
+"""Splitting subjects, and what a method is given and gives back."""
+
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, StratifiedKFold
+
+from bnsp_dask.arrays import Floats, Integers, Mask
+from bnsp_dask.design.coding import redundant_columns
+from bnsp_dask.network.likelihoods import Predictions
+from bnsp_dask.network.model import Sample, trusted_range
+
+
+class Split(NamedTuple):
+    """What a method may see. The tested subjects' response is not here, so it cannot leak."""
+
+    training: Sample
+    groups: Integers  # of the training subjects, for tuning
+    weights: Floats  # of the tested subjects
+    adjustment: Floats
+    effects_wanted: bool = False  # they are scored too, and so they must converge
+
+
+class Outcome(NamedTuple):
+    """What a method gives back: predictions and, where it has them and they are wanted, more."""
+
+    predictions: Predictions
+    converged: bool = True
+    effects: Floats = np.empty(0)  # (edge)
+    selected: Mask | None = None  # (edge)
+    node_probabilities: Floats = np.empty(0)
+    rank_probabilities: Floats = np.empty(0)
+    noise_sd: float = np.nan
+
+
+def assign_folds(
+    response: Floats, stratified: bool, groups: Integers, folds: int, rng: np.random.Generator
+) -> Integers:
+    """Give each subject a fold. Groups stay together, and classes get even shares if asked."""
+    order = np.argsort(groups, kind="stable")  # appending subjects must not change the folds
+    response, groups = response[order], groups[order]
+    options = {"shuffle": True, "random_state": int(rng.integers(2**32))}
+    if not stratified:
+        splits = GroupKFold(folds, **options).split(response, groups=groups)
+    elif len(np.unique(groups)) == len(groups):
+        splits = StratifiedKFold(folds, **options).split(response, response)
+    else:
+        splits = StratifiedGroupKFold(folds, **options).split(response, response, groups)
+    assigned = np.empty(len(response), int)
+    for fold, (_, tested) in enumerate(splits):
+        assigned[order[tested]] = fold
+    return assigned
+
+
+def split_off(sample: Sample, groups: Integers, tested: Mask) -> Split:
+    """Set the tested subjects apart, and drop adjustment columns that say nothing without them."""
+    columns = np.ones(sample.adjustment.shape[1], bool)
+    columns[redundant_columns(sample.adjustment[~tested])] = False
+    adjustment = sample.adjustment[:, columns]
+    training = Sample(
+        sample.weights[~tested], adjustment[~tested], sample.response[~tested], sample.likelihood
+    )
+    return Split(
+        training,
+        groups[~tested],
+        np.clip(sample.weights[tested], *trusted_range(training.weights)),
+        adjustment[tested],
+    )

@@ -1,0 +1,1 @@
+"""Simulation studies: fitting data with a known truth."""

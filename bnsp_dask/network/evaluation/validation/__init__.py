@@ -1,0 +1,1 @@
+"""Repeated k-fold cross-validation on a cohort."""

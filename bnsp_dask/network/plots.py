@@ -1,0 +1,180 @@
+"""Figures of a network result: its regions, edges, latent space and chains."""
+
+import itertools
+
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+
+from bnsp_dask.errors import BnspError
+from bnsp_dask.network.settings import ANALYSIS
+from bnsp_dask.network.tables import Queries
+from bnsp_dask.network.variables import POSTERIOR, Attributes
+from bnsp_dask.presentation.canvas import (
+    BLUE,
+    GREY,
+    PALETTE,
+    VERMILION,
+    finished,
+    name_rows,
+    new_figure,
+    panels,
+    short,
+)
+from bnsp_dask.presentation.edges import draw_graph, draw_matrix
+from bnsp_dask.spaces.edges import Edges
+from bnsp_dask.storage.opening import StoreLike, open_store, opened
+
+__all__ = [
+    "connectome",
+    "edge_intervals",
+    "edge_matrix",
+    "effective_rank",
+    "latent_positions",
+    "node_probabilities",
+    "traces",
+]
+
+_MOST_NAMED, _MOST_CHAINS = 12, len(PALETTE)
+
+
+def effect_label(network: xr.Dataset) -> str:
+    attrs = Attributes.of(network)
+    weight = f"{attrs.transform or ''} weight".strip()
+    return f"Effect ({short(attrs.likelihood.words.unit)} per unit of {weight})"
+
+
+def connectome(result: StoreLike, most: int = 200, mni: bool | None = None) -> Figure:
+    """The leading selected edges: in three views, or on a circle if regions lack coordinates.
+
+    `mni` says whether to draw the glass brain. By default it is drawn if the coordinates fit it.
+    """
+    network = opened(result, ANALYSIS.kind)
+    selected = Queries(network).edges().query("selected")
+    figure = draw_graph(Edges.of(network), selected[:most], network["node_selected"].values, mni)
+    count = f"{most} of {len(selected):,}" if most < len(selected) else f"{len(selected):,}"
+    figure.suptitle(f"Edges selected for {short(Attributes.of(network).response)}: {count}")
+    return finished(figure)
+
+
+def edge_matrix(result: StoreLike) -> Figure:
+    """All edges' mean effects below the diagonal, and the selected ones' above, by lobe."""
+    network = opened(result, ANALYSIS.kind)
+    space = Edges.of(network)
+    means, selected = (
+        space.matrix(network[name].values).to_numpy()[np.ix_(space.by_lobe, space.by_lobe)]
+        for name in ("edge_mean", "edge_selected")
+    )
+    shown = np.where(selected | np.tri(len(means), dtype=bool), means, np.nan)
+    title = "Below the diagonal: all edges. Above: those selected."
+    return finished(draw_matrix(space, shown, title, effect_label(network)))
+
+
+def edge_intervals(result: StoreLike, most: int = 30) -> Figure:
+    """Means and 95% credible intervals of the most convincing edges."""
+    network = opened(result, ANALYSIS.kind)
+    edges = Queries(network).edges().dropna(subset="mean")[:most]
+    figure = new_figure(1.2 + 0.18 * len(edges))
+    axes = figure.subplots()
+    for chosen, colour, face, label in (
+        (edges["selected"], VERMILION, VERMILION, "selected"),
+        (~edges["selected"], GREY, "white", "not selected"),
+    ):
+        rows, some = np.flatnonzero(chosen), edges[chosen]
+        axes.hlines(rows, some["lower"], some["upper"], color=colour)
+        axes.plot(some["mean"], rows, "o", color=colour, markerfacecolor=face, ms=4, label=label)
+    axes.axvline(0, color="black", linewidth=0.8)
+    axes.set_xlabel(effect_label(network))
+    pairs = zip(edges["node_a"], edges["node_b"], strict=True)
+    name_rows(axes, (f"{short(a)} to {short(b)}" for a, b in pairs))
+    figure.legend(loc="outside upper right", ncols=2, frameon=False)
+    return finished(figure)
+
+
+def node_probabilities(result: StoreLike, most: int = 70) -> Figure:
+    """The probability that each region is influential, for the most probable."""
+    nodes = opened(result, ANALYSIS.kind)["node_probability"].to_series()
+    shown = nodes.dropna().sort_values(ascending=False, kind="stable")[:most]
+    columns = 1 if len(shown) <= 24 else 2
+    rows = -(-len(shown) // columns)
+    figure = new_figure(1 + 0.17 * rows)
+    for number, axes in enumerate(panels(figure, columns, columns)):
+        column = shown[number * rows : (number + 1) * rows]
+        axes.barh(range(len(column)), column, color=np.where(column > 0.5, VERMILION, GREY))
+        axes.axvline(0.5, color="black", linewidth=0.8, linestyle="--")
+        axes.set(xlim=(0, 1), xlabel="Probability of being influential")
+        name_rows(axes, [*map(short, column.index), *[""] * (rows - len(column))])
+    if len(shown) < len(nodes):
+        figure.suptitle(f"The {len(shown)} most probable of {len(nodes)} regions")
+    return finished(figure)
+
+
+def latent_positions(result: StoreLike) -> Figure:
+    """The regions in the two strongest latent dimensions, with the selected ones named."""
+    network = opened(result, ANALYSIS.kind).isel(dimension=slice(2))
+    probability, selected = network["node_probability"].values, network["node_selected"].values
+    mean, sd = network["latent_position"].values.T, network["latent_position_sd"].values.T
+    labels = [
+        f"Dimension {n + 1} (standardised units)\n"
+        f"like positions {'raise' if sign > 0 else 'lower'} an edge's effect"
+        for n, sign in enumerate(network["dimension_sign"].values)
+    ]
+    if len(labels) == 1:
+        mean, sd = np.vstack([mean, probability]), np.vstack([sd, np.zeros_like(sd)])
+        labels.append("Probability of being influential")
+    figure = new_figure(4.4)
+    axes = figure.subplots()
+    for some, colour in ((~selected, GREY), (selected, VERMILION)):
+        (x, y), (x_sd, y_sd) = mean[:, some], sd[:, some]
+        axes.errorbar(x, y, y_sd, x_sd, "none", ecolor=colour, linewidth=0.6, alpha=0.4)
+        axes.plot(x, y, "o", color=colour, markersize=5)
+    labelled = np.argsort(-probability, kind="stable")[: min(selected.sum(), _MOST_NAMED)]
+    # Influential regions often share a position, so their names stand beside the plot.
+    for row, node in enumerate(labelled[np.argsort(-mean[1, labelled])]):
+        axes.annotate(
+            short(network["node"].values[node]),
+            tuple(mean[:, node]),
+            (1.04, 1 - (row + 0.5) / len(labelled)),
+            textcoords="axes fraction",
+            fontsize=8,
+            va="center",
+            arrowprops={"arrowstyle": "-", "color": "#BBBBBB", "lw": 0.5, "relpos": (0, 0.5)},
+        )
+    axes.set(xlabel=labels[0], ylabel=labels[1])
+    return finished(figure)
+
+
+def effective_rank(result: StoreLike) -> Figure:
+    """The posterior of the number of latent dimensions in use."""
+    ranks = opened(result, ANALYSIS.kind)["rank_probability"].to_series()
+    figure = new_figure(2.4, 6)
+    axes = figure.subplots()
+    axes.bar(ranks.index, ranks, color=BLUE)
+    axes.set_xticks(ranks.index[:: 1 + len(ranks) // 16])
+    axes.set(xlabel="Latent dimensions in use", ylabel="Probability", ylim=(0, 1))
+    return finished(figure)
+
+
+def traces(result: StoreLike) -> Figure:
+    """Up to eight chains' draws: of the whole model, the leading edge and the worst mixed one."""
+    network = opened(result, ANALYSIS.kind)
+    if "source" not in network.encoding:
+        raise BnspError("Traces are read from the store. Pass its path or what open_store returns.")
+    posterior = open_store(network.encoding["source"], POSTERIOR).isel(chain=slice(_MOST_CHAINS))
+    edges = Queries(network).edges()
+    noise = "noise_sd" if "noise_sd" in posterior else "intercept"
+    series = {
+        "Noise sd" if noise == "noise_sd" else "Intercept (probits)": posterior[noise],
+        "Active regions": posterior["node_active"].sum("node"),
+    }
+    for role, edge in (("Leading edge", edges.index[0]), ("Worst edge", edges["rhat"].idxmax())):
+        a, b, rhat = edges.loc[edge, ["node_a", "node_b", "rhat"]]
+        title = f"{role}'s effect, R-hat {rhat:.3f}\n{short(a)} to {short(b)}"
+        series[title] = posterior["edge_effect"].sel(edge=edge)
+    figure = new_figure(4.8)
+    for axes, (title, draws) in zip(panels(figure, 4, 2, sharex=True), series.items(), strict=True):
+        for chain, colour in zip(draws.values, itertools.cycle(PALETTE)):
+            axes.plot(chain, color=colour, linewidth=0.5, alpha=0.7)
+        axes.set_title(title, fontsize=9)
+    figure.supxlabel("Draw, after warm-up and thinning. Each colour is a chain.", fontsize=10)
+    return finished(figure)

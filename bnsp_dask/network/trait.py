@@ -1,0 +1,77 @@
+"""What a fit and a cross-validation of a trait both start with."""
+
+from typing import Any
+
+import numpy as np
+
+from bnsp_dask.cohort.opening import Cohort
+from bnsp_dask.design.coding import require_independent
+from bnsp_dask.design.design import make_design
+from bnsp_dask.errors import BnspError
+from bnsp_dask.fitting import BaseFit
+from bnsp_dask.network.likelihoods import Likelihood, code_trait
+from bnsp_dask.network.memory import task_bytes
+from bnsp_dask.network.model import Sample, usable_edges
+from bnsp_dask.network.settings import NetworkSettings
+from bnsp_dask.storage.draft import Draft
+from bnsp_dask.storage.opening import Published
+from bnsp_dask.storage.variables import chunk_count, chunk_slice
+
+LEAST_DOF = 9
+
+
+class TraitFit(BaseFit):
+    """Makes the design, and codes the response."""
+
+    def __init__(
+        self, cohort: Cohort, settings: NetworkSettings, groups: str | None = None
+    ) -> None:
+        self.cohort, self.settings = cohort, settings
+        self.design = design = make_design(
+            cohort.participants,
+            response=settings.response,
+            adjust=settings.adjust,
+            groups=groups,
+            least_dof=LEAST_DOF,
+        )
+        self.likelihood, self.response = code_trait(
+            design.table[design.response], settings.positive
+        )
+        require_independent(design.adjustment, {self.likelihood.trait: self.response[:, None]})
+        if settings.preset == "paper":
+            self.require_numeric("the paper's prior")
+        self.size = f"{design.subjects:,} subjects, {cohort.space.size:,} edges"
+        self.task_bytes = task_bytes(len(design.rows), cohort.space.size, self.likelihood, settings)
+
+    def require_numeric(self, method: str) -> None:
+        if self.likelihood.latent:
+            raise BnspError(
+                f"{self.likelihood.trait} has classes, and {method} is for numeric traits only."
+            )
+
+    def check_values(self) -> None:
+        blocks = (
+            np.s_[:, chunk_slice("edge", n)]
+            for n in range(chunk_count("edge", self.cohort.space.size))
+        )
+        if not any(
+            usable_edges(self.cohort.store.read("weight", block)[self.design.rows]).any()
+            for block in blocks
+        ):
+            raise BnspError("No edge varies between subjects and has a value in all of them.")
+
+    def save_subjects(self, draft: Draft) -> None:
+        arrays = {"response": self.response, "adjustment": self.design.adjustment.matrix}
+        draft.save("subjects", {"rows": self.design.rows, **arrays})
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """The fields of `TraitAttributes`."""
+        trait = {"response": self.likelihood.trait, "classes": self.likelihood.classes}
+        return self.design.coding_attributes | trait
+
+
+def load_sample(draft: Draft, cohort: Published, likelihood: Likelihood) -> Sample:
+    """Read the subjects that `save_subjects` kept, with their connectomes."""
+    saved = draft.load("subjects")
+    return Sample(cohort.read("weight", ...)[saved.pop("rows")], likelihood=likelihood, **saved)

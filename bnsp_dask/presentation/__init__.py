@@ -1,0 +1,1 @@
+"""Figures, pages and exported files, for any analysis. Each space has a module that draws it."""

@@ -1,0 +1,65 @@
+"""What all reports of a cohort say: who was fitted, and how their covariates were coded."""
+
+import pandas as pd
+
+from bnsp_dask.analysis import ResultAttributes
+from bnsp_dask.design.attributes import DesignAttributes
+from bnsp_dask.errors import listing
+from bnsp_dask.presentation.content import Section, counted, table
+
+_MOST_IDS = 200
+
+
+def left_out_section(attrs: DesignAttributes) -> Section:
+    used, left_out = counted(attrs.subjects_used, "subject"), attrs.subjects_left_out
+    if not left_out:
+        return Section("Who was left out", [f"All {used} of the cohort were analysed."])
+    reasons = pd.DataFrame(
+        {"reason": reason, "count": len(people), "ids": listing(people.index, _MOST_IDS)}
+        for reason, people in pd.Series(left_out).pipe(lambda why: why.groupby(why))
+    ).sort_values("count", ascending=False)
+    headings = {"reason": "Reason", "count": "Subjects", "ids": "Participants"}
+    return Section(
+        "Who was left out",
+        [
+            f"Of the cohort, {used} were analysed, and {len(left_out):,} left out.",
+            table(reasons, headings, "Those left out, by reason."),
+        ],
+    )
+
+
+def adjusting(attrs: DesignAttributes) -> str:
+    """Word the adjustment as a clause that ends a sentence, or as nothing."""
+    names = attrs.adjusted_for
+    return f", adjusting for {listing(names, 30)}" if names else ""
+
+
+def coding_sentences(attrs: DesignAttributes) -> list[str]:
+    sentences = []
+    if references := attrs.reference_levels:
+        levels = (f"{level} for {term}" for term, level in references.items())
+        sentences.append(f"Reference levels: {listing(levels, 30)}.")
+    if variants := attrs.variants:
+        codings = (
+            f"{name} (allele {variant['counted']}, {variant['coding']}"
+            + (
+                f"; {counted(variant['imputed'], 'call')} imputed)"
+                if variant.get("imputed")
+                else ")"
+            )
+            for name, variant in variants.items()
+        )
+        sentences.append(f"Variants were coded as {listing(codings, 100)}.")
+    return sentences
+
+
+def closing_sentences(attrs: ResultAttributes) -> list[str]:
+    sentences = []
+    if attrs.fitted_fdr not in (None, fdr := getattr(attrs.settings, "fdr", None)):
+        sentences.append(
+            f"The level {fdr:g} was chosen after the fit, which was run at {attrs.fitted_fdr:g}."
+        )
+    if not attrs.converged:
+        sentences.append(f"The fit did not converge: {'; '.join(attrs.convergence_faults)}.")
+    version = attrs.versions["bnsp-dask"]
+    return [*sentences, f"The analysis used bnsp-dask {version}, with seed {attrs.settings.seed}."]

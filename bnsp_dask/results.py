@@ -1,0 +1,132 @@
+"""Describing, exporting and reporting any store, through its analysis's own modules."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import xarray as xr
+
+from bnsp_dask.cohort.opening import describe_cohort
+from bnsp_dask.commands import EXPORT, INFO, REPORT
+from bnsp_dask.options import documented
+from bnsp_dask.presentation.export import write_export
+from bnsp_dask.registry import analysis_of
+from bnsp_dask.storage.draft import Draft
+from bnsp_dask.storage.location import Location, PathLike
+from bnsp_dask.storage.opening import WORK, StoreLike, locate, open_store, read_attributes
+from bnsp_dask.storage.variables import is_cohort
+
+
+@documented(INFO)
+def info(store: StoreLike) -> dict[str, str]:
+    """Describe a store, or the progress of an unfinished one.
+
+    Parameters
+    ----------
+    {parameters}
+
+    Returns
+    -------
+    dict
+        The lines that ``bnsp info`` prints, by heading.
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> bnsp.info("bnsp-demo/network.zarr")["Response"]
+    'memory'
+    """
+    location = locate(store)
+    if read_attributes(location) is None and (identity := read_attributes(location / WORK)):
+        return _progress(Draft(location, identity["kind"], identity["fingerprint"]))
+    dataset = open_store(location.url)
+    kind = dataset.attrs["kind"]
+    lines = {"Store": f"{location} ({kind}, format {dataset.attrs['format_version']})"}
+    if is_cohort(kind):
+        lines |= describe_cohort(location)
+    else:
+        lines |= analysis_of(kind).load("tables").describe(dataset)
+    return {heading: text for heading, text in lines.items() if text}
+
+
+def _progress(draft: Draft) -> dict[str, str]:
+    lines = {"Store": f"{draft.location} ({draft.kind}, unfinished: run its command to resume)"}
+    for stage, count in draft.stages().items():
+        lines[stage] = f"{sum(draft.is_done(stage, n) for n in range(count))} of {count} tasks"
+    return lines
+
+
+@documented(EXPORT)
+def export(result: StoreLike, out: PathLike, *, overwrite: bool = False) -> list[str]:
+    """Write a result's maps and tables into a folder.
+
+    Parameters
+    ----------
+    {parameters}
+
+    Returns
+    -------
+    list of str
+        The paths of the files.
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> files = bnsp.export("bnsp-demo/network.zarr", "network-tables")
+    >>> any(path.endswith("edges.tsv") for path in files)
+    True
+    """
+    dataset = open_store(locate(result).url)
+    analysis = analysis_of(dataset.attrs["kind"])
+    files = analysis.load("tables").export_files(dataset)
+    paths = write_export(Location.of(out), files, dataset.attrs, overwrite)
+    analysis.attributes(dataset).warn_unless_converged()
+    return paths
+
+
+@documented(REPORT)
+def report(result: StoreLike, out: PathLike, *, overwrite: bool = False) -> None:
+    """Write a result as one HTML file that needs no other file, and no network.
+
+    `result` is a whole store, or what ``.bnsp.with_fdr`` made of one.
+
+    Parameters
+    ----------
+    {parameters}
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> bnsp.report("bnsp-demo/network.zarr", "network.html")
+    """
+    from bnsp_dask.presentation import page  # matplotlib is slow to import
+
+    dataset, place = _whole(result), Location.of(out)
+    analysis = analysis_of(dataset.attrs["kind"])
+    attributes = analysis.attributes(dataset)
+    page.require_replaceable(place, attributes, overwrite)
+    content = analysis.load("report").content(dataset)
+    page.write_page(place, content, attributes, attributes.list_cautions(dataset))
+    attributes.warn_unless_converged()
+
+
+def _whole(result: StoreLike) -> xr.Dataset:
+    """Open a result, and refuse a part of one, which would be reported as if it were all."""
+    if isinstance(result, xr.Dataset) and "fitted_fdr" in result.attrs:
+        source, fdr = result.encoding.get("source"), result.attrs["settings"]["fdr"]
+        if source and result.identical(open_store(source).bnsp.with_fdr(fdr)):
+            return result
+    return open_store(locate(result).url)
+
+
+def show_lines(lines: Mapping[str, str], arguments: Any = None) -> str:
+    """Lay out what `info` gives, for a terminal."""
+    width = min(max(map(len, lines)), 32)
+    return "\n".join(f"{heading:<{width}}  {text}" for heading, text in lines.items())
+
+
+def show_store(store: xr.Dataset, arguments: Any = None) -> str:
+    return show_lines(info(store.encoding["source"]))
+
+
+def show_files(paths: list[str] | None, arguments: Mapping[str, Any]) -> str:
+    return f"Wrote {f'{len(paths)} files to ' if paths else ''}{arguments['out']}."

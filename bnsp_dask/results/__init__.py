@@ -1,1 +1,0 @@
-"""Describing and exporting stores."""

@@ -1,0 +1,119 @@
+"""What every space has, and what those with neighbours add."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from bnsp_dask.arrays import Floats, Integers, Mask
+from bnsp_dask.errors import BnspError, listing, suggestion
+from bnsp_dask.storage.variables import Variable
+
+
+class Space(ABC):
+    """The points at which a cohort has values. It may have a class `Queries`, for `.bnsp`."""
+
+    drawing: ClassVar[str]  # its module in `presentation`
+    cohort_kind: ClassVar[str]
+    contents: ClassVar[str]  # what such a cohort holds, in words
+    unit: ClassVar[str]  # what a point is called
+    marker: ClassVar[str]  # a coordinate of the points that no other space has
+    coordinates: ClassVar[tuple[Variable, ...]]
+    values: ClassVar[Variable]  # a cohort's, on subject and the points' dimension
+    attribute_names: ClassVar[tuple[str, ...]]  # of the root attributes that belong to it
+    zeros: ClassVar[Literal["missing", "value"]] = "value"  # what an exact zero usually is
+
+    def __init__(self, labels: Mapping[Any, Any], attributes: Mapping[Any, Any]) -> None:
+        names = (entry.name for entry in self.coordinates if entry.name in labels)
+        self.labels: dict[str, NDArray[Any]] = {name: np.asarray(labels[name]) for name in names}
+        self.attributes = {name: attributes[name] for name in self.attribute_names}
+
+    @classmethod
+    def of(cls, dataset: xr.Dataset) -> Self:
+        """Take a dataset's space, which must be of this class."""
+        if cls.marker not in dataset.coords:
+            raise BnspError(f"This needs {cls.contents}, and the dataset holds something else.")
+        return cls(dataset.coords, dataset.attrs)
+
+    @property
+    def size(self) -> int:
+        return self.labels[self.marker].size
+
+    @abstractmethod
+    def describe(self, cohort: xr.Dataset) -> dict[str, str]:
+        """Give its lines of `bnsp info`."""
+
+
+class MappedSpace(Space):
+    """A space whose points have neighbours: it can pool evidence, form clusters and write maps."""
+
+    geometry: ClassVar[tuple[str, ...]]  # the coordinates that neighbours are found from
+    position: ClassVar[tuple[str, ...]]  # the coordinates that say where a peak is
+    extent_name: ClassVar[str]  # the column for a cluster's size in physical units
+    extent_unit: ClassVar[str]
+    map_ending: ClassVar[str]
+
+    @property
+    @abstractmethod
+    def spacing(self) -> float:
+        """The typical distance between neighbours, in mm."""
+
+    @abstractmethod
+    def extent(self, points: Integers) -> float:
+        """Measure these points in the units of `extent_name`."""
+
+    @abstractmethod
+    def count_neighbours(self, sd: float) -> int:
+        """Count the points that `smoother` pools into one, or refuse an sd that is too wide."""
+
+    @abstractmethod
+    def smoother(self, among: Mask, sd: float) -> sparse.csr_array:
+        """Make the matrix that pools some points by a Gaussian of `sd` mm.
+
+        Its rows have unit length, so independent values keep their variance.
+        """
+
+    @abstractmethod
+    def adjacency(self, among: Mask, connectivity: int) -> sparse.csr_array:
+        """Make the matrix that is not zero where two of some points touch."""
+
+    @abstractmethod
+    def map_file(self, values: Floats, fill: float) -> bytes:
+        """Write a value for each point in the field's format, with `fill` where there is none."""
+
+    def number_clusters(self, signs: Integers, connectivity: int, least: int) -> Integers:
+        """Number the connected sets of one sign, from 1 for the largest.
+
+        `signs` is 1 or -1 at significant points, else 0. Sets of under `least` points get 0.
+        """
+        components = np.zeros(self.size, int)
+        for among in (signs > 0, signs < 0):
+            if among.any():
+                found = connected_components(self.adjacency(among, connectivity), directed=False)[1]
+                components[among] = 1 + components.max() + found
+        sizes = np.bincount(components)
+        sizes[0] = 0
+        order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes >= least)]
+        numbers = np.zeros(len(sizes), int)
+        numbers[order] = np.arange(1, len(order) + 1)
+        return numbers[components]
+
+
+def select_maps(maps: xr.Dataset, variable: str, labels: Mapping[str, Any]) -> xr.DataArray:
+    knvalues = [str(name) for name, values in maps.data_vars.items() if "voxel" in values.dims]
+    if variable not in knvalues:
+        raise BnspError(f"There is no map {variable!r}. {suggestion(variable, knvalues)}")
+    values = maps[variable]
+    for dim, label in labels.items():
+        if dim not in values.dims:
+            raise BnspError(f"{variable} is on {listing(values.dims)}, and not on {dim}.")
+        for each in np.atleast_1d(label).tolist():
+            if each not in values[dim].values:
+                choices = suggestion(str(each), map(str, values[dim].values))
+                raise BnspError(f"The result has no {dim} {each!r}. {choices}")
+    return values.sel(labels)

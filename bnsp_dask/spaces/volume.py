@@ -1,0 +1,168 @@
+"""Voxels of an image grid: their neighbours, and their way back into images."""
+
+import functools
+import gzip
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+import xarray as xr
+from scipy import ndimage, sparse
+
+from bnsp_dask.arrays import Floats, Integers, Mask
+from bnsp_dask.errors import BnspError, listing, named
+from bnsp_dask.io.volumes import Grid, to_image
+from bnsp_dask.spaces.space import MappedSpace, select_maps
+from bnsp_dask.storage.variables import UNLABELLED, data, label
+
+_REACH = 2.01  # of the Gaussian, in sds
+_MOST_PAIRS = 2e8  # of neighbours
+
+
+class VolumeQueries:
+    """The queries of images, in a cohort or a result."""
+
+    def __init__(self, dataset: xr.Dataset) -> None:
+        self._dataset = dataset
+
+    def at(self, *, x: float, y: float, z: float) -> xr.Dataset:
+        """Every variable at the voxel that holds this point, in mm."""
+        return self._dataset.isel(voxel=Volume.of(self._dataset).voxel_at((x, y, z)))
+
+    def to_volume(self, variable: str, **labels: Any) -> xr.DataArray:
+        """A variable on the whole grid `(..., i, j, k)`: NaN, 0 or False outside the mask."""
+        return Volume.of(self._dataset).dense(select_maps(self._dataset, variable, labels))
+
+    def to_nifti(self, variable: str, *, fill: float | None = None, **labels: Any) -> Any:
+        """One map as a float32 nibabel image, such as `to_nifti("pip", term="age")`.
+
+        What was not fitted is `fill`: by default 0, or 1 for a q-value.
+        """
+        volume, values = Volume.of(self._dataset), select_maps(self._dataset, variable, labels)
+        for dim in values.dims:
+            if dim != "voxel" and values.sizes[dim] > 1:
+                raise BnspError(
+                    f"{variable} has a map for each {dim}. Choose one with {dim}=..., "
+                    f"from {listing(values[dim].values)}."
+                )
+        fill = float(variable == "qvalue") if fill is None else fill
+        return to_image(values.values.ravel(), tuple(volume.index.T), volume.grid, fill)
+
+
+class Volume(MappedSpace):
+    drawing, cohort_kind, contents = "volume", "image cohort", "images"
+    unit, marker = "voxel", "i"
+    coordinates = (
+        *(
+            label(a, "voxel", "int32", f"Index {a} of the voxel in the image, from 0")
+            for a in "ijk"
+        ),
+        *(label(a, "voxel", "float64", f"Centre of the voxel, {a} in mm (RAS)") for a in "xyz"),
+        label("region", "voxel", "str", f"Atlas region, or {UNLABELLED}", optional=True),
+    )
+    values = data("value", "subject voxel", "float32", "Image value as read; NaN if missing")
+    attribute_names = ("grid",)
+    zeros = "missing"  # pipelines write it where they have no data
+    geometry, position = ("i", "j", "k"), ("x", "y", "z")
+    extent_name, extent_unit, map_ending = "volume_mm3", "mm³", ".nii.gz"
+    Queries = VolumeQueries
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(**self.attributes["grid"])
+
+    @functools.cached_property
+    def index(self) -> Integers:
+        """The voxels' places in the grid, a row each."""
+        return np.column_stack([self.labels[axis] for axis in "ijk"])
+
+    @property
+    def centres(self) -> Floats:
+        """The voxels' centres in mm, a row each."""
+        return np.column_stack([self.labels[axis] for axis in "xyz"])
+
+    @property
+    def spacing(self) -> float:
+        """The side of a cube of a voxel's volume."""
+        return round(self.extent(np.arange(1)) ** (1 / 3), 6)
+
+    def extent(self, points: Integers) -> float:
+        return len(points) * float(abs(np.linalg.det(self.grid.affine)))
+
+    def describe(self, cohort: xr.Dataset) -> dict[str, str]:
+        return {"Voxels": f"{self.size:,}", "Grid": str(self.grid)}
+
+    def count_neighbours(self, sd: float) -> int:
+        return len(self._gaussian(sd)[0])
+
+    def smoother(self, among: Mask, sd: float) -> sparse.csr_array:
+        return self._stencil(among, *self._gaussian(sd))
+
+    def adjacency(self, among: Mask, connectivity: int) -> sparse.csr_array:
+        touching = ndimage.generate_binary_structure(3, {6: 1, 18: 2, 26: 3}[connectivity])
+        return self._stencil(among, np.argwhere(touching) - 1, np.ones(connectivity + 1))
+
+    def _gaussian(self, sd: float) -> tuple[Integers, Floats]:
+        """List the steps to a voxel's neighbours, itself included, and the Gaussian at each."""
+        axes = np.asarray(self.grid.affine)[:3, :3]
+        reach = (_REACH * sd * np.linalg.norm(np.linalg.inv(axes), axis=1)).astype(int)
+        if np.prod(2.0 * reach + 1) / 2 * max(self.size, 100) > _MOST_PAIRS:
+            raise BnspError(
+                f"Pooling {self.size:,} voxels over an sd of {sd:g} mm needs too much memory. "
+                f"Lower {named('smoothing')}, or use a smaller mask."
+            )
+        steps = np.indices(2 * reach + 1).reshape(3, -1).T - reach
+        distances = np.linalg.norm(steps @ axes.T, axis=1) / sd
+        return steps[distances < _REACH], np.exp(-(distances[distances < _REACH] ** 2) / 2)
+
+    def _stencil(self, among: Mask, steps: Integers, heights: Floats) -> sparse.csr_array:
+        """Put a height at each step from each of some voxels, and give the rows unit length."""
+        margin, index = np.abs(steps).max(axis=0), self.index[among]
+        index = index - index.min(axis=0) + margin
+        numbers = np.full(index.max(axis=0) + margin + 1, -1, np.int32)
+        numbers[*index.T] = np.arange(len(index))
+        neighbours = np.stack([numbers[*(index + step).T] for step in steps], axis=1)
+        inside = neighbours >= 0
+        rows = np.where(inside, heights.astype(np.float32), 0)
+        rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+        starts = np.concatenate([[0], np.cumsum(inside.sum(axis=1))]).astype(np.int32)
+        return sparse.csr_array((rows[inside], neighbours[inside], starts), shape=(len(index),) * 2)
+
+    def map_file(self, values: Floats, fill: float) -> bytes:
+        image = to_image(values, tuple(self.index.T), self.grid, fill)
+        return gzip.compress(image.to_bytes(), compresslevel=1, mtime=0)
+
+    def voxel_at(self, point: tuple[float, float, float]) -> int:
+        """Find the voxel that holds a point in mm."""
+        if not np.isfinite(point).all():
+            raise BnspError(f"x, y and z must be numbers in mm, not {_written(point)}.")
+        wanted = np.floor(nib.affines.apply_affine(np.linalg.inv(self.grid.affine), point) + 0.5)
+        if len(found := np.flatnonzero((self.index == wanted).all(axis=1))):
+            return int(found[0])
+        distances = np.linalg.norm(self.centres - point, axis=1)
+        raise BnspError(
+            f"{_written(point)} mm is outside the mask. The nearest voxel is at "
+            f"{_written(self.centres[distances.argmin()])}, {distances.min():.1f} mm away."
+        )
+
+    def dense(self, values: xr.DataArray) -> xr.DataArray:
+        """Put values on the whole grid, with NaN, 0 or False outside the mask."""
+        grid, values = self.grid, values.transpose(..., "voxel")
+        fill = np.nan if values.dtype.kind == "f" else 0
+        dense = np.full((*values.shape[:-1], *grid.shape), fill, values.dtype)
+        dense[..., *self.index.T] = values.values
+        coords: dict[Any, Any] = {
+            name: each.variable for name, each in values.coords.items() if "voxel" not in each.dims
+        }
+        affine = np.array(grid.affine)
+        for axis, row in zip("xyz", affine, strict=False):
+            # On an oblique grid, a position in mm depends on more than one index.
+            if len(along := np.flatnonzero(np.abs(row[:3]) > 1e-6)) == 1:
+                positions = row[along[0]] * np.arange(grid.shape[along[0]]) + row[3]
+                coords[axis] = ("ijk"[along[0]], positions, {"units": "mm"})
+        attrs = values.attrs | {"affine": grid.affine}
+        return xr.DataArray(dense, coords, (*values.dims[:-1], *"ijk"), values.name, attrs)
+
+
+def _written(point: Any) -> str:
+    return f"({', '.join(f'{value:g}' for value in point)})"

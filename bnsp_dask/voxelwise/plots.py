@@ -1,0 +1,163 @@
+"""Figures of a voxelwise result: each term's map, and the terms and models as a whole."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from bnsp_dask.errors import BnspError
+from bnsp_dask.presentation.canvas import (
+    BLUE,
+    DIVERGING,
+    SEQUENTIAL,
+    VERMILION,
+    draw_map,
+    finished,
+    name_rows,
+    new_figure,
+    panels,
+    short,
+    symmetric_limit,
+)
+from bnsp_dask.presentation.features import label_features
+from bnsp_dask.spaces import space_of
+from bnsp_dask.spaces.features import Features
+from bnsp_dask.spaces.space import MappedSpace, select_maps
+from bnsp_dask.storage.opening import StoreLike, opened
+from bnsp_dask.voxelwise.map_tables import cluster_table, require_comparison
+from bnsp_dask.voxelwise.settings import ANALYSIS
+
+__all__ = ["design_correlations", "model_fit", "model_size", "profiles", "slices", "term_summary"]
+
+_MOST_NAMES, _MOST_LEVELS = 60, 4
+
+
+def slices(result: StoreLike, term: str, variable: str | None = None) -> Figure:
+    """A term's significant voxels: sagittal slices, and two more through the largest cluster.
+
+    `variable` is "z_score", "effect_mean" or "pip". The default is the first that the term has.
+    """
+    maps = opened(result, ANALYSIS.kind)
+    if not isinstance(space := space_of(maps), MappedSpace):
+        raise BnspError(f"This needs images. For {space.contents}, use plots.profiles.")
+    significant = select_maps(maps, "significant", {"term": term}).values
+    coefficients = maps["coefficient"].values[maps["term_of"].values == term]
+    signed = len(coefficients) == 1
+    labels = {
+        "z_score": "z-score" if signed else "z-score, over all levels",
+        "effect_mean": f"Effect (image units per unit\nof {short(coefficients[0])})",
+        "pip": "Inclusion probability",
+    }
+    choices = [name for name in labels if name in maps and (signed or name != "effect_mean")]
+    if (variable := variable or choices[0]) not in choices:
+        raise BnspError(f"{term} can be drawn as {' or '.join(choices)}, not as {variable!r}.")
+    which = {"coefficient": coefficients[0]} if variable == "effect_mean" else {"term": term}
+    values = np.where(significant, maps[variable].sel(which).values, np.nan)
+    limit = 1 if variable == "pip" else symmetric_limit(values)
+    colours = {"cmap": SEQUENTIAL, "vmin": 0, "vmax": limit}
+    if signed and variable != "pip":
+        colours |= {"cmap": DIVERGING, "vmin": -limit}
+    peaks = cluster_table(maps.sel(term=[term]))[list(space.position)].to_numpy(float)
+    figure = draw_map(space, values, labels[variable], colours, peaks)
+    figure.suptitle(f"{short(term)}: {significant.sum():,} significant {space.unit}s")
+    return finished(figure)
+
+
+def profiles(result: StoreLike, term: str) -> Figure:
+    """A term's inclusion probability and effect at each feature, for up to four of its levels."""
+    maps = opened(result, ANALYSIS.kind)
+    if not isinstance(space := space_of(maps), Features):
+        raise BnspError("Profiles are for a table of features. For images, use plots.slices.")
+    significant = select_maps(maps, "significant", {"term": term}).values
+    levels = maps["coefficient"].values[maps["term_of"].values == term]
+    shown = levels[:_MOST_LEVELS]
+    figure = new_figure(3.2 + 1.8 * len(shown))
+    top, *rest = panels(figure, 1 + len(shown), 1, sharex=True)
+    _dots(top, maps["pip"].sel(term=term).values, significant)
+    top.set(ylabel="Inclusion\nprobability", ylim=(-0.05, 1.05))
+    for axes, coefficient in zip(rest, shown, strict=True):
+        mean, sd = (maps[f"effect_{n}"].sel(coefficient=coefficient).values for n in ("mean", "sd"))
+        axes.axhline(0, color="black", linewidth=0.6)
+        axes.vlines(np.arange(len(mean)), mean - sd, mean + sd, color="#BBD7EA", linewidth=1)
+        _dots(axes, mean, significant)
+        axes.set_ylabel(f"Effect ± sd (feature units\nper {short(coefficient)})", fontsize=9)
+    label_features([top, *rest], space)
+    figure.legend(handles=top.lines[:2], loc="outside upper right", ncols=2, frameon=False)
+    cut = f"; {len(shown)} of {len(levels)} contrasts" if len(shown) < len(levels) else ""
+    figure.suptitle(f"{short(term)}: {significant.sum():,} significant{cut}", x=0.02, ha="left")
+    return finished(figure)
+
+
+def _dots(axes: Any, values: Any, significant: Any) -> None:
+    size = 5 if len(values) <= 200 else 2
+    for chosen, colour, marker, label in (
+        (~significant, BLUE, "o", "not significant"),
+        (significant, VERMILION, "D", "significant"),
+    ):
+        axes.plot(np.flatnonzero(chosen), values[chosen], marker, c=colour, ms=size, label=label)
+
+
+def term_summary(result: StoreLike, most: int = 40) -> Figure:
+    """Significant voxels and mean inclusion probability, for the terms with most findings."""
+    maps = opened(result, ANALYSIS.kind)
+    counts, pip = maps["significant"].sum("voxel").values, maps["pip"].mean("voxel").values
+    order = np.lexsort((-pip, -counts))[:most]
+    unit = f"{space_of(maps).unit}s"
+    figure = new_figure(1 + 0.22 * len(order))
+    left, right = panels(figure, 2, 2, sharey=True)
+    bars = left.barh(range(len(order)), counts[order], color=VERMILION)
+    left.bar_label(bars, fmt="{:,.0f}", padding=2, fontsize=8)
+    left.set(xlabel=f"Significant {unit}", xlim=(0, 1.15 * max(counts.max(), 1)))
+    left.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    right.barh(range(len(order)), pip[order], color=BLUE)
+    right.set_xlabel(f"Inclusion probability, mean over {unit}")
+    name_rows(left, map(short, maps["term"].values[order]))
+    if len(order) < len(counts):
+        figure.suptitle(f"The first {len(order)} of {len(counts)} terms")
+    return finished(figure)
+
+
+def model_size(result: StoreLike) -> Figure:
+    """The mean number of terms in the model, at each voxel or feature."""
+    maps = opened(result, ANALYSIS.kind)
+    sizes = maps["model_size"].values
+    colours = {"cmap": SEQUENTIAL, "vmin": 0, "vmax": np.nanmax(sizes)}
+    return finished(draw_map(space_of(maps), sizes, "Mean number of terms", colours))
+
+
+def design_correlations(result: StoreLike) -> Figure:
+    """Correlations between the terms' columns."""
+    maps = opened(result, ANALYSIS.kind)
+    names = [short(name) for name in maps["coefficient"].values]
+    side = min(3 + 0.15 * len(names), 8)
+    figure = new_figure(side, side + 1)
+    axes = figure.subplots()
+    image = axes.imshow(maps["design_correlation"].values, cmap=DIVERGING, vmin=-1, vmax=1)
+    if len(names) <= _MOST_NAMES:
+        axes.set_xticks(range(len(names)), names, fontsize=8, rotation=90)
+        axes.set_yticks(range(len(names)), names, fontsize=8)
+    else:
+        axes.set(xlabel="Coefficient, numbered from 0", ylabel="Coefficient")
+    figure.colorbar(image, label="Correlation", shrink=0.7)
+    return finished(figure)
+
+
+def model_fit(result: StoreLike) -> Figure:
+    """Histograms over voxels of the averaged model's scores, less the full model's."""
+    maps = opened(result, ANALYSIS.kind)
+    require_comparison(maps)
+    measures = {"DIC": maps["dic"], "BIC": maps["bic"]}
+    for share in maps["test_share"].values:
+        measures[f"Predictive score, {share:.0%} held out"] = maps["lps"].sel(test_share=share)
+    figure = new_figure(4.6)
+    for axes, (name, scores) in zip(
+        panels(figure, len(measures), 3), measures.items(), strict=True
+    ):
+        difference = np.subtract(*scores.values)
+        axes.hist(difference[np.isfinite(difference)], bins=40, color=BLUE, histtype="stepfilled")
+        axes.axvline(0, color="black", linewidth=0.8)
+        axes.set_title(name, fontsize=10)
+    figure.supxlabel("Averaged minus full model: below zero favours averaging", fontsize=10)
+    figure.supylabel(f"{space_of(maps).unit.capitalize()}s", fontsize=10)
+    return finished(figure)

@@ -1,0 +1,86 @@
+"""The methods paragraph of a voxelwise report."""
+
+import xarray as xr
+
+from bnsp_dask.errors import listing
+from bnsp_dask.presentation import subjects
+from bnsp_dask.presentation.content import counted, percent
+from bnsp_dask.spaces import space_of
+from bnsp_dask.spaces.space import MappedSpace
+from bnsp_dask.voxelwise.variables import Attributes
+
+WORKS = {
+    "Azadeh et al. 2016": "Integrative Bayesian analysis of neuroimaging-genetic data with "
+    "application to cocaine dependence. NeuroImage.",
+    "Zanella and Roberts 2019": "Scalable importance tempering and Bayesian variable selection. "
+    "Journal of the Royal Statistical Society, Series B.",
+}
+_INCLUSION = {
+    "learned": "each term's prior inclusion probability was learned from the data",
+    "beta-binomial": "all model sizes were equally likely a priori",
+}
+_SEARCH = {
+    "exact": "Models were enumerated exactly",
+    "informed": "Models were drawn by weighted tempered Gibbs sampling (Zanella and Roberts 2019)",
+    "birth-death": "Models were drawn by a birth-death chain",
+}
+
+
+def voxelwise_methods(maps: xr.Dataset) -> str:
+    attrs, unit = Attributes.of(maps), space_of(maps).unit
+    given = f"each term's prior inclusion probability was {attrs.inclusion}"
+    error = f", with Monte Carlo standard errors of at most {attrs.max_pip_error:.3f}"
+    if attrs.method == "exact":
+        error = f" or, at {unit}s with missing values, sampled{error}"
+    sentences = [
+        f"At each of {counted(attrs.voxels_fitted, unit)}, we regressed the values of "
+        f"{attrs.subjects_used:,} subjects on subsets of {counted(maps.sizes['term'], 'term')} "
+        f"({listing(maps['term'].values, 40)}){subjects.adjusting(attrs)}, and averaged over these "
+        "models (Azadeh et al. 2016).",
+        *subjects.coding_sentences(attrs),
+        f"Coefficients had Zellner's g-prior with g = {attrs.g:g}, and "
+        f"{_INCLUSION.get(str(attrs.inclusion), given)}.",
+        f"{_SEARCH[attrs.method]}{error if attrs.max_pip_error else ''}.",
+        *_missing_values(maps),
+        *_selection(maps),
+        *subjects.closing_sentences(attrs),
+    ]
+    return " ".join(sentences)
+
+
+def _missing_values(maps: xr.Dataset) -> list[str]:
+    attrs, unit, counts = Attributes.of(maps), space_of(maps).unit, maps["n_subjects"].values
+    sentences = [f"Zeros were taken as {'missing' if attrs.zeros == 'missing' else 'values'}."]
+    if partial := ((counts > 0) & (counts < attrs.subjects_used)).sum():
+        sentences.append(
+            f"At {counted(partial, unit)}, only the subjects with a value were fitted."
+        )
+    if unfitted := (counts == 0).sum():
+        sentences.append(
+            f"We left out {counted(unfitted, unit)} as constant, or present in under "
+            f"{percent(attrs.settings.min_coverage)} of subjects."
+        )
+    return sentences
+
+
+def _selection(maps: xr.Dataset) -> list[str]:
+    settings, pooling = Attributes.of(maps).settings, Attributes.of(maps).pooling
+    rule = "by the Bayesian rule on inclusion probabilities"
+    if pooling:
+        rule = (
+            f"by the software's own test, which pooled evidence with a Gaussian of sd "
+            f"{pooling.smoothing:.3g} mm and was calibrated by {pooling.permutations:,} "
+            "permutations of the term's residuals"
+        )
+    sentences = [f"The false discovery rate was set at {settings.fdr:g} for each term, {rule}."]
+    if pooling and pooling.held_fixed:
+        sentences.append(
+            f"In testing other terms, it held fixed {listing(pooling.held_fixed, 40)}."
+        )
+    if isinstance(space_of(maps), MappedSpace):
+        sentences.append(
+            f"Clusters were {settings.connectivity}-connected sets of at least "
+            f"{counted(settings.min_cluster, 'significant voxel')}"
+            f"{' of one sign' if settings.split_signs else ''}."
+        )
+    return sentences

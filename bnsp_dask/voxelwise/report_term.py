@@ -1,0 +1,146 @@
+"""One term's findings, in a voxelwise report."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bnsp_dask.errors import listing
+from bnsp_dask.presentation.content import Section, counted, picture, table
+from bnsp_dask.spaces import space_of
+from bnsp_dask.spaces.features import Features
+from bnsp_dask.spaces.space import MappedSpace
+from bnsp_dask.storage.variables import UNLABELLED
+from bnsp_dask.voxelwise import map_tables, plots
+from bnsp_dask.voxelwise.variables import Attributes
+
+_MOST_ROWS, _MOST_REGIONS = 12, 3
+_CLUSTER_HEADINGS = {
+    "cluster": "Cluster",
+    "voxels": "Voxels",
+    "extent": "",
+    "peak": "Peak x, y, z (mm)",
+    "pip": "Peak probability",
+    "qvalue": "Peak q-value",
+    "coefficient": "Contrast",
+    "peak_effect": "Peak effect",
+    "mean_effect": "Mean effect",
+    "mean_z": "Mean z",
+    "regions": "Main regions",
+}
+_REGION_HEADINGS = {
+    "region": "Region",
+    "voxels_significant": "Significant voxels",
+    "voxels_fitted": "Fitted voxels",
+    "mean_pip": "Mean probability",
+    "mean_effect": "Mean effect",
+}
+_FEATURE_HEADINGS = {
+    "feature": "Feature",
+    "coefficient": "Contrast",
+    "pip": "Probability",
+    "qvalue": "q-value",
+    "effect_mean": "Effect",
+    "effect_sd": "Sd",
+    "n_subjects": "Subjects",
+}
+
+
+def describe_term(maps: xr.Dataset, term: str) -> tuple[str, Section]:
+    """Give a sentence for the top of the page, and the term's section."""
+    names = ["pip", "qvalue", "significant", "cluster", "z_score", "effect_mean", "effect_sd"]
+    single = maps[[*(name for name in names if name in maps), "n_subjects"]]
+    single = single.sel(term=[term]).isel(coefficient=(maps["term_of"] == term).values).compute()
+    significant = single["significant"].values[0]
+    place, blocks = (_in_images if isinstance(space_of(maps), MappedSpace) else _in_features)(
+        single, term
+    )
+    found = counted(significant.sum(), space_of(maps).unit)
+    sentence = f"{term}: {found}, {_direction(single, term)}. {place}"
+    return sentence, Section(f"Term: {term}", [sentence, *blocks])
+
+
+def _direction(single: xr.Dataset, term: str) -> str:
+    if single.sizes["coefficient"] > 1:
+        return "where values differ between its levels"
+    signs = single.get("z_score", single["effect_mean"]).values[0][single["significant"].values[0]]
+    higher, lower = np.count_nonzero(signs > 0), np.count_nonzero(signs < 0)
+    if reference := Attributes.of(single).reference_levels.get(term):
+        level = single["coefficient"].item()[len(term) + 1 : -1]
+        up, down, against = "are higher", "are lower", f"in {level} than in {reference}"
+    else:
+        up, down, against = "rise", "fall", f"as {term} increases"
+    if higher and lower:
+        return f"where values {up} ({higher:,}) or {down} ({lower:,}) {against}"
+    return f"where values {up if higher else down} {against}"
+
+
+def _without_needless_contrast(frame: pd.DataFrame, term: str) -> pd.DataFrame:
+    return frame.drop(columns="coefficient") if (frame["coefficient"] == term).all() else frame
+
+
+def _unbroken(point: Any) -> str:
+    """Write a point with no plain space or hyphen, at which a browser would break the line."""
+    text = ",\N{NO-BREAK SPACE}".join(f"{value:g}" for value in point)
+    return text.replace("-", "\N{MINUS SIGN}")
+
+
+def _in_images(single: xr.Dataset, term: str) -> tuple[str, list[Any]]:
+    space: Any = space_of(single)
+    least = Attributes.of(single).settings.min_cluster
+    caption = f"The voxels that are significant for {term}."
+    if "z_score" in single:
+        caption += (
+            " Selection pools neighbours, so a voxel can be significant while its own inclusion "
+            "probability, and so its averaged effect, is small."
+        )
+    blocks: list[Any] = [picture(plots.slices(single, term), caption)]
+    clusters = _without_needless_contrast(map_tables.cluster_table(single), term)
+    place = f"They form no cluster of {counted(least, 'voxel')} or more."
+    if len(clusters):
+        peaks = clusters[list(space.position)].to_numpy().round(1) + 0.0
+        clusters["peak"] = [_unbroken(peak) for peak in peaks]
+        first = clusters.iloc[0]
+        which = f"The largest of {len(peaks)} clusters" if len(peaks) > 1 else "The one cluster"
+        region = first.get("peak_region", UNLABELLED)
+        place = (
+            f"{which} has {counted(first['voxels'], 'voxel')}, and peaks at ({first['peak']}) mm"
+            + ("." if region == UNLABELLED else f", in {region}.")
+        )
+        if "regions" in clusters:
+            clusters["regions"] = clusters["regions"].str.split("; ").str[:_MOST_REGIONS]
+            clusters["regions"] = clusters["regions"].str.join("; ")
+        caption = (
+            f"Clusters of at least {counted(least, 'voxel')}. "
+            "Effects are in image units, per unit of the term or against its reference level."
+        )
+        blocks.append(
+            table(
+                clusters.rename(columns={space.extent_name: "extent"}),
+                _CLUSTER_HEADINGS | {"extent": space.extent_unit},
+                caption,
+                _MOST_ROWS,
+            )
+        )
+    if "region" in single.coords:
+        regions = map_tables.region_table(single).query("voxels_significant > 0")
+        regions = regions.sort_values("voxels_significant", ascending=False)
+        caption = "Atlas regions with significant voxels. Means are over the whole region."
+        blocks.append(table(regions.dropna(axis=1), _REGION_HEADINGS, caption, _MOST_ROWS))
+    return place, blocks
+
+
+def _in_features(single: xr.Dataset, term: str) -> tuple[str, list[Any]]:
+    groups = pd.Series(Features.of(single).groups)[single["significant"].values[0]].value_counts()
+    features = map_tables.feature_table(single).query("significant")
+    features = features.sort_values("qvalue", kind="stable")
+    place = f"The clearest is {features['feature'].iloc[0]}."
+    if 1 < len(groups) <= groups.sum() / 2:
+        leading = (f"{name} ({count})" for name, count in groups.items())
+        place = f"They lie in {listing(leading, _MOST_REGIONS)}."
+    caption = "The significant features, the clearest first."
+    return place, [
+        picture(plots.profiles(single, term), f"The evidence for {term}, and its averaged effect."),
+        table(_without_needless_contrast(features, term), _FEATURE_HEADINGS, caption, _MOST_ROWS),
+    ]
