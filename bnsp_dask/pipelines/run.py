@@ -175,7 +175,7 @@ def _run_step(
         logger.info("Running [%s.%s]", analysis.name, step.name)
         with runner.as_current():
             run_analysis(
-                analysis, dict(step.settings) | {"cohort": cohort and cohort.url, "out": store.url}
+                analysis, step.settings.model_dump() | {"cohort": cohort and cohort.url, "out": store.url}
             )
         state = "done"
     attributes = read_attributes(store) or {}
