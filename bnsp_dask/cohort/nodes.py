@@ -45,7 +45,7 @@ def _of_matrices(seen: Mapping[str, Regions], given: pd.DataFrame | None) -> pd.
     majority = Counter(each.key for each in seen.values()).most_common(1)[0][0]
     usual = next(each for each in seen.values() if each.key == majority)
     refuse_if_any(
-        (f"{file} {_difference(own, usual)}" for file, own in seen.items() if own.key != majority),
+        (f"{file} {_difference(odd, usual)}" for file, odd in seen.items() if odd.key != majority),
         f"Most matrices have the same {usual.size} regions, but",
     )
     if given is None:
@@ -64,9 +64,9 @@ def _of_edge_lists(
 ) -> tuple[pd.DataFrame, list[str]]:
     """No list need have every region, so only the whole cohort shows their numbering."""
     refuse_if_any(
-        (file for file, own in seen.items() if not own.listed), "Among edge lists, these are not:"
+        (file for file, each in seen.items() if not each.listed), "Among edge lists, these are not:"
     )
-    labels = {name for own in seen.values() for name in own.names or ()}
+    labels = {name for each in seen.values() for name in each.names or ()}
     spellings = Counter(label.casefold() for label in labels)
     if alike := sorted(label for label in labels if spellings[label.casefold()] > 1):
         raise BnspError(f"The edge lists spell regions in more than one way: {listing(alike)}.")
@@ -83,7 +83,7 @@ def _of_edge_lists(
         return pd.DataFrame(index=names), names
     first = min(numbers[0], 1)
     if first == 0 and not any(
-        {"0", str(numbers[-1])} <= set(own.names or ()) for own in seen.values()
+        {"0", str(numbers[-1])} <= set(each.names or ()) for each in seen.values()
     ):
         raise BnspError(
             f"No edge list has both region 0 and {numbers[-1]}. Are some numbered from 0, and "
@@ -102,11 +102,11 @@ def _of_edge_lists(
     return nodes, [str(first + n) for n in range(len(nodes))]
 
 
-def _difference(own: Regions, usual: Regions) -> str:
-    if not own.names or not usual.names:
-        naming = "names its regions, and the rest do not" if own.names else "has no region names"
-        return f"has {own.size}" if own.size != usual.size else naming
-    lacking = [name for name in usual.names if name not in own.names]
-    added = [name for name in own.names if name not in usual.names]
+def _difference(found: Regions, usual: Regions) -> str:
+    if not found.names or not usual.names:
+        naming = "names its regions, and the rest do not" if found.names else "has no region names"
+        return f"has {found.size}" if found.size != usual.size else naming
+    lacking = [name for name in usual.names if name not in found.names]
+    added = [name for name in found.names if name not in usual.names]
     parts = {"lacks": lacking, "adds": added}
     return " and ".join(f"{verb} {listing(names, 4)}" for verb, names in parts.items() if names)

@@ -32,7 +32,7 @@ class _Scheduler(Checked):
     port: int = Field(default=0, ge=0, lt=65536)
 
 
-_Lines = Annotated[list[str], BeforeValidator(lambda own: [own] if isinstance(own, str) else own)]
+_Lines = Annotated[list[str], BeforeValidator(lambda raw: [raw] if isinstance(raw, str) else raw)]
 
 
 class _Job(Checked):

@@ -34,9 +34,9 @@ def require_same_versions(client: Client) -> None:
         raise BnspError("The Dask scheduler lacks this version of bnsp-dask.") from None
     refuse_if_any(
         (
-            f"{worker} {_differences(own, versions())}"
-            for worker, own in client.run(versions, on_error="return").items()
-            if own != versions() and not isinstance(own, OSError)  # one that has just left
+            f"{worker} {_differences(found, versions())}"
+            for worker, found in client.run(versions, on_error="return").items()
+            if found != versions() and not isinstance(found, OSError)  # one that has just left
         ),
         "Some workers run other versions than this command. Give all one environment:",
     )
@@ -48,13 +48,13 @@ def require_version(drivers: dict[str, str]) -> None:
         raise BnspError(f"A worker {_differences(versions(), drivers)}. Give all one environment.")
 
 
-def _differences(own: Any, drivers: dict[str, str]) -> str:
-    if isinstance(own, BaseException):
-        return f"cannot load bnsp-dask ({own})"
+def _differences(found: Any, drivers: dict[str, str]) -> str:
+    if isinstance(found, BaseException):
+        return f"cannot load bnsp-dask ({found})"
     return listing(
-        f"has {name} {own.get(name)}, not {wanted}"
+        f"has {name} {found.get(name)}, not {wanted}"
         for name, wanted in drivers.items()
-        if own.get(name) != wanted
+        if found.get(name) != wanted
     )
 
 

@@ -29,15 +29,15 @@ class MatrixReader(NamedTuple):
         """
         if path.suffix.lower() not in SUFFIXES:
             return None
-        matrices, _, own = read_arrays(path, self.key)
-        if matrices.ndim != 3 and not (own or subjects):
+        matrices, _, ids = read_arrays(path, self.key)
+        if matrices.ndim != 3 and not (ids or subjects):
             return None
-        if own and subjects and list(own) != list(subjects):
+        if ids and subjects and list(ids) != list(subjects):
             raise BnspError("has subject_ids of its own, which differ from --subjects")
         stack = matrices if matrices.ndim == 3 else matrices[None]
-        if not (own or subjects) and len(stack) == 1:
+        if not (ids or subjects) and len(stack) == 1:
             return None
-        sources = layer_sources(path, len(stack), own or subjects)
+        sources = layer_sources(path, len(stack), ids or subjects)
         return [
             each for each, layer in zip(sources, stack, strict=True) if not pd.isna(layer).all()
         ]
@@ -50,9 +50,9 @@ class MatrixReader(NamedTuple):
                 if source.in_memory:
                     matrix = _from_memory(source.content)
                 elif source.content.suffix.lower() in SUFFIXES:
-                    values, names, own = arrays(source.content)
-                    if own and bare(own[source.layer or 0]) != bare(source.subject):
-                        raise BnspError(f"has the id {own[0]} inside, and not {source.subject}")
+                    values, names, ids = arrays(source.content)
+                    if ids and bare(ids[source.layer or 0]) != bare(source.subject):
+                        raise BnspError(f"has the id {ids[0]} inside, and not {source.subject}")
                     if values.ndim == 3 and len(values) > 1 and source.layer is None:
                         raise BnspError(f"holds {len(values)} matrices, and not one subject's")
                     matrix = labelled(

@@ -23,7 +23,7 @@ def read_genotypes(path: Path, requests: Sequence[str]) -> tuple[list[str], list
     """The subjects and the variants. A request is an id, or `id=allele` to count that allele."""
     wanted = {name: allele for name, _, allele in (each.partition("=") for each in requests)}
     endings = {".bed": _bed, ".raw": _raw, ".vcf": _vcf, ".vcf.gz": _vcf, ".bcf": _vcf}
-    read = next((own for end, own in endings.items() if path.name.lower().endswith(end)), None)
+    read = next((endings[end] for end in endings if path.name.lower().endswith(end)), None)
     if read is None:
         raise BnspError(f"{path} should end in {listing(endings)}.")
     try:
@@ -70,7 +70,7 @@ def _bed(path: Path, wanted: Collection[str]) -> tuple[list[str], list[Variant]]
 def _raw(path: Path, wanted: Collection[str]) -> tuple[list[str], list[Variant]]:
     """A column is named like rs123_A, or rs123_A(/G), for the allele that it counts."""
 
-    def named(column: str) -> tuple[str, str, str | None]:
+    def parse(column: str) -> tuple[str, str, str | None]:
         name, _, alleles = column.rpartition("_")
         counted, _, other = alleles.removesuffix(")").partition("(/")
         return name, counted, other or None
@@ -80,11 +80,11 @@ def _raw(path: Path, wanted: Collection[str]) -> tuple[list[str], list[Variant]]
         sep=r"\s+",
         dtype=str,
         keep_default_na=False,
-        usecols=lambda column: column == "IID" or named(column)[0] in wanted,
+        usecols=lambda column: column == "IID" or parse(column)[0] in wanted,
     )
     dosages = table.drop(columns="IID").replace("NA", "nan").astype(float)
     return table["IID"].tolist(), [
-        Variant(*named(column), values.to_numpy())
+        Variant(*parse(column), values.to_numpy())
         for column, values in dosages.items()
         if not column.endswith("_HET")
     ]
@@ -95,7 +95,7 @@ def _vcf(path: Path, wanted: Collection[str]) -> tuple[list[str], list[Variant]]
 
     file = VCF(str(path))
     try:
-        return list(file.samples), [own for record in file for own in _from_record(record, wanted)]
+        return list(file.samples), [each for row in file for each in _from_record(row, wanted)]
     finally:
         file.close()
 

@@ -30,10 +30,10 @@ def as_texts(labels: Any) -> tuple[str, ...]:
 
 def labelled(values: NDArray[Any], *labels: tuple[str, ...] | None) -> Matrix:
     """Takes the labels of the rows and of the columns; either may stand for both."""
-    named = [names for names in labels if names and not _counts_up(names)]
-    if not named:
+    given = [names for names in labels if names and not _counts_up(names)]
+    if not given:
         return Matrix(values, None)
-    rows, columns = named[0], named[-1]
+    rows, columns = given[0], given[-1]
     if rows != columns and len(rows) == len(columns) == values.shape[1]:
         # R turns a column name such as ctx-lh-insula into ctx.lh.insula, and 3 into X3.
         plain_rows, plain_columns = ([_plain(name) for name in names] for names in (rows, columns))
@@ -77,9 +77,9 @@ def symmetric(matrix: Matrix, symmetrize: bool) -> Matrix:
     alike = np.allclose(filled[0], filled[-1], rtol=1e-4, atol=tolerance, equal_nan=True)
     if not (alike or symmetrize):
         raise BnspError("is not symmetric; --symmetrize takes the mean of the two directions")
-    whole = np.zeros(values.shape)
-    whole[above] = whole.T[above] = (filled[0] + filled[-1]) / 2
-    return matrix._replace(values=whole)
+    mirrored = np.zeros(values.shape)
+    mirrored[above] = mirrored.T[above] = (filled[0] + filled[-1]) / 2
+    return matrix._replace(values=mirrored)
 
 
 def transformed(matrix: Matrix, transform: str | None) -> Matrix:

@@ -28,11 +28,11 @@ def read_arrays(path: Path, key: str | None) -> Arrays:
     except ValueError:
         raise BnspError("holds matrices of different sizes") from None
     names, subjects = (
-        next((as_texts(np.ravel(variables[own])) for own in keys if own in variables), None)
+        next((as_texts(np.ravel(variables[name])) for name in keys if name in variables), None)
         for keys in (("node_names", "names"), ("subject_ids",))
     )
     if names and "names2" in variables:
-        matrices = _own_columns(matrices, names, as_texts(np.ravel(variables["names2"])))
+        matrices = _source_columns(matrices, names, as_texts(np.ravel(variables["names2"])))
     if matrices.ndim == 3:
         first, middle, last = matrices.shape
         if first == middle and (middle != last or (subjects is None and _subjects_last(matrices))):
@@ -97,7 +97,7 @@ def _only_key(variables: dict[str, Any], asked: str | None) -> str:
     return found[0]
 
 
-def _own_columns(matrices: NDArray[Any], rows: tuple[str, ...], columns: tuple[str, ...]) -> Any:
+def _source_columns(matrices: NDArray[Any], rows: tuple[str, ...], columns: tuple[str, ...]) -> Any:
     """CONN's columns are its targets, which may be more than its sources."""
     if matrices.shape[:2] != (len(rows), len(columns)) or not set(rows) <= set(columns):
         raise BnspError("has names and names2 that do not describe its matrices")

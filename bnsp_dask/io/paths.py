@@ -73,7 +73,7 @@ def subject_of(path: Path, known: set[str]) -> str:
     name = _OTHER_ENTITY.sub("", path.name)
     # In 12_conn_2.csv, only the first number can be the id.
     numbers = [word for word in _WORD.findall(name) if word.isdecimal()]
-    candidates = {own for own in _ids_in(name, known) if not own.isdecimal() or own == numbers[0]}
+    candidates = {id_ for id_ in _ids_in(name, known) if not id_.isdecimal() or id_ == numbers[0]}
     candidates |= known.intersection(folders)
     if len(candidates) > 1:
         raise BnspError(

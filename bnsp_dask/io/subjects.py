@@ -77,11 +77,11 @@ def find_sources(
             single.append(path)  # if it is faulty, it is named later with the other faulty ones
             continue
         try:
-            own = layers(path, None if subjects is None else list(map(str, subjects)))
+            stack = layers(path, None if subjects is None else list(map(str, subjects)))
         except BnspError as error:
             raise BnspError(f"{path} {error}.") from None
-        stacked += own or []
-        single += [path] if own is None else []
+        stacked += stack or []
+        single += [path] if stack is None else []
     return stacked + name_files(single, participants)
 
 
@@ -126,7 +126,7 @@ def join(sources: Sequence[Source], participants: pd.DataFrame) -> Joined:
     )
     by_subject = _grouped((known[bare(source.subject)], source) for source in sources)
     refuse_if_any(
-        (f"{subject}: {listing(own)}" for subject, own in by_subject.items() if len(own) > 1),
+        (f"{subject}: {listing(given)}" for subject, given in by_subject.items() if len(given) > 1),
         "Some subjects are given more than once:",
     )
     left_out = {

@@ -81,8 +81,8 @@ def read_verbatim(table: TableLike, keys: Sequence[str], column: str) -> pd.Seri
     """A column's cells that are not missing, such as paths, whose case matters."""
     origin, cells = _read_cells(table, keys)
     columns = _columns(cells, origin)
-    whole = pd.Series(columns[column], columns[cells.key])
-    return whole[~whole.map(is_missing)]
+    by_id = pd.Series(columns[column], columns[cells.key])
+    return by_id[~by_id.map(is_missing)]
 
 
 def _read_cells(table: TableLike, keys: Sequence[str]) -> tuple[str, _Cells]:
@@ -124,10 +124,10 @@ def _find_header(content: str, keys: Sequence[str], origin: str) -> _Cells:
         for delimiter, rows in splits.items():
             for position, row in enumerate(rows[:20]):
                 if found := [cell for cell in row.cells if _folded(cell) == key]:
-                    rivals = [cell for cell in row.cells if _folded(cell) in keys]
-                    if key != keys[0] and len(rivals) > 1:
+                    candidates = [cell for cell in row.cells if _folded(cell) in keys]
+                    if key != keys[0] and len(candidates) > 1:
                         raise BnspError(
-                            f"{' or '.join(rivals)} could name the rows of {origin}. "
+                            f"{' or '.join(candidates)} could name the rows of {origin}. "
                             f"Rename the right one to {keys[0]}."
                         )
                     return _Cells(row.cells, found[0], rows[position + 1 :], delimiter)
@@ -163,9 +163,9 @@ def _columns(cells: _Cells, origin: str) -> dict[str, list[str]]:
 def _numbers(column: list[str], lines: list[int], delimiter: str) -> list[float] | None:
     """The column's numbers, or None if it is text."""
     parsed = [np.nan if is_missing(cell) else to_number(cell) for cell in column]
-    telling = [cell for cell in column if not is_missing(cell) and cell.strip("-?")]
-    numeric = sum(to_number(cell) is not None or is_formatted_number(cell) for cell in telling)
-    if numeric < len(telling) / 2:
+    filled = [cell for cell in column if not is_missing(cell) and cell.strip("-?")]
+    numeric = sum(to_number(cell) is not None or is_formatted_number(cell) for cell in filled)
+    if numeric < len(filled) / 2:
         return None
     if stray := [at for at, number in enumerate(parsed) if number is None or np.isinf(number)]:
         raise BnspError(

@@ -113,8 +113,8 @@ def _as_fault() -> Iterator[None]:
 
 def on_grid(volume: Volume, grid: Grid) -> NDArray[np.float32]:
     """The values in the grid's order of axes. Flips and swaps lose nothing; the rest is refused."""
-    own, wanted = (nib.io_orientation(np.array(each.affine)) for each in (volume.grid, grid))
-    change = nib.orientations.ornt_transform(own, wanted)
+    actual, wanted = (nib.io_orientation(np.array(each.affine)) for each in (volume.grid, grid))
+    change = nib.orientations.ornt_transform(actual, wanted)
     values = nib.apply_orientation(volume.values, change)
     affine = volume.grid.affine @ nib.orientations.inv_ornt_aff(change, volume.grid.shape)
     if not grid.matches(Grid(list(values.shape), affine, 0)):

@@ -17,7 +17,7 @@ def sheet_as_text(path: Path, is_key: Callable[[str], bool]) -> str:
     try:
         with warnings.catch_warnings(action="ignore"):
             values, formulae = (
-                openpyxl.load_workbook(path, data_only=own) for own in (True, False)
+                openpyxl.load_workbook(path, data_only=cached) for cached in (True, False)
             )
     except OSError as error:
         raise BnspError(f"{path} cannot be read: {error.strerror}.") from None

@@ -6,9 +6,9 @@ from bnsp_dask.arrays import Floats
 
 
 def aligned_positions(positions: Floats, lambdas: Floats) -> dict[str, Floats]:
-    """Summaries from positions on (draw, node, dimension) and weights on (draw, dimension).
+    """Summaries from positions on (draw, node, dimension) and lambdas on (draw, dimension).
 
-    Each draw's U diag(weights) U' is split along its eigenvectors, and turned by Procrustes to
+    Each draw's U diag(lambdas) U' is split along its eigenvectors, and turned by Procrustes to
     those of the posterior mean. Dimensions of opposite sign cannot mix, so they turn apart.
     """
     draws, nodes, rank = positions.shape
@@ -25,10 +25,10 @@ def aligned_positions(positions: Floats, lambdas: Floats) -> dict[str, Floats]:
 
     aligned = np.zeros(axes.shape)
     for sign in (1, -1):
-        own = axes * np.sqrt(np.maximum(sign * values, 0))[:, None]
+        scaled = axes * np.sqrt(np.maximum(sign * values, 0))[:, None]
         reference = mean_axes * np.sqrt(np.maximum(sign * mean_values, 0))
-        left, _, right = np.linalg.svd(own.mT @ reference)
-        aligned[..., signs == sign] = (own @ left @ right)[..., signs == sign]
+        left, _, right = np.linalg.svd(scaled.mT @ reference)
+        aligned[..., signs == sign] = (scaled @ left @ right)[..., signs == sign]
     return {
         "dimension": np.arange(1, len(signs) + 1),
         "dimension_sign": signs,

@@ -15,12 +15,12 @@ def diagnose(draws: Floats) -> dict[str, Floats]:
     rhat, ess = np.full((2, draws.shape[-1]), np.nan)
     known, half = np.flatnonzero(np.isfinite(draws[0, 0])), draws.shape[1] // 2
     for start in range(0, len(known), 32):  # few enough to stay in the cache
-        some = known[start : start + 32]
-        chains = np.moveaxis(draws[..., some], -1, 0)
+        batch = known[start : start + 32]
+        chains = np.moveaxis(draws[..., batch], -1, 0)
         split = np.concatenate([chains[..., :half], chains[..., -half:]], axis=1)
         bulk = _normal_scores(split)
         tails = _normal_scores(np.abs(split - np.median(split, axis=(1, 2), keepdims=True)))
-        rhat[some], ess[some] = np.maximum(_rhat(bulk), _rhat(tails)), _effective_size(bulk)
+        rhat[batch], ess[batch] = np.maximum(_rhat(bulk), _rhat(tails)), _effective_size(bulk)
     return {"rhat": rhat, "ess": ess}
 
 
@@ -40,8 +40,8 @@ def _variances(chains: Floats) -> tuple[Floats, Floats]:
 
 
 def _rhat(chains: Floats) -> Floats:
-    within, whole = _variances(chains)
-    return np.sqrt(whole / within)
+    within, pooled = _variances(chains)
+    return np.sqrt(pooled / within)
 
 
 def _effective_size(chains: Floats) -> Floats:
@@ -50,10 +50,10 @@ def _effective_size(chains: Floats) -> Floats:
     spectrum = fft.rfft(chains - chains.mean(axis=2, keepdims=True), padded)
     power = (spectrum.real**2 + spectrum.imag**2).mean(axis=1)
     covariance = fft.irfft(power, padded)[:, : length // 2 * 2] / length
-    within, whole = _variances(chains)
-    correlation = 1 - (within[:, None] - covariance) / whole[:, None]
+    within, pooled = _variances(chains)
+    correlation = 1 - (within[:, None] - covariance) / pooled[:, None]
     correlation[:, 0] = 1
     # Geyer's sequence: sums of pairs, made to fall, for as long as they are positive.
     pairs = np.minimum.accumulate(correlation[:, ::2] + correlation[:, 1::2], axis=1)
-    time = 2 * np.maximum(pairs, 0).sum(axis=1) - 1
-    return count / np.maximum(time, 1 / np.log10(count))
+    autocorrelation_time = 2 * np.maximum(pairs, 0).sum(axis=1) - 1
+    return count / np.maximum(autocorrelation_time, 1 / np.log10(count))

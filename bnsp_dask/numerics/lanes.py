@@ -187,6 +187,6 @@ def aligned_zeros(shape: tuple[int, ...]) -> Floats:
     size = 1
     for length in shape:
         size *= length
-    room = np.zeros(size + 8)
-    start = -np.int64(room.ctypes.data) % 64 // 8
-    return room[start : start + size].reshape(shape)
+    buffer = np.zeros(size + 8)
+    start = -np.int64(buffer.ctypes.data) % 64 // 8
+    return buffer[start : start + size].reshape(shape)

@@ -67,8 +67,8 @@ def column_products(rows: Floats, out: Floats) -> None:
     for first in range(0, len(rows), _BAND):
         band = rows[first : first + _BAND]
         skip = _leading_zeros(band)
-        own, corner = band.reshape(-1)[skip:], flat[skip * (size + 1) :]
-        _syrk((_LOWER, _PLAIN, size - skip, len(band), 1.0, own, size, 1.0, corner, size))
+        tail, corner = band.reshape(-1)[skip:], flat[skip * (size + 1) :]
+        _syrk((_LOWER, _PLAIN, size - skip, len(band), 1.0, tail, size, 1.0, corner, size))
 
 
 @inline
@@ -86,30 +86,15 @@ def _leading_zeros(rows: Floats) -> int:
 def multiply(left: Floats, right: Floats, out: Floats) -> None:
     """out = left right, where `left` may have spare columns"""
     inner, size = right.shape
-    _gemm(
-        (
-            _PLAIN,
-            _PLAIN,
-            size,
-            len(left),
-            inner,
-            1.0,
-            right,
-            size,
-            left,
-            left.shape[1],
-            0.0,
-            out,
-            size,
-        )
-    )
+    count, stride = left.shape
+    _gemm((_PLAIN, _PLAIN, size, count, inner, 1.0, right, size, left, stride, 0.0, out, size))
 
 
 @inline
-def add_combination(weights: Floats, rows: Floats, scale: float, out: Floats) -> None:
-    """out += scale * weights rows"""
+def add_combination(coefficients: Floats, rows: Floats, scale: float, out: Floats) -> None:
+    """out += scale * coefficients rows"""
     count, size = rows.shape
-    _gemv((_PLAIN, size, count, scale, rows, size, weights, 1, 1.0, out, 1))
+    _gemv((_PLAIN, size, count, scale, rows, size, coefficients, 1, 1.0, out, 1))
 
 
 @inline
@@ -161,8 +146,9 @@ def whiten_many_rows(factor: Floats, rows: Floats) -> None:
     for first in range(0, len(rows), _BAND):
         band = rows[first : first + _BAND]
         skip = _leading_zeros(band)
-        own, corner = band.reshape(-1)[skip:], factor.reshape(-1)[skip * (size + 1) :]
-        _trsm((_LEFT, _LOWER, _PLAIN, _PLAIN, size - skip, len(band), 1.0, corner, size, own, size))
+        tail, corner = band.reshape(-1)[skip:], factor.reshape(-1)[skip * (size + 1) :]
+        width = size - skip
+        _trsm((_LEFT, _LOWER, _PLAIN, _PLAIN, width, len(band), 1.0, corner, size, tail, size))
 
 
 @inline

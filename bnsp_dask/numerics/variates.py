@@ -31,7 +31,7 @@ def reciprocal_inverse_gaussian(
 
 @jit
 def draw_wishart(rng: np.random.Generator, dof: float, rate: Floats, out: Floats) -> None:
-    """A Wishart matrix with mean `freedom * inverse(rate)`, after Bartlett. Destroys `rate`."""
+    """A Wishart matrix with mean `dof * inverse(rate)`, after Bartlett. Destroys `rate`."""
     size = len(rate)
     factorise_tiny(rate)
     roots = np.zeros((size, size))

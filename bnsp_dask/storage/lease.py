@@ -75,9 +75,9 @@ def _acquire(location: Location, name: str, holder: dict[str, Any]) -> None:
     raise UnavailableError(f"Another run{who} is writing {location}. Try again when it has ended.")
 
 
-def _living_rival(folder: Location, own: str) -> dict[str, Any] | None:
+def _living_rival(folder: Location, our_name: str) -> dict[str, Any] | None:
     """Deletes the leases of dead runs on the way."""
-    for name in set(folder.children()) - {own}:
+    for name in set(folder.children()) - {our_name}:
         if (content := folder.read(name)) is None:
             continue
         with contextlib.suppress(ValueError):  # a power cut can leave an empty file

@@ -69,27 +69,24 @@ def average_models(
     regressors: Regressors, sums: Sums, averaging: Averaging, rng: np.random.Generator
 ) -> dict[str, Floats]:
     """A result's variables, with voxels last. What cannot be fitted or tested is NaN."""
-    voxels, widths, leads = (
-        len(sums.squares),
-        np.diff(regressors.term_start),
-        regressors.term_start[:-1],
-    )
-    inclusion, mean, square, error = whole = np.full((4, voxels, widths.sum()), np.nan)
+    voxels, widths = len(sums.squares), np.diff(regressors.term_start)
+    starts = regressors.term_start[:-1]
+    inclusion, mean, square, error = moments = np.full((4, voxels, widths.sum()), np.nan)
     subjects, checks = np.zeros(voxels, int), np.full((voxels, 2 * averaging.diagnostics), np.nan)
     for group in fittable_groups(regressors, sums, averaging.least_subjects):
         problem = make_problem(regressors, group, averaging)
         method = choose_method(regressors.term_start, averaging, len(group.voxels))
-        own_checks = checks[group.voxels]
-        averages = _run_kernel(problem, group.cross, method, rng, own_checks)
+        group_checks = checks[group.voxels]
+        averages = _run_kernel(problem, group.cross, method, rng, group_checks)
         units = group.units(regressors)
         averages.mean[:] *= units
         averages.mean_square[:] *= units**2
-        whole[:, group.voxels] = np.where(np.repeat(group.testable, widths), averages, np.nan)
-        subjects[group.voxels], checks[group.voxels] = group.subjects, own_checks
-    pip = np.minimum(inclusion[:, leads].T, 1)
+        moments[:, group.voxels] = np.where(np.repeat(group.testable, widths), averages, np.nan)
+        subjects[group.voxels], checks[group.voxels] = group.subjects, group_checks
+    pip = np.minimum(inclusion[:, starts].T, 1)
     return {
         "pip": pip,
-        "pip_error": error[:, leads].T,
+        "pip_error": error[:, starts].T,
         "effect_mean": mean.T,
         "effect_sd": np.sqrt(np.maximum(square - mean**2, 0)).T,
         "model_size": np.where(subjects > 0, np.nansum(pip, axis=0), np.nan),
@@ -129,9 +126,7 @@ def _enumerate(problem: Problem, cross: Floats) -> Averages:
         term_start=np.cumsum([0, *widths[terms]]),
         log_term_factor=problem.log_term_factor[terms],
     )
-    averages, least_unexplained = (
-        empty_averages(*cross.shape),
-        1 - problem.shrinkage * most_explained,
-    )
+    averages = empty_averages(*cross.shape)
+    least_unexplained = 1 - problem.shrinkage * most_explained
     average_exactly(ordered, cross.take(columns, axis=1), least_unexplained, averages)
-    return Averages(*(own.take(np.argsort(columns), axis=1) for own in averages))
+    return Averages(*(part.take(np.argsort(columns), axis=1) for part in averages))

@@ -67,14 +67,12 @@ def predictive_scores(
     lps = np.full((len(MODELS), values.shape[1]), np.nan)
     for group in fittable_groups(regressors, sums, int((~tested).sum())):
         basis = regressors.basis[tested] @ group.root
-        columns = (
-            regressors.columns[tested] - basis @ group.column_projections
-        ) / group.column_lengths
-        residuals = (values[tested] - sums.shift).T[
-            group.voxels
-        ] - group.value_projections @ basis.T
+        columns = regressors.columns[tested] - basis @ group.column_projections
+        columns = np.ascontiguousarray(columns / group.column_lengths)
+        shifted = (values[tested] - sums.shift).T[group.voxels]
+        residuals = shifted - group.value_projections @ basis.T
         residuals = np.ascontiguousarray(residuals / group.value_lengths[:, None])
-        held_out = HeldOut(np.ascontiguousarray(columns), np.square(basis).sum(axis=1), residuals)
+        held_out = HeldOut(columns, np.square(basis).sum(axis=1), residuals)
         densities = np.maximum(
             _score(regressors, group, held_out, averaging, rng)[..., DENSITIES:], 1e-300
         )
@@ -97,12 +95,10 @@ def _score(
 def _full_effects(
     regressors: Regressors, group: Group, averaging: Averaging
 ) -> tuple[Floats, Floats]:
-    shrinkage, inverse = (
-        make_problem(regressors, group, averaging).shrinkage,
-        np.linalg.inv(group.gram),
-    )
+    shrinkage = make_problem(regressors, group, averaging).shrinkage
+    inverse = np.linalg.inv(group.gram)
     mean = shrinkage * group.cross @ inverse
-    spread = 1 - np.einsum("vc,vc->v", mean, group.cross)
-    variance = np.outer(spread * shrinkage / (group.dof - 2), inverse.diagonal())
+    unexplained = 1 - np.einsum("vc,vc->v", mean, group.cross)
+    variance = np.outer(unexplained * shrinkage / (group.dof - 2), inverse.diagonal())
     units = group.units(regressors)
     return (mean * units).T, (np.sqrt(variance) * units).T

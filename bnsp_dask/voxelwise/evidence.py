@@ -10,7 +10,7 @@ from bnsp_dask.voxelwise.sums import Regressors
 # Gives the voxels in blocks, each on (subject, voxel) with NaN for missing.
 ReadBlocks = Callable[[], Iterable[Floats]]
 
-_LEAST_TO_WEIGH = 200  # voxels
+_LEAST_FOR_A_LEVEL = 200  # voxels
 
 
 def residualised(columns: Floats, basis: Floats) -> Floats:
@@ -19,7 +19,7 @@ def residualised(columns: Floats, basis: Floats) -> Floats:
     return axes * np.where(np.diagonal(triangle, axis1=-2, axis2=-1) < 0, -1, 1)[..., None, :]
 
 
-def subject_weights(blocks: Iterable[Floats], basis: Floats) -> Floats:
+def inverse_noise_levels(blocks: Iterable[Floats], basis: Floats) -> Floats:
     """One over each subject's noise level across the voxels.
 
     Permuting takes subjects to be equally noisy, and patients or one site's scans often are not.
@@ -30,17 +30,19 @@ def subject_weights(blocks: Iterable[Floats], basis: Floats) -> Floats:
         squares += np.square(residuals).sum(axis=1)
         counts += present.sum(axis=1)
     expected = counts * (1 - np.square(basis).sum(axis=1))
-    known = (expected > _LEAST_TO_WEIGH) & (squares > 0)
-    weights = np.ones(len(basis))
+    known = (expected > _LEAST_FOR_A_LEVEL) & (squares > 0)
+    inverse_noise = np.ones(len(basis))
     if known.any():
         levels = np.sqrt(squares[known] / expected[known])
-        weights[known] = np.minimum(np.median(levels) / levels, 3)
-    return weights
+        inverse_noise[known] = np.minimum(np.median(levels) / levels, 3)
+    return inverse_noise
 
 
-def reweighted(regressors: Regressors, weights: Floats) -> Regressors:
-    basis = np.linalg.qr(regressors.basis * weights[:, None]).Q
-    columns = residualised((regressors.columns * weights[:, None]).T[..., None], basis)[..., 0].T
+def whitened(regressors: Regressors, inverse_noise: Floats) -> Regressors:
+    basis = np.linalg.qr(regressors.basis * inverse_noise[:, None]).Q
+    columns = residualised((regressors.columns * inverse_noise[:, None]).T[..., None], basis)[
+        ..., 0
+    ].T
     matrix = np.column_stack([basis, columns])
     return regressors._replace(matrix=matrix, gram=matrix.T @ matrix)
 
@@ -53,13 +55,13 @@ def with_permutations(
     Shuffling the term's residuals against the values' is the scheme of Freedman and Lane (1983)
     turned round, and makes all the permutations one matrix product.
     """
-    own = residualised(columns, basis)
-    shuffled = residualised(np.array([rng.permutation(own) for _ in range(count)]), basis)
-    return np.moveaxis(np.concatenate([own[None], shuffled]), 0, 1)
+    observed = residualised(columns, basis)
+    shuffled = residualised(np.array([rng.permutation(observed) for _ in range(count)]), basis)
+    return np.moveaxis(np.concatenate([observed[None], shuffled]), 0, 1)
 
 
 def correlate(
-    blocks: Iterable[Floats], weights: Floats, basis: Floats, columns: Floats
+    blocks: Iterable[Floats], inverse_noise: Floats, basis: Floats, columns: Floats
 ) -> tuple[Floats, Floats]:
     """Partial correlations on (voxel, column), and each voxel's degrees of freedom.
 
@@ -69,10 +71,10 @@ def correlate(
     correlations, dof = [], []
     for values, present in _slices(blocks):
         gaps = ~present.all(axis=0)
-        own = _unit_residuals(values, present, weights, basis).T @ columns
+        cross = _unit_residuals(values, present, inverse_noise, basis).T @ columns
         if gaps.any():
-            own[gaps] /= np.sqrt(np.maximum(present[:, gaps].T @ columns**2, 1e-12))
-        correlations.append(own)
+            cross[gaps] /= np.sqrt(np.maximum(present[:, gaps].T @ columns**2, 1e-12))
+        correlations.append(cross)
         dof.append(np.maximum(present.sum(axis=0) - basis.shape[1], 0))
     return np.concatenate(correlations), np.concatenate(dof).astype(np.float32)
 
@@ -84,12 +86,14 @@ def _slices(blocks: Iterable[Floats]) -> Iterator[tuple[Floats, Floats]]:
             yield values, ~np.isnan(values)
 
 
-def _unit_residuals(values: Floats, present: Floats, weights: Floats, basis: Floats) -> Floats:
+def _unit_residuals(
+    values: Floats, present: Floats, inverse_noise: Floats, basis: Floats
+) -> Floats:
     gaps = ~present.all(axis=0)
     residuals = values - np.fmax.reduce(values, axis=0).astype(np.float64)
     if gaps.any():
         np.copyto(residuals, 0, where=~present)
-    residuals *= weights[:, None]
+    residuals *= inverse_noise[:, None]
     before, coefficients = np.einsum("sv,sv->v", residuals, residuals), basis.T @ residuals
     if gaps.any():
         size = basis.shape[1]
@@ -99,8 +103,8 @@ def _unit_residuals(values: Floats, present: Floats, weights: Floats, basis: Flo
     residuals -= basis @ coefficients
     if gaps.any():
         residuals *= present
-    left = np.einsum("sv,sv->v", residuals, residuals)
-    residuals *= np.where(left > 1e-10 * before, left, np.inf) ** -0.5
+    after = np.einsum("sv,sv->v", residuals, residuals)
+    residuals *= np.where(after > 1e-10 * before, after, np.inf) ** -0.5
     return residuals.astype(np.float32)
 
 

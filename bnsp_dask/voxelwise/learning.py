@@ -22,8 +22,8 @@ def improve(prior: Floats, pip: Floats) -> Floats:
     about one term at a voxel, and takes over when voxels are few.
     """
     rates, improved = _CANDIDATES, np.empty(len(prior))
-    for term, (old, own) in enumerate(zip(prior, pip, strict=True)):
-        own = own[np.isfinite(own), None]
-        likelihood = np.log(own * rates / old + (1 - own) * (1 - rates) / (1 - old)).sum(axis=0)
+    for term, (old, pips) in enumerate(zip(prior, pip, strict=True)):
+        pips = pips[np.isfinite(pips), None]
+        likelihood = np.log(pips * rates / old + (1 - pips) * (1 - rates) / (1 - old)).sum(axis=0)
         improved[term] = softmax(likelihood + np.log(rates) + len(prior) * np.log1p(-rates)) @ rates
     return improved

@@ -11,7 +11,7 @@ from bnsp_dask.voxelwise.evidence import (
     ReadBlocks,
     correlate,
     residualised,
-    reweighted,
+    whitened,
     with_permutations,
     z_scores,
 )
@@ -29,12 +29,12 @@ def permutation_count(fdr: float) -> int:
 
 def nuisance_basis(regressors: Regressors, term: int, others: Sequence[int]) -> Floats:
     """The adjustment and the other terms; empty if they leave nothing of this one."""
-    basis, own = regressors.basis, regressors.columns[:, regressors.of_term(term)]
+    basis, columns = regressors.basis, regressors.columns[:, regressors.of_term(term)]
     for other in (each for each in others if each != term):
         wider = np.column_stack(
             [basis, residualised(regressors.columns[:, regressors.of_term(other)], basis)]
         )
-        if np.linalg.svd(own - wider @ (wider.T @ own), compute_uv=False)[-1] < 1e-4:
+        if np.linalg.svd(columns - wider @ (wider.T @ columns), compute_uv=False)[-1] < 1e-4:
             return np.empty((len(basis), 0))
         basis = wider
     return basis
@@ -53,28 +53,27 @@ class ThresholdCounts:
         if self._maps == 0:
             squares = np.einsum("vmc,vmc->m", pooled, pooled)[1:].mean(dtype=float)
             self._unit = max(math.sqrt(squares / z[:, 0].size), 1e-12)
-        # Pooled sizes and own evidence only enter a correction, so a few permutations will do.
-        few, counts, first = min(z.shape[1] - 1, 32), np.zeros((4, BINS)), np.zeros(len(z), int)
-        count_scores(pooled, z, self._unit, few, counts, first)
-        scores, first_pooled, self._pooled, self._own = _passing(counts)
+        # Pooled sizes and unpooled evidence only enter a correction, so a few maps will do.
+        null_maps = min(z.shape[1] - 1, 32)
+        counts, first = np.zeros((4, BINS)), np.zeros(len(z), int)
+        count_scores(pooled, z, self._unit, null_maps, counts, first)
+        scores, first_pooled, self._pooled, self._unpooled = _passing(counts)
         if self._maps == 0:
             self._observed, self._observed_pooled = first, first_pooled
             single = z.shape[2] == 1
             self.observed_z = z[:, 0, 0].copy() if single else np.linalg.norm(z[:, 0], axis=1)
         self._maps += z.shape[1]
         self._scores += scores
-        self._pooled /= few
+        self._pooled /= null_maps
 
     def qvalues(self) -> Floats:
         """The false voxels at a threshold are of two kinds. Those far from any effect are as many
         as in a permuted map. Those beside one need only their own z to pass, by chance."""
-        selected, halfway = (
-            _passing(np.bincount(self._observed, minlength=BINS)),
-            np.arange(BINS) // 2,
-        )
+        selected = _passing(np.bincount(self._observed, minlength=BINS))
+        halfway = np.arange(BINS) // 2
         far = self._scores / self._maps
         touched = (self._observed_pooled - self._pooled)[halfway]
-        chance = self._own / self._own[0] / 2
+        chance = self._unpooled / self._unpooled[0] / 2
         beside = np.maximum(touched - selected, 0) * chance / (1 - chance)
         rates = np.minimum((far + beside) / np.maximum(selected, 1), 1)
         return np.minimum.accumulate(rates)[self._observed]
@@ -99,19 +98,18 @@ def pool_evidence(
     rng: np.random.Generator,
 ) -> tuple[Floats, Floats]:
     """Each voxel's q-value and its own z. A term that those held fixed determine has none."""
-    regressors, weights = reweighted(regressors, screened.weights), screened.weights
+    regressors, inverse_noise = whitened(regressors, screened.inverse_noise), screened.inverse_noise
     basis = nuisance_basis(regressors, term, screened.held_fixed.tolist())
     if basis.shape[1] == 0:
         return np.ones(smoother.shape[0]), np.zeros(smoother.shape[0])
-    maps = with_permutations(
-        regressors.columns[:, regressors.of_term(term)], basis, permutations, rng
-    )
+    columns = regressors.columns[:, regressors.of_term(term)]
+    maps = with_permutations(columns, basis, permutations, rng)
     counts, (subjects, count, width) = ThresholdCounts(smoother), maps.shape
     batches = min(math.ceil(count * width / MAPS_AT_ONCE), count // 16)
-    for some in np.array_split(maps, batches, axis=1):
-        correlations, dof = correlate(read_blocks(), weights, basis, some.reshape(subjects, -1))
-        z = correlations.reshape(len(dof), -1, width)
-        for own, slab_dof in zip(_slabs(z), _slabs(dof), strict=True):
-            own[:] = z_scores(own, slab_dof)
+    for batch in np.array_split(maps, batches, axis=1):
+        cross, dof = correlate(read_blocks(), inverse_noise, basis, batch.reshape(subjects, -1))
+        z = cross.reshape(len(dof), -1, width)
+        for slab, slab_dof in zip(_slabs(z), _slabs(dof), strict=True):
+            slab[:] = z_scores(slab, slab_dof)
         counts.add(z)
     return counts.qvalues(), counts.observed_z

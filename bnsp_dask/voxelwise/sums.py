@@ -15,7 +15,7 @@ class Regressors(NamedTuple):
     """An orthonormal basis of the intercept and the adjustment, then the terms' columns, which
     are orthogonal to it and of unit length."""
 
-    matrix: Floats  # (subject, fixed + column)
+    matrix: Floats  # (subject, nuisance + column)
     gram: Floats
     nuisance: int
     lengths: Floats  # (column): before scaling
@@ -42,7 +42,7 @@ class Regressors(NamedTuple):
 class Sums(NamedTuple):
     """On voxels, of the values less `shift`, with zero for what is missing."""
 
-    products: Floats  # with the design's matrix
+    products: Floats  # with the regressors' matrix
     squares: Floats
     shift: Floats
     missing: Integers  # a bit for each subject
@@ -60,7 +60,7 @@ class Group(NamedTuple):
     testable: Integers  # a mask of the terms; the others' columns are zero here
     gram: Floats  # of unit columns
     cross: Floats  # (voxel, column): correlations
-    column_lengths: Floats  # in the design's units
+    column_lengths: Floats  # in the regressors' units
     value_lengths: Floats
     # basis @ root is orthonormal on these subjects. The others are projections on that.
     root: Floats
@@ -114,26 +114,25 @@ def fittable_groups(regressors: Regressors, sums: Sums, least_subjects: int) -> 
 
 def _project_out(regressors: Regressors, sums: Sums, voxels: Integers, missing: Integers) -> Group:
     absent, nuisance = regressors.matrix[missing], regressors.nuisance
-    whole = regressors.gram - absent.T @ absent
+    products = regressors.gram - absent.T @ absent
     # An adjustment column may vanish with the missing subjects, such as a whole site's.
-    sizes, axes = np.linalg.eigh(whole[:nuisance, :nuisance])
+    sizes, axes = np.linalg.eigh(products[:nuisance, :nuisance])
     root = axes[:, sizes > _NOTHING_LEFT] / np.sqrt(sizes[sizes > _NOTHING_LEFT])
     subjects = len(missing) - len(absent)
     dof = subjects - root.shape[1]
-    of_columns, of_values = (
-        root.T @ whole[:nuisance, nuisance:],
-        sums.products[voxels, :nuisance] @ root,
-    )
-    gram = whole[nuisance:, nuisance:] - of_columns.T @ of_columns
+    of_columns = root.T @ products[:nuisance, nuisance:]
+    of_values = sums.products[voxels, :nuisance] @ root
+    gram = products[nuisance:, nuisance:] - of_columns.T @ of_columns
 
-    left = sums.squares[voxels] - (of_values**2).sum(axis=1)
-    varies = left > _NOTHING_LEFT * sums.squares[voxels]
-    voxels, of_values, value_lengths = voxels[varies], of_values[varies], np.sqrt(left[varies])
+    residual_squares = sums.squares[voxels] - (of_values**2).sum(axis=1)
+    varies = residual_squares > _NOTHING_LEFT * sums.squares[voxels]
+    voxels, of_values = voxels[varies], of_values[varies]
+    value_lengths = np.sqrt(residual_squares[varies])
     widths = np.diff(regressors.term_start)
     testable = (gram.diagonal()[regressors.term_start[:-1]] > _NOTHING_LEFT) & (widths <= dof - 2)
     for term in np.flatnonzero(testable & (widths > 1)).tolist():
-        own = regressors.of_term(term)
-        testable[term] = np.linalg.eigvalsh(gram[own, own])[0] > _NOTHING_LEFT
+        span = regressors.of_term(term)
+        testable[term] = np.linalg.eigvalsh(gram[span, span])[0] > _NOTHING_LEFT
     lengths = np.sqrt(np.where(np.repeat(testable, widths), gram.diagonal(), np.inf))
     cross = sums.products[voxels, nuisance:] - of_values @ of_columns
     return Group(

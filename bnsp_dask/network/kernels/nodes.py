@@ -7,13 +7,7 @@ import numpy as np
 from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.network.kernels.state import Data, Prior, State, Workspace, whiten_combinations
 from bnsp_dask.numerics.jit import inline, jit
-from bnsp_dask.numerics.linalg import (
-    back_substitute,
-    dot,
-    factorise_tiny,
-    multiply,
-    whiten,
-)
+from bnsp_dask.numerics.linalg import back_substitute, dot, factorise_tiny, multiply, whiten
 from bnsp_dask.numerics.variates import draw_wishart, with_log_odds
 
 
@@ -75,8 +69,8 @@ def _node_design(
         edge = data.edge_of[node, other]
         if state.active[other] and edge >= 0:
             for index, dimension in enumerate(used):
-                weight = state.lambdas[dimension]
-                loadings[index, partners] = weight * state.positions[other, dimension]
+                lambda_r = state.lambdas[dimension]
+                loadings[index, partners] = lambda_r * state.positions[other, dimension]
             for row in range(edge_rows.shape[1]):
                 edge_rows[partners, row] = work.design[edge, row]
             partners += 1
@@ -88,10 +82,10 @@ def _node_design(
 @inline
 def _add_fit(design: Floats, used: Integers, position: Floats, sign: float, out: Floats) -> None:
     for index, dimension in enumerate(used):
-        weight = sign * position[dimension]
-        if weight != 0:
+        coordinate = sign * position[dimension]
+        if coordinate != 0:
             for row in range(len(out)):
-                out[row] += weight * design[index, row]
+                out[row] += coordinate * design[index, row]
 
 
 @inline
@@ -103,11 +97,11 @@ def _set_posterior(
         shift[row] = 0.0
         for column in range(len(shift)):
             precision[row, column] = state.precision[row, column]
-    weight = 1 / state.noise_variance[0]
+    scale = 1 / state.noise_variance[0]
     for index, dimension in enumerate(used):
-        shift[dimension] = weight * dot(design[index], residual)
+        shift[dimension] = scale * dot(design[index], residual)
         for later in range(index, len(used)):
-            precision[dimension, used[later]] += weight * dot(design[index], design[later])
+            precision[dimension, used[later]] += scale * dot(design[index], design[later])
 
 
 @jit

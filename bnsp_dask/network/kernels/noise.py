@@ -98,9 +98,9 @@ def _copy(source: Floats, target: Floats, factor: float) -> None:
 def _form_covariances(data: Data, state: State, work: Workspace, ratio: float) -> None:
     edges, rows = data.design.shape
     for edge in range(edges):
-        spread = math.sqrt(state.local_variances[edge])
+        sd = math.sqrt(state.local_variances[edge])
         for row in range(rows):
-            work.scaled_design[edge, row] = spread * data.design[edge, row]
+            work.scaled_design[edge, row] = sd * data.design[edge, row]
     column_products(work.scaled_design, work.factor)
     for row in range(rows):
         for column in range(rows):
@@ -117,10 +117,10 @@ def _log_evidence(
     """Factorises the covariance and whitens the residual on the way."""
     log_determinant = factorise(covariance)
     whiten(covariance, residual)
-    misfit = dot(residual, residual) / 2
+    half_squares = dot(residual, residual) / 2
     if prior.latent:
-        return -log_determinant - misfit
-    return -log_determinant - (dof + 1) / 2 * math.log(mixing + misfit)
+        return -log_determinant - half_squares
+    return -log_determinant - (dof + 1) / 2 * math.log(mixing + half_squares)
 
 
 @inline
@@ -135,9 +135,9 @@ def _log_prior_of_log_rate(prior: Prior, rate: float, edges: int) -> float:
 
 @inline
 def _log_stretch(prior: Prior, state: State, stretch: float) -> float:
-    """The Jacobian of stretching the latent response and the weights, and the weights' prior."""
+    """The Jacobian of stretching the latent response and the lambdas, and the lambdas' prior."""
     stretched = len(state.response)
-    for weight in state.lambdas:
-        stretched += weight != 0
+    for lambda_r in state.lambdas:
+        stretched += lambda_r != 0
     size = dot(state.lambdas, state.lambdas) / prior.lambda_scale**2
     return stretched * math.log(stretch) - (stretch * stretch - 1) * size / 2

@@ -38,10 +38,10 @@ class Penalty(NamedTuple):
 def minimise(problem: Regression, penalty: Penalty, tolerance: float, estimate: Floats) -> bool:
     """Improve `estimate` in place, until no gradient is left beyond `tolerance`."""
     ahead, new, momentum = estimate.copy(), estimate.copy(), 1.0
-    shares = np.zeros(problem.edge_of.shape)
+    duals = np.zeros(problem.edge_of.shape)
     for _ in range(MOST_STEPS):
         _descend(problem, ahead, new)
-        _shrink(problem, penalty, shares, tolerance, new)
+        _shrink(problem, penalty, duals, tolerance, new)
         uphill, moved = 0.0, 0.0
         for column in range(len(new)):
             uphill += (ahead[column] - new[column]) * (new[column] - estimate[column])
@@ -71,7 +71,7 @@ def _descend(problem: Regression, start: Floats, out: Floats) -> None:
 
 @jit
 def _shrink(
-    problem: Regression, penalty: Penalty, shares: Floats, tolerance: float, values: Floats
+    problem: Regression, penalty: Penalty, duals: Floats, tolerance: float, values: Floats
 ) -> None:
     """The penalties' proximal maps compose in this order (Yuan, Liu and Ye 2011)."""
     step, edges = problem.step, values[problem.free :]
@@ -80,37 +80,37 @@ def _shrink(
     for edge, value in enumerate(edges):
         edges[edge] = math.copysign(max(abs(value) - step * penalty.lasso, 0.0), value)
     if penalty.group > 0:
-        _shrink_groups(problem.edge_of, step * penalty.group, shares, tolerance * step / 10, edges)
+        _shrink_groups(problem.edge_of, step * penalty.group, duals, tolerance * step / 10, edges)
     for edge in range(len(edges)):
         edges[edge] /= 1 + step * penalty.ridge
 
 
 @jit
 def _shrink_groups(
-    edge_of: Integers, radius: float, shares: Floats, tolerance: float, edges: Floats
+    edge_of: Integers, radius: float, duals: Floats, tolerance: float, edges: Floats
 ) -> None:
     """Every edge is in two groups, so each node in turn takes what it can of its edges' values.
 
-    This is block ascent on the dual. `shares` is what each has taken, kept from the last step.
+    This is block ascent on the dual. `duals` holds what each has taken, kept from the last step.
     """
     nodes = len(edge_of)
     for node in range(nodes):
         for other in range(nodes):
             if edge_of[node, other] >= 0:
-                edges[edge_of[node, other]] -= shares[node, other]
+                edges[edge_of[node, other]] -= duals[node, other]
     for _ in range(MOST_GROUP_PASSES):
         moved = 0.0
         for node in range(nodes):
             squares = 0.0
             for other in range(nodes):
                 if edge_of[node, other] >= 0:
-                    squares += (edges[edge_of[node, other]] + shares[node, other]) ** 2
+                    squares += (edges[edge_of[node, other]] + duals[node, other]) ** 2
             taken = min(1.0, radius / math.sqrt(squares))
             for other in range(nodes):
                 edge = edge_of[node, other]
                 if edge >= 0:
-                    whole = edges[edge] + shares[node, other]
-                    moved = max(moved, abs(taken * whole - shares[node, other]))
-                    shares[node, other], edges[edge] = taken * whole, (1 - taken) * whole
+                    whole = edges[edge] + duals[node, other]
+                    moved = max(moved, abs(taken * whole - duals[node, other]))
+                    duals[node, other], edges[edge] = taken * whole, (1 - taken) * whole
         if moved < tolerance:
             return

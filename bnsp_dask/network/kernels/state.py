@@ -1,12 +1,12 @@
 """What the sampler takes, and what it carries from sweep to sweep.
 
-    response = design' (low rank + unstructured) + fixed' coefficients + noise
-    low rank[k, l] = sum over r of weights[r] * positions[k, r] * positions[l, r]
+    response = design' (low rank + unstructured) + covariates' coefficients + noise
+    low rank[k, l] = sum over r of lambdas[r] * positions[k, r] * positions[l, r]
     unstructured[edge] ~ Normal(0, noise_variance * local_variances[edge])
 
-For a numeric trait, the intercept and the adjustment are already integrated out, and `fixed` is
-empty. For a binary one, the response is latent, the noise has variance one, and the coefficients
-are standard normal. With no dimension r, this is the Bayesian lasso or the horseshoe.
+For an observed response, the intercept and the adjustment are already integrated out, and
+`covariates` is empty. For a latent one, the noise has variance one, and the coefficients are
+standard normal. With no dimension r, this is the Bayesian lasso or the horseshoe.
 """
 
 from typing import NamedTuple
@@ -21,7 +21,7 @@ from bnsp_dask.numerics.linalg import column_products, whiten_rows
 class Data(NamedTuple):
     design: Floats  # (edge, row)
     covariates: Floats  # (coefficient, row)
-    response: Floats  # (row); for a binary trait, 1 or -1
+    response: Floats  # (row); if it is latent, its sign: 1 or -1
     dof: int  # subjects, less the columns integrated out; there may be fewer rows
     node_a: Integers  # (edge)
     node_b: Integers
@@ -30,13 +30,13 @@ class Data(NamedTuple):
 
 
 class Prior(NamedTuple):
-    paper: bool  # weights of 0, 1 or -1, and theta ~ Gamma(1, 1)
+    paper: bool  # lambdas of 0, 1 or -1, and theta ~ Gamma(1, 1)
     latent: bool  # the response is seen only by its sign, and the noise has variance one
-    light_tails: bool  # a normal lambda and a half-normal scale, where otherwise they are Cauchy
+    light_tails: bool  # a normal lambda and a half-normal unstructured scale, not heavy tails
     horseshoe: bool  # local variances are squared half-Cauchy rather than exponential
-    noise_scale: float  # numeric: of the half-Cauchy on tau
-    unstructured_scale: float  # binary: of the half-normal on sqrt(2 edges / theta)
-    lambda_scale: float  # of a weight that is not zero: Cauchy, or normal if binary
+    noise_scale: float  # unless latent: of the half-Cauchy on tau
+    unstructured_scale: float  # with light tails: of the half-normal on sqrt(2 edges / theta)
+    lambda_scale: float  # of a lambda that is not zero: Cauchy, or normal with light tails
     wishart_dof: float  # nu
     inactive_shape: float  # Delta ~ Beta(1, this)
 
@@ -58,7 +58,7 @@ class State(NamedTuple):
 class Workspace(NamedTuple):
     """Rebuilt in every cycle. Sigma = base + design' diag(local_variances) design."""
 
-    base: Floats  # I + fixed' fixed
+    base: Floats  # I + covariates' covariates
     factor: Floats  # of Sigma
     residual: Floats  # response less the low-rank fit, whitened by the factor
     effects: Floats  # gamma, (edge)
@@ -67,7 +67,7 @@ class Workspace(NamedTuple):
     design: Floats  # the data's or, which pays over a cycle of several sweeps, a whitened copy
     # Scratch:
     scaled_design: Floats
-    spare_factor: Floats  # through a cycle, for a binary trait, the factor's inverse
+    spare_factor: Floats  # through a cycle, for a latent response, the factor's inverse
 
 
 @jit
@@ -102,8 +102,6 @@ def low_rank_effects(data: Data, state: State, out: Floats) -> None:
     for edge in range(len(out)):
         node_a, node_b, total = data.node_a[edge], data.node_b[edge], 0.0
         if state.active[node_a] and state.active[node_b]:
-            for dimension, weight in enumerate(state.lambdas):
-                total += (
-                    weight * state.positions[node_a, dimension] * state.positions[node_b, dimension]
-                )
+            for r, lambda_r in enumerate(state.lambdas):
+                total += lambda_r * state.positions[node_a, r] * state.positions[node_b, r]
         out[edge] = total

@@ -117,6 +117,6 @@ def _record(state: State, work: Workspace, trace: Trace, draw: int) -> None:
         trace.active[draw, node] = active
         for dimension in range(len(state.lambdas)):
             trace.positions[draw, node, dimension] = state.positions[node, dimension]
-    for dimension, weight in enumerate(state.lambdas):
-        trace.lambdas[draw, dimension] = weight
+    for dimension, lambda_r in enumerate(state.lambdas):
+        trace.lambdas[draw, dimension] = lambda_r
     trace.noise_variance[draw] = state.noise_variance[0]

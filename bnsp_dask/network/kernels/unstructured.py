@@ -19,26 +19,26 @@ def update_effects(data: Data, state: State, work: Workspace, rng: np.random.Gen
     edges, rows = data.design.shape
     noise_sd = math.sqrt(state.noise_variance[0])
     for edge in range(edges):
-        spread = noise_sd * math.sqrt(state.local_variances[edge])
-        work.unstructured[edge] = spread * rng.standard_normal()
-    mismatch = np.zeros(rows)
+        sd = noise_sd * math.sqrt(state.local_variances[edge])
+        work.unstructured[edge] = sd * rng.standard_normal()
+    perturbed = np.zeros(rows)
     for row in range(rows):
-        mismatch[row] = noise_sd * rng.standard_normal()
-    add_combination(work.unstructured, data.design, -1.0, mismatch)
+        perturbed[row] = noise_sd * rng.standard_normal()
+    add_combination(work.unstructured, data.design, -1.0, perturbed)
     for index in range(len(data.covariates)):
         work.coefficients[index] = rng.standard_normal()
-    add_combination(work.coefficients, data.covariates, -1.0, mismatch)
-    whiten(work.factor, mismatch)
+    add_combination(work.coefficients, data.covariates, -1.0, perturbed)
+    whiten(work.factor, perturbed)
     for row in range(rows):
-        mismatch[row] += work.residual[row]
-    back_substitute(work.factor, mismatch)
+        perturbed[row] += work.residual[row]
+    back_substitute(work.factor, perturbed)
     for index, column in enumerate(data.covariates):
-        work.coefficients[index] += dot(column, mismatch)
-    pull = np.zeros(edges)
-    project(data.design, mismatch, pull)
+        work.coefficients[index] += dot(column, perturbed)
+    correction = np.zeros(edges)
+    project(data.design, perturbed, correction)
     low_rank_effects(data, state, work.effects)
     for edge in range(edges):
-        work.unstructured[edge] += state.local_variances[edge] * pull[edge]
+        work.unstructured[edge] += state.local_variances[edge] * correction[edge]
         work.effects[edge] += work.unstructured[edge]
 
 
@@ -54,17 +54,17 @@ def update_local_variances(state: State, work: Workspace, rng: np.random.Generat
 
 @jit
 def update_rate(prior: Prior, state: State, rng: np.random.Generator) -> None:
-    edges, spent = len(state.local_variances), state.local_variances.sum() / 2
+    edges, half_sum = len(state.local_variances), state.local_variances.sum() / 2
     if prior.light_tails:
         # Metropolis, proposing from all of the conditional but the half-normal's tail.
-        proposed = gamma(rng, edges - 0.5, spent)
+        proposed = gamma(rng, edges - 0.5, half_sum)
         growth = 2 * edges * (1 / proposed - 1 / state.rate[0])
         if rng.random() < math.exp(-growth / (2 * prior.unstructured_scale**2)):
             state.rate[0] = proposed
     else:
         # A beta prime is a gamma whose rate is a gamma variate.
         prior_rate = 1.0 if prior.paper else gamma(rng, 1.5, 2 * edges + state.rate[0])
-        state.rate[0] = gamma(rng, edges + 1.0, prior_rate + spent)
+        state.rate[0] = gamma(rng, edges + 1.0, prior_rate + half_sum)
 
 
 @jit

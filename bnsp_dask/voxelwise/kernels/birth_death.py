@@ -31,7 +31,7 @@ BEST_MODELS = 500  # the correlation is over these, as in the R package BMS
 
 
 class Path(NamedTuple):
-    """The states visited, for the diagnostics. With no room, nothing is recorded."""
+    """The states visited, for the diagnostics. With no capacity, nothing is recorded."""
 
     terms: Integers  # flipped on leaving the state, or -1
     stays: Floats
@@ -40,40 +40,42 @@ class Path(NamedTuple):
 
 
 @jit
-def new_path(room: int) -> Path:
-    return Path(np.zeros(room, np.int64), np.zeros(room), np.zeros(room), np.zeros(1, np.int64))
+def new_path(capacity: int) -> Path:
+    return Path(
+        np.zeros(capacity, np.int64), np.zeros(capacity), np.zeros(capacity), np.zeros(1, np.int64)
+    )
 
 
 @kernel
 def average_birth_death(
-    problem: Problem, cross: Floats, rng: np.random.Generator, out: Averages, checks: Floats
+    problem: Problem, cross: Floats, rng: np.random.Generator, out: Averages, diagnostics: Floats
 ) -> None:
-    """`checks` has no columns, or two: for acceptance and the frequency-likelihood correlation."""
+    """`diagnostics` has no columns, or two: acceptance, and the frequency correlation."""
     model = new_model(problem)
     padded = len(model.diagonal)
-    given, tally = new_conditionals(problem, padded), new_tally(padded)
+    conditionals, tally = new_conditionals(problem, padded), new_tally(padded)
     uniforms = np.zeros(BATCH_STEPS)
-    path = new_path(KEPT_BATCHES * BATCH_STEPS if checks.shape[1] else 0)
+    path = new_path(KEPT_BATCHES * BATCH_STEPS if diagnostics.shape[1] else 0)
     for voxel in range(len(cross)):
         start_voxel(model, cross, voxel)
         for batch in range(WARMUP_BATCHES + KEPT_BATCHES):
             if batch <= WARMUP_BATCHES:
                 clear(tally)
                 path.length[0] = 0
-            run_steps(problem, model, given, tally, path, uniforms, rng)
+            run_steps(problem, model, conditionals, tally, path, uniforms, rng)
             close_batch(
                 tally, 0, float(BATCH_STEPS), int(batch >= WARMUP_BATCHES + KEPT_BATCHES // 2)
             )
         write_averages(tally, out, voxel)
-        if checks.shape[1]:
-            checks[voxel, 0], checks[voxel, 1] = _diagnose(path)
+        if diagnostics.shape[1]:
+            diagnostics[voxel, 0], diagnostics[voxel, 1] = _diagnose(path)
 
 
 @jit
 def run_steps(
     problem: Problem,
     model: Model,
-    given: Conditionals,
+    conditionals: Conditionals,
     tally: Tally,
     path: Path,
     uniforms: Floats,
@@ -82,27 +84,34 @@ def run_steps(
     """Take as many steps as `uniforms`, which is scratch, has room for."""
     for step in range(len(uniforms)):
         uniforms[step] = rng.random()
-    _walk(problem, model, given, tally, path, uniforms)
+    _walk(problem, model, conditionals, tally, path, uniforms)
 
 
 @inline
 def _walk(
-    problem: Problem, model: Model, given: Conditionals, tally: Tally, path: Path, uniforms: Floats
+    problem: Problem,
+    model: Model,
+    conditionals: Conditionals,
+    tally: Tally,
+    path: Path,
+    uniforms: Floats,
 ) -> None:
     terms, step = len(problem.log_term_factor), 0
     while step < len(uniforms):
-        update_conditionals(problem, model, given)
+        update_conditionals(problem, model, conditionals)
         arrived, term, odds, accepted = step, 0, 1.0, False
         while step < len(uniforms) and not accepted:
             # The whole part picks the term, and the fraction is an independent uniform number.
             scaled = uniforms[step] * terms
             term = min(int(scaled), terms - 1)
             column = problem.term_start[term]
-            odds = 1 / given.odds[column] if model.inside[column] else given.odds[column]
+            odds = (
+                1 / conditionals.odds[column] if model.inside[column] else conditionals.odds[column]
+            )
             accepted = scaled - term < odds
             step += 1
         for start in range(0, len(model.diagonal), WIDTH):
-            count(tally, given, 0, start, load(model.inside, start) * (step - arrived))
+            count(tally, conditionals, 0, start, load(model.inside, start) * (step - arrived))
         if len(path.terms):
             at = path.length[0]
             path.terms[at], path.stays[at] = term if accepted else -1, step - arrived
@@ -115,21 +124,21 @@ def _walk(
 def _diagnose(path: Path) -> tuple[float, float]:
     """A model is known by the exclusive or of its terms' scrambled numbers."""
     numbers = {np.uint64(0): 0}
-    visits, log_weights = np.zeros(path.length[0] + 1), np.zeros(path.length[0] + 1)
-    key, log_weight, moves = np.uint64(0), 0.0, 0
+    visits, log_masses = np.zeros(path.length[0] + 1), np.zeros(path.length[0] + 1)
+    key, log_mass, moves = np.uint64(0), 0.0, 0
     for at in range(path.length[0]):
         number = numbers.setdefault(key, len(numbers))
         visits[number] += path.stays[at]
-        log_weights[number] = log_weight
+        log_masses[number] = log_mass
         if path.terms[at] >= 0:
             key ^= _scrambled(path.terms[at])
-            log_weight, moves = log_weight + path.log_odds[at], moves + 1
-    best = np.argsort(-log_weights[: len(numbers)])[:BEST_MODELS]
-    frequency, likelihood = visits[best], np.exp(log_weights[best] - log_weights[best[0]])
+            log_mass, moves = log_mass + path.log_odds[at], moves + 1
+    best = np.argsort(-log_masses[: len(numbers)])[:BEST_MODELS]
+    frequency, likelihood = visits[best], np.exp(log_masses[best] - log_masses[best[0]])
     frequency -= frequency.mean()
     likelihood -= likelihood.mean()
-    spread = math.sqrt(dot(frequency, frequency) * dot(likelihood, likelihood))
-    return moves / visits.sum(), dot(frequency, likelihood) / spread
+    norms = math.sqrt(dot(frequency, frequency) * dot(likelihood, likelihood))
+    return moves / visits.sum(), dot(frequency, likelihood) / norms
 
 
 @jit

@@ -19,7 +19,7 @@ class Conditionals(NamedTuple):
     """Arrays on padded columns. The columns of one term share their odds."""
 
     odds: Floats  # of the term being in; zero if it cannot enter
-    root: Floats  # odds^(2 / freedom), which stays in range at any n
+    root: Floats  # odds^(2 / dof), which stays in range at any n
     mean: Floats  # of the coefficient, if the term is in
     mean_square: Floats
     # Scratch:
@@ -28,7 +28,7 @@ class Conditionals(NamedTuple):
     unit_variance: Floats  # its entry of the inverse Gram matrix; zero if the term cannot enter
     block: Floats
     # Constants:
-    term_root: Floats  # the term's factor^(2 / freedom)
+    term_root: Floats  # the term's factor^(2 / dof)
     growth_root: Floats  # (terms + 2): the same for the size prior, on growing to that size
     wide_terms: Integers  # those with several columns
 
@@ -63,51 +63,51 @@ def new_conditionals(problem: Problem, padded: int) -> Conditionals:
 
 
 @inline
-def fit_terms(problem: Problem, model: Model, given: Conditionals) -> None:
-    _fit_single_columns(problem, model, given)
-    for index in range(len(given.wide_terms)):
-        _fit_wide_term(problem, model, given, given.wide_terms[index])
+def fit_terms(problem: Problem, model: Model, out: Conditionals) -> None:
+    _fit_single_columns(problem, model, out)
+    for index in range(len(out.wide_terms)):
+        _fit_wide_term(problem, model, out, out.wide_terms[index])
 
 
 @inline
-def update_conditionals(problem: Problem, model: Model, given: Conditionals) -> None:
-    fit_terms(problem, model, given)
+def update_conditionals(problem: Problem, model: Model, out: Conditionals) -> None:
+    fit_terms(problem, model, out)
     shrinkage, terms = problem.shrinkage, model.counts[1]
-    spread = 1.0 - shrinkage * model.explained[0]
+    unexplained = 1.0 - shrinkage * model.explained[0]
     for start in range(0, len(model.diagonal), WIDTH):
         inside = load(model.inside, start)
-        flipped = spread - load(given.gain, start) * shrinkage
-        spread_in = if_above(inside, 0.0, spread, flipped)
-        spread_out = if_above(inside, 0.0, flipped, spread)
-        growth = if_above(inside, 0.0, given.growth_root[terms], given.growth_root[terms + 1])
-        root = spread_out / spread_in * (load(given.term_root, start) * growth)
+        flipped = unexplained - load(out.gain, start) * shrinkage
+        unexplained_in = if_above(inside, 0.0, unexplained, flipped)
+        unexplained_out = if_above(inside, 0.0, flipped, unexplained)
+        growth = if_above(inside, 0.0, out.growth_root[terms], out.growth_root[terms + 1])
+        root = unexplained_out / unexplained_in * (load(out.term_root, start) * growth)
         odds = half_power(root, problem.dof)
         odds = if_above(odds, HUGE, HUGE, if_above(odds, 1 / HUGE, odds, 1 / HUGE))
-        unit_variance = load(given.unit_variance, start)
-        mean = load(given.estimate, start) * shrinkage
-        variance = spread_in * unit_variance * (shrinkage / (problem.dof - 2))
-        store(given.root, start, root)
-        store(given.odds, start, if_above(unit_variance, 0.0, odds, 0.0))
-        store(given.mean, start, mean)
-        store(given.mean_square, start, mean * mean + variance)
+        unit_variance = load(out.unit_variance, start)
+        mean = load(out.estimate, start) * shrinkage
+        variance = unexplained_in * unit_variance * (shrinkage / (problem.dof - 2))
+        store(out.root, start, root)
+        store(out.odds, start, if_above(unit_variance, 0.0, odds, 0.0))
+        store(out.mean, start, mean)
+        store(out.mean_square, start, mean * mean + variance)
 
 
 @inline
-def _fit_single_columns(problem: Problem, model: Model, given: Conditionals) -> None:
+def _fit_single_columns(problem: Problem, model: Model, out: Conditionals) -> None:
     least = SINGULAR if model.counts[0] < most_columns(problem) else HUGE
     for start in range(0, len(model.diagonal), WIDTH):
         diagonal, cross = load(model.diagonal, start), load(model.cross, start)
         inside, inverse = load(model.inside, start), 1.0 / diagonal
         inverse = if_above(inside, 0.0, inverse, if_above(diagonal, least, inverse, 0.0))
-        store(given.gain, start, cross * cross * inverse)
-        store(given.estimate, start, if_above(inside, 0.0, cross, cross * inverse))
-        store(given.unit_variance, start, if_above(inside, 0.0, 0.0 - diagonal, inverse))
+        store(out.gain, start, cross * cross * inverse)
+        store(out.estimate, start, if_above(inside, 0.0, cross, cross * inverse))
+        store(out.unit_variance, start, if_above(inside, 0.0, 0.0 - diagonal, inverse))
 
 
 @inline
-def _fit_wide_term(problem: Problem, model: Model, given: Conditionals, term: int) -> None:
+def _fit_wide_term(problem: Problem, model: Model, out: Conditionals, term: int) -> None:
     """Flip the term within a copy of its own block of the swept matrix."""
-    start, block = problem.term_start[term], given.block
+    start, block = problem.term_start[term], out.block
     width = problem.term_start[term + 1] - start
     inside = model.inside[start] > 0
     _copy_block(model, start, width, inside, block)
@@ -118,20 +118,20 @@ def _fit_wide_term(problem: Problem, model: Model, given: Conditionals, term: in
             _sweep_block(block, width + 1, pivot)
     for offset in range(width):
         column = start + offset
-        given.gain[column] = -block[width, width] if possible else 0.0
+        out.gain[column] = -block[width, width] if possible else 0.0
         if not inside:
-            given.estimate[column] = block[offset, width] if possible else 0.0
-            given.unit_variance[column] = -block[offset, offset] if possible else 0.0
+            out.estimate[column] = block[offset, width] if possible else 0.0
+            out.unit_variance[column] = -block[offset, offset] if possible else 0.0
 
 
 @inline
 def _copy_block(model: Model, start: int, width: int, inside: bool, block: Floats) -> None:
     """The term's block, bordered by the response."""
     for row in range(width):
-        own_slot = slot_of(model, start + row)
+        row_slot = slot_of(model, start + row)
         for column in range(width):
             if inside:
-                entry = model.rows[own_slot, start + column]
+                entry = model.rows[row_slot, start + column]
             else:
                 entry = model.gram[start + row, start + column]
                 for slot in range(model.counts[0]):

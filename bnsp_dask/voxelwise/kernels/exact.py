@@ -24,10 +24,10 @@ class Walk(NamedTuple):
     factor: Floats  # product of the terms' factors
     gram: Floats  # (level, column, column), upper triangle
     cross: Floats  # (level, column, lane)
-    spread: Floats  # (level, lane)
-    # Sums over the level's subtree, weighted by each model's posterior weight:
-    weight: Floats  # (level, lane)
-    weighted_spread: Floats  # (level, lane)
+    unexplained: Floats  # (level, lane)
+    # Sums over the level's subtree, each model counted by its mass: its prior times its evidence:
+    mass: Floats  # (level, lane)
+    unexplained_sum: Floats  # (level, lane)
     first: Floats  # (level, column, lane): of the coefficients
     second: Floats  # (level, column, column, lane): of their products, upper triangle
     included: Floats  # (column, lane), over all levels
@@ -58,13 +58,13 @@ def average_exactly(
         for lane in range(WIDTH):
             voxel = min(start + lane, voxels - 1)
             reference[lane] = least_unexplained[voxel]
-            walk.spread[0, lane] = 1.0
+            walk.unexplained[0, lane] = 1.0
             for column in range(columns):
                 walk.cross[0, column, lane] = cross[voxel, column]
                 walk.included[column, lane] = 0.0
         _visit_all(problem, walk, term_of, term_factor, size_factor, reference)
         for lane in range(min(WIDTH, voxels - start)):
-            total = walk.weight[0, lane]
+            total = walk.mass[0, lane]
             for column in range(columns):
                 out.inclusion[start + lane, column] = walk.included[column, lane] / total
                 out.mean[start + lane, column] = walk.first[0, column, lane] / total
@@ -106,7 +106,7 @@ def _visit_all(
     terms = len(term_factor)
     tail = columns - TAIL
     if terms < TAIL or problem.term_start[terms - TAIL] != tail:
-        tail = -1  # the last columns are not terms of their own
+        tail = -1  # the last columns are not one term each
     while True:
         if column == tail:
             _visit_tail(problem, walk, level, term_factor[terms - TAIL :], size_factor, reference)
@@ -149,8 +149,8 @@ def _visit_tail(
         walk.tail_priors[added] = prior if level + added <= most_columns(problem) else 0.0
     place = (level, walk.gram.shape[1] - TAIL, problem.shrinkage, problem.dof)
     given = (reference, walk.tail_models, walk.tail_priors, factors)
-    sums = (walk.weight, walk.weighted_spread, walk.included, walk.first, walk.second)
-    add_tail((*place, *given, walk.gram, walk.cross, walk.spread, *sums))
+    sums = (walk.mass, walk.unexplained_sum, walk.included, walk.first, walk.second)
+    add_tail((*place, *given, walk.gram, walk.cross, walk.unexplained, *sums))
 
 
 @inline
@@ -160,7 +160,7 @@ def _eliminate(problem: Problem, walk: Walk, level: int, column: int) -> None:
     inverse = 1.0 / gram[level, column, column]
     cross = load(walk.cross, (level, column))
     explained = cross * cross * (problem.shrinkage * inverse)
-    store(walk.spread, below, load(walk.spread, level) - explained)
+    store(walk.unexplained, below, load(walk.unexplained, level) - explained)
     for later in range(column + 1, gram.shape[1]):
         slope = gram[level, column, later] * inverse
         store(walk.cross, (below, later), load(walk.cross, (level, later)) - cross * slope)
@@ -172,11 +172,11 @@ def _eliminate(problem: Problem, walk: Walk, level: int, column: int) -> None:
 
 @inline
 def _start_sums(problem: Problem, walk: Walk, level: int, prior: float, reference: Floats) -> None:
-    spread = load(walk.spread, level)
-    weight = half_power(load(reference, 0) / spread, problem.dof) * prior
-    store(walk.weight, level, weight)
-    store(walk.weighted_spread, level, weight * spread)
-    zero = spread * 0.0
+    unexplained = load(walk.unexplained, level)
+    mass = half_power(load(reference, 0) / unexplained, problem.dof) * prior
+    store(walk.mass, level, mass)
+    store(walk.unexplained_sum, level, mass * unexplained)
+    zero = unexplained * 0.0
     for later in range(walk.column[level] + 1, walk.gram.shape[1]):
         store(walk.first, (level, later), zero)
         for other in range(later, walk.gram.shape[1]):
@@ -187,20 +187,20 @@ def _start_sums(problem: Problem, walk: Walk, level: int, prior: float, referenc
 def _substitute_back(problem: Problem, walk: Walk, level: int, column: int) -> None:
     """Add the subtree of `column` to its parent's sums.
 
-    In every model of the subtree, the column's coefficient is `own`, less the slopes times the
+    In every model of the subtree, the column's coefficient is `marginal`, less the slopes times the
     later coefficients, plus independent noise.
     """
     gram, below, columns = walk.gram, level + 1, walk.gram.shape[1]
     inverse = 1.0 / gram[level, column, column]
-    own = load(walk.cross, (level, column)) * (problem.shrinkage * inverse)
-    weight = load(walk.weight, below)
-    weighted_spread = load(walk.weighted_spread, below)
-    first = own * weight
-    square = weighted_spread * (problem.shrinkage / (problem.dof - 2) * inverse)
+    marginal = load(walk.cross, (level, column)) * (problem.shrinkage * inverse)
+    mass = load(walk.mass, below)
+    unexplained_sum = load(walk.unexplained_sum, below)
+    first = marginal * mass
+    square = unexplained_sum * (problem.shrinkage / (problem.dof - 2) * inverse)
     for later in range(column + 1, columns):
         slope = gram[level, column, later] * inverse
         later_first = load(walk.first, (below, later))
-        product = own * later_first
+        product = marginal * later_first
         for other in range(column + 1, columns):
             second = load(walk.second, (below, min(later, other), max(later, other)))
             product -= second * (gram[level, column, other] * inverse)
@@ -211,7 +211,7 @@ def _substitute_back(problem: Problem, walk: Walk, level: int, column: int) -> N
         add_to(walk.first, (level, later), later_first)
         add_to(walk.second, (level, column, later), product)
     add_to(walk.first, (level, column), first)
-    add_to(walk.second, (level, column, column), square + own * first)
-    add_to(walk.weight, level, weight)
-    add_to(walk.weighted_spread, level, weighted_spread)
-    add_to(walk.included, column, weight)
+    add_to(walk.second, (level, column, column), square + marginal * first)
+    add_to(walk.mass, level, mass)
+    add_to(walk.unexplained_sum, level, unexplained_sum)
+    add_to(walk.included, column, mass)

@@ -28,19 +28,19 @@ class _Fork(NamedTuple):
     within: Any
     inverse: Traced  # of the column's pivot
     slopes: Any
-    own: Traced
+    marginal: Traced
 
 
 class _Leaf(NamedTuple):
     number: int
     added: int
     factor: Any
-    spread: Traced
+    unexplained: Traced
 
 
 class _Sums(NamedTuple):
-    weight: Traced
-    weighted_spread: Traced
+    mass: Traced
+    unexplained_sum: Traced
     included: Any
     first: Any
     second: Any
@@ -52,10 +52,10 @@ def _unless_singular(pivot: float, value: float) -> float:
 
 
 @inline
-def _to_likelihoods(spreads: Floats, dof: int) -> None:
+def _to_likelihoods(unexplained: Floats, dof: int) -> None:
     """All the models together, because one model's power is a long chain of dependent steps."""
-    for start in range(0, len(spreads), 64):
-        store(spreads, start, half_power(1.0 / _load_many(spreads, start), dof))
+    for start in range(0, len(unexplained), 64):
+        store(unexplained, start, half_power(1.0 / _load_many(unexplained, start), dof))
 
 
 def _descend(gram: Any, cross: Any, factors: list[Traced], shrinkage: Traced, at: _Leaf) -> Any:
@@ -63,18 +63,18 @@ def _descend(gram: Any, cross: Any, factors: list[Traced], shrinkage: Traced, at
         return at
     apply, pivot = shrinkage.apply, gram[0, 0]
     inverse = apply(_unless_singular, pivot, apply(np.reciprocal, pivot))
-    slopes, own = gram[0, 1:] * inverse, cross[0] * (shrinkage * inverse)
+    slopes, marginal = gram[0, 1:] * inverse, cross[0] * (shrinkage * inverse)
     factor = apply(_unless_singular, pivot, factors[0] * at.factor)
-    within = _Leaf(2 * at.number + 1, at.added + 1, factor, at.spread - own * cross[0])
-    left = (gram[1:, 1:] - np.outer(slopes, gram[0, 1:]), cross[1:] - slopes * cross[0])
+    within = _Leaf(2 * at.number + 1, at.added + 1, factor, at.unexplained - marginal * cross[0])
+    reduced = (gram[1:, 1:] - np.outer(slopes, gram[0, 1:]), cross[1:] - slopes * cross[0])
     return _Fork(
         _descend(
             gram[1:, 1:], cross[1:], factors[1:], shrinkage, at._replace(number=2 * at.number)
         ),
-        _descend(*left, factors[1:], shrinkage, within),
+        _descend(*reduced, factors[1:], shrinkage, within),
         inverse,
         slopes,
-        own,
+        marginal,
     )
 
 
@@ -82,25 +82,25 @@ def _leaves(tree: Any) -> list[_Leaf]:
     return [tree] if isinstance(tree, _Leaf) else _leaves(tree.without) + _leaves(tree.within)
 
 
-def _ascend(tree: Any, weigh: Callable[[_Leaf], Traced], noise: Traced) -> _Sums:
+def _ascend(tree: Any, mass_of: Callable[[_Leaf], Traced], noise: Traced) -> _Sums:
     if isinstance(tree, _Leaf):
-        weight, nothing = weigh(tree), np.empty(0, object)
-        return _Sums(weight, weight * tree.spread, nothing, nothing, nothing.reshape(0, 0))
-    without, within = _ascend(tree.without, weigh, noise), _ascend(tree.within, weigh, noise)
-    first, square = tree.own * within.weight, within.weighted_spread * (noise * tree.inverse)
-    products = within.first * tree.own
+        mass, nothing = mass_of(tree), np.empty(0, object)
+        return _Sums(mass, mass * tree.unexplained, nothing, nothing, nothing.reshape(0, 0))
+    without, within = _ascend(tree.without, mass_of, noise), _ascend(tree.within, mass_of, noise)
+    first, square = tree.marginal * within.mass, within.unexplained_sum * (noise * tree.inverse)
+    products = within.first * tree.marginal
     for later, slope in enumerate(tree.slopes):
         products = products - within.second[later] * slope
         first -= within.first[later] * slope
     for product, slope in zip(products, tree.slopes, strict=True):
         square -= product * slope
     second = np.empty((len(products) + 1,) * 2, object)
-    second[0, 0], second[1:, 1:] = square + tree.own * first, without.second + within.second
+    second[0, 0], second[1:, 1:] = square + tree.marginal * first, without.second + within.second
     second[0, 1:] = second[1:, 0] = products
     return _Sums(
-        without.weight + within.weight,
-        without.weighted_spread + within.weighted_spread,
-        np.array([within.weight, *(without.included + within.included)]),
+        without.mass + within.mass,
+        without.unexplained_sum + within.unexplained_sum,
+        np.array([within.mass, *(without.included + within.included)]),
         np.array([first, *(without.first + within.first)]),
         second,
     )
@@ -118,7 +118,7 @@ def add_tail(
     factors: Traced,
     gram: Traced,
     cross: Traced,
-    spread: Traced,
+    unexplained: Traced,
     *sums: Traced,
 ) -> None:
     """Add the models that extend the level's own by columns from `start` on, each a whole term."""
@@ -128,20 +128,20 @@ def add_tail(
         np.array([apply(load, cross, (level, column)) for column in columns]),
         [factors.at(offset) for offset in range(TAIL)],
         shrinkage,
-        _Leaf(0, 0, 1.0, apply(load, spread, level)),
+        _Leaf(0, 0, 1.0, apply(load, unexplained, level)),
     )
     scale = apply(operator.truediv, 1.0, apply(load, reference, 0))
     for leaf in _leaves(tree):
-        apply(store, scratch, leaf.number * WIDTH, leaf.spread * scale)
+        apply(store, scratch, leaf.number * WIDTH, leaf.unexplained * scale)
     apply(_to_likelihoods, scratch, dof)
 
-    def weigh(leaf: _Leaf) -> Traced:
+    def mass_of(leaf: _Leaf) -> Traced:
         return apply(load, scratch, leaf.number * WIDTH) * (priors.at(leaf.added) * leaf.factor)
 
-    found = _ascend(tree, weigh, shrinkage / (dof - 2))
-    weight, weighted_spread, included, first, second = sums
-    apply(add_to, weight, level, found.weight)
-    apply(add_to, weighted_spread, level, found.weighted_spread)
+    found = _ascend(tree, mass_of, shrinkage / (dof - 2))
+    mass, unexplained_sum, included, first, second = sums
+    apply(add_to, mass, level, found.mass)
+    apply(add_to, unexplained_sum, level, found.unexplained_sum)
     for offset, column in enumerate(columns):
         apply(add_to, included, column, found.included[offset])
         apply(add_to, first, (level, column), found.first[offset])

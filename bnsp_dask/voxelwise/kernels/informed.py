@@ -44,7 +44,7 @@ FLOOR = 1.0
 
 class Choice(NamedTuple):
     rates: Floats  # (padded column)
-    leads: Floats  # 1 for a term's first column, else 0
+    is_first: Floats  # 1 for a term's first column, else 0
     term_of: Integers
     floor: float
 
@@ -56,35 +56,35 @@ def average_informed(
     """Sample each voxel until every probability's standard error is within `tolerance`."""
     models = (new_model(problem), new_model(problem))
     padded = len(models[0].diagonal)
-    givens = (new_conditionals(problem, padded), new_conditionals(problem, padded))
+    conditionals = (new_conditionals(problem, padded), new_conditionals(problem, padded))
     choices, tally = (_new_choice(problem, padded), _new_choice(problem, padded)), new_tally(padded)
     uniforms = np.zeros((STEPS_PER_TERM * max(len(problem.log_term_factor), 16), 2))
     for voxel in range(len(cross)):
         start_voxel(models[0], cross, voxel)
         start_voxel(models[1], cross, voxel)
-        _fill(problem, models[1], givens[1], int(rng.random() * len(problem.log_term_factor)))
+        _fill(problem, models[1], conditionals[1], int(rng.random() * len(problem.log_term_factor)))
         batches, goal = -1, LEAST_BATCHES  # of each chain, after one of warm-up
         while batches < goal:
             if batches <= 0:
                 clear(tally)
             for step in range(len(uniforms)):
                 uniforms[step, 0], uniforms[step, 1] = rng.random(), rng.random()
-            _run_batches(problem, models, givens, choices, tally, uniforms)
+            _run_batches(problem, models, conditionals, choices, tally, uniforms)
             batches += 1
             if batches == goal and write_averages(tally, out, voxel) > tolerance:
                 goal = min(goal + goal // 2, MOST_BATCHES)
 
 
 @inline
-def _fill(problem: Problem, model: Model, given: Conditionals, first: int) -> None:
+def _fill(problem: Problem, model: Model, conditionals: Conditionals, first: int) -> None:
     """Put in all the terms that fit, short of saturation, where every model is a trap."""
     terms = len(problem.log_term_factor)
     for offset in range(terms):
         term = (first + offset) % terms
         start, stop = problem.term_start[term], problem.term_start[term + 1]
         if 2 * (model.counts[0] + stop - start) <= problem.dof:
-            fit_terms(problem, model, given)
-            if given.unit_variance[start] > 0:
+            fit_terms(problem, model, conditionals)
+            if conditionals.unit_variance[start] > 0:
                 flip(problem, model, term)
 
 
@@ -98,7 +98,7 @@ def _new_choice(problem: Problem, padded: int) -> Choice:
         FLOOR / terms,
     )
     for term in range(terms):
-        choice.leads[problem.term_start[term]] = 1.0
+        choice.is_first[problem.term_start[term]] = 1.0
         choice.term_of[problem.term_start[term]] = term
     return choice
 
@@ -107,60 +107,60 @@ def _new_choice(problem: Problem, padded: int) -> Choice:
 def _run_batches(
     problem: Problem,
     models: tuple[Model, Model],
-    givens: tuple[Conditionals, Conditionals],
+    conditionals: tuple[Conditionals, Conditionals],
     choices: tuple[Choice, Choice],
     tally: Tally,
     uniforms: Floats,
 ) -> None:
     """The two chains step side by side, so that one's divisions run while the other's wait."""
-    first_weight, second_weight = 0.0, 0.0
+    first_total, second_total = 0.0, 0.0
     for step in range(len(uniforms)):
-        update_conditionals(problem, models[0], givens[0])
-        update_conditionals(problem, models[1], givens[1])
-        first, weight = _visit(
-            problem, models[0], givens[0], choices[0], tally, 0, uniforms[step, 0]
+        update_conditionals(problem, models[0], conditionals[0])
+        update_conditionals(problem, models[1], conditionals[1])
+        first, importance = _visit(
+            problem, models[0], conditionals[0], choices[0], tally, 0, uniforms[step, 0]
         )
-        first_weight += weight
-        second, weight = _visit(
-            problem, models[1], givens[1], choices[1], tally, 1, uniforms[step, 1]
+        first_total += importance
+        second, importance = _visit(
+            problem, models[1], conditionals[1], choices[1], tally, 1, uniforms[step, 1]
         )
-        second_weight += weight
+        second_total += importance
         flip(problem, models[0], first)
         flip(problem, models[1], second)
-    close_batch(tally, 0, first_weight, 0)
-    close_batch(tally, 1, second_weight, 1)
+    close_batch(tally, chain=0, importance=first_total, second=0)
+    close_batch(tally, chain=1, importance=second_total, second=1)
 
 
 @inline
 def _visit(
     problem: Problem,
     model: Model,
-    given: Conditionals,
+    conditionals: Conditionals,
     choice: Choice,
     tally: Tally,
     chain: int,
     uniform: float,
 ) -> tuple[int, float]:
-    """Count the chain's state. Returns the term to flip next, and the state's weight."""
-    total, weight = _set_rates(model, given, choice), 0.0
+    """Count the chain's state. Returns the term to flip next, and the state's importance."""
+    total, importance = _set_rates(model, conditionals, choice), 0.0
     if total < HUGE * choice.floor / 2:
-        weight = 1.0 / total
+        importance = 1.0 / total
         for start in range(0, len(choice.rates), WIDTH):
-            odds = load(given.odds, start)
-            count(tally, given, chain, start, odds / (1.0 + odds) * weight)
+            odds = load(conditionals.odds, start)
+            count(tally, conditionals, chain, start, odds / (1.0 + odds) * importance)
     else:
-        total = _set_extreme_rates(problem, model, given, choice)
-    return choice.term_of[_pick(choice.rates, uniform * total)], weight
+        total = _set_extreme_rates(problem, model, conditionals, choice)
+    return choice.term_of[_pick(choice.rates, uniform * total)], importance
 
 
 @inline
-def _set_rates(model: Model, given: Conditionals, choice: Choice) -> float:
-    total = load(choice.leads, 0) * 0.0
+def _set_rates(model: Model, conditionals: Conditionals, choice: Choice) -> float:
+    total = load(choice.is_first, 0) * 0.0
     for start in range(0, len(choice.rates), WIDTH):
-        odds = load(given.odds, start)
+        odds = load(conditionals.odds, start)
         adding = odds + (1.0 + odds) * choice.floor
         rate = if_above(load(model.inside, start), 0.0, adding / odds, adding)
-        rate = if_above(odds, 0.0, rate * load(choice.leads, start), 0.0)
+        rate = if_above(odds, 0.0, rate * load(choice.is_first, start), 0.0)
         store(choice.rates, start, rate)
         total += rate
     return lane_sum(total)
@@ -168,14 +168,14 @@ def _set_rates(model: Model, given: Conditionals, choice: Choice) -> float:
 
 @inline
 def _set_extreme_rates(
-    problem: Problem, model: Model, given: Conditionals, choice: Choice
+    problem: Problem, model: Model, conditionals: Conditionals, choice: Choice
 ) -> float:
-    """Rates through logs, for a state so improbable that it has no weight but only a way out."""
+    """Rates through logs, for a state so improbable that all it needs is a way out."""
     highest = 0.0
     for column in range(len(choice.rates)):
         log_rate = -math.inf
         if choice.rates[column] > 0:
-            log_odds = problem.dof / 2 * math.log(given.root[column])
+            log_odds = problem.dof / 2 * math.log(conditionals.root[column])
             if model.inside[column]:
                 log_rate = math.log(choice.floor) - log_odds
             else:
@@ -194,9 +194,9 @@ def _pick(rates: Floats, target: float) -> int:
     """The column at which the running sum of the rates passes `target`, found with no branch."""
     passed, before = load(rates, 0) * 0.0, 0.0
     for start in range(0, len(rates), WIDTH):
-        own = load(rates, start)
-        passed += if_above(running_sums(own) + before, target, 0.0, 1.0)
-        before += lane_sum(own)
+        vector = load(rates, start)
+        passed += if_above(running_sums(vector) + before, target, 0.0, 1.0)
+        before += lane_sum(vector)
     # Rounding may leave some of the target over; a column with no rate is never chosen.
     chosen = min(int(lane_sum(passed)), len(rates) - 1)
     while chosen > 0 and not rates[chosen] > 0:

@@ -3,7 +3,7 @@
 The adjustment columns are projected out, and every column and response has unit length. So a
 voxel is only `cross`, its correlations with the columns, and a model's evidence is
 
-    (1 + g)^(-columns / 2) * spread^(-freedom / 2),    spread = 1 - shrinkage * R^2.
+    (1 + g)^(-columns / 2) * unexplained^(-dof / 2),    unexplained = 1 - shrinkage * R^2.
 """
 
 from typing import NamedTuple
@@ -23,7 +23,7 @@ class Problem(NamedTuple):
     dof: int  # d: subjects, less the intercept and the adjustment columns
     shrinkage: float  # h = g / (1 + g)
     log_term_factor: Floats  # (term): prior odds of the term, times (1 + g)^(-columns / 2)
-    log_size_factor: Floats  # (term + 1): prior weight of a model by its number of terms
+    log_size_factor: Floats  # (term + 1): prior mass of a model by its number of terms
 
 
 class Averages(NamedTuple):
@@ -41,5 +41,5 @@ def empty_averages(voxels: int, columns: int) -> Averages:
 
 @inline
 def most_columns(problem: Problem) -> int:
-    """Larger models would leave nothing to measure the noise with, and have no prior weight."""
+    """Larger models would leave nothing to measure the noise with, and have no prior mass."""
     return problem.dof - 2

@@ -60,7 +60,7 @@ def _average_listed(
 ) -> None:
     terms = len(problem.log_term_factor)
     members, scores = np.zeros(cross.shape[1], np.int64), np.zeros((2**terms, len(out)))
-    log_weights = np.full(2**terms, -math.inf)
+    log_masses = np.full(2**terms, -math.inf)
     for code in range(2**terms):
         columns, size, log_prior = 0, 0, 0.0
         for term in range(terms):
@@ -72,13 +72,13 @@ def _average_listed(
         if _score(problem, cross, held_out, voxel, members[:columns], scores[code]):
             # The terms' factors hold the penalty for size, which the evidence holds too.
             penalty = columns / 2 * math.log1p(-problem.shrinkage)
-            log_weights[code] = scores[code, LOG_EVIDENCE] - penalty
-            log_weights[code] += log_prior + problem.log_size_factor[size]
-    weights = np.exp(log_weights - log_weights.max())
-    total = weights.sum()
-    for code, weight in enumerate(weights):
+            log_masses[code] = scores[code, LOG_EVIDENCE] - penalty
+            log_masses[code] += log_prior + problem.log_size_factor[size]
+    masses = np.exp(log_masses - log_masses.max())
+    total = masses.sum()
+    for code, mass in enumerate(masses):
         for entry in range(len(out)):
-            out[entry] += weight / total * scores[code, entry]
+            out[entry] += mass / total * scores[code, entry]
 
 
 @jit
@@ -91,12 +91,12 @@ def _average_sampled(
     out: Floats,
 ) -> None:
     model = new_model(problem)
-    given, tally = new_conditionals(problem, len(model.inside)), new_tally(len(model.inside))
+    conditionals, tally = new_conditionals(problem, len(model.inside)), new_tally(len(model.inside))
     uniforms, scores, no_path = np.zeros(THINNING), np.zeros(len(out)), new_path(0)
     start_voxel(model, cross, voxel)
     kept = KEPT_BATCHES * BATCH_STEPS // THINNING
     for draw in range(-WARMUP_BATCHES * BATCH_STEPS // THINNING, kept):
-        run_steps(problem, model, given, tally, no_path, uniforms, rng)
+        run_steps(problem, model, conditionals, tally, no_path, uniforms, rng)
         if draw >= 0:
             _score(problem, cross, held_out, voxel, model.members[: model.counts[0]], scores)
             for entry in range(len(out)):
@@ -107,7 +107,7 @@ def _average_sampled(
 def _score(
     problem: Problem, cross: Floats, held_out: HeldOut, voxel: int, members: Integers, out: Floats
 ) -> bool:
-    """One model's scores. Returns False, and leaves `out` alone, if it has no prior weight."""
+    """One model's scores. Returns False, and leaves `out` alone, if it has no prior mass."""
     size, subjects = len(members), len(held_out.leverage)
     factor, rows = np.zeros((size, size)), np.zeros((subjects + 1, size))
     for at, column in enumerate(members):
@@ -123,14 +123,14 @@ def _score(
     if size:
         whiten_rows(factor, rows)
     dof, shrinkage, fit = problem.dof, problem.shrinkage, rows[subjects]
-    spread = 1 - shrinkage * dot(fit, fit)
+    unexplained = 1 - shrinkage * dot(fit, fit)
     out[COLUMNS] = size
-    out[LOG_EVIDENCE] = size / 2 * math.log1p(-shrinkage) - dof / 2 * math.log(spread)
+    out[LOG_EVIDENCE] = size / 2 * math.log1p(-shrinkage) - dof / 2 * math.log(unexplained)
     constant = math.exp(math.lgamma((dof + 1) / 2) - math.lgamma(dof / 2))
     for subject in range(subjects):
-        own = rows[subject]
-        width = spread * (1 + held_out.leverage[subject] + shrinkage * dot(own, own))
-        error = held_out.residuals[voxel, subject] - shrinkage * dot(own, fit)
+        row = rows[subject]
+        width = unexplained * (1 + held_out.leverage[subject] + shrinkage * dot(row, row))
+        error = held_out.residuals[voxel, subject] - shrinkage * dot(row, fit)
         student = (1 + error * error / width) ** (-(dof + 1) / 2)
         out[DENSITIES + subject] = constant * student / math.sqrt(math.pi * width)
     return True

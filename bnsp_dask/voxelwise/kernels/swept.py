@@ -30,7 +30,7 @@ class Model(NamedTuple):
     unswept_cross: Floats
     cross: Floats  # in the model: the least-squares coefficient; outside: what is left of X'y
     multipliers: Floats  # (slot): scratch
-    spike: Floats  # zeros with a one in the middle; a window on it is a unit vector
+    impulse: Floats  # zeros with a one in the middle; a window on it is a unit vector
     counts: Integers  # columns and terms in the model
     explained: Floats  # R^2
     drift: Floats  # between two ways of computing the pivots
@@ -44,8 +44,8 @@ def new_model(problem: Problem) -> Model:
     for row in range(columns):
         for column in range(columns):
             gram[row, column] = problem.gram[row, column]
-    spike = np.zeros(2 * padded)
-    spike[padded] = 1.0
+    impulse = np.zeros(2 * padded)
+    impulse[padded] = 1.0
     return Model(
         gram,
         aligned_zeros((padded, padded)),
@@ -55,7 +55,7 @@ def new_model(problem: Problem) -> Model:
         aligned_zeros((padded,)),
         aligned_zeros((padded,)),
         aligned_zeros((padded,)),
-        spike,
+        impulse,
         np.zeros(2, np.int64),
         np.zeros(1),
         np.zeros(1),
@@ -142,15 +142,15 @@ def _pivot(model: Model, column: int, size: int, sign: float) -> None:
     for slot in range(size):
         model.multipliers[slot] = model.rows[slot, column] * inverse
     for start in range(0, padded, WIDTH):
-        in_process = load(model.spike, padded - column + start)
+        at_pivot = load(model.impulse, padded - column + start)
         row = load(model.rows, (size, start))
         for slot in range(size):
             multiplier = model.multipliers[slot]
             swept = load(model.rows, (slot, start)) - row * multiplier
-            store(model.rows, (slot, start), if_above(in_process, 0.0, sign * multiplier, swept))
+            store(model.rows, (slot, start), if_above(at_pivot, 0.0, sign * multiplier, swept))
         diagonal = load(model.diagonal, start) - row * row * inverse
         cross = load(model.cross, start) - row * coefficient
-        store(model.inside, start, load(model.inside, start) + in_process * sign)
-        store(model.diagonal, start, if_above(in_process, 0.0, -inverse, diagonal))
-        store(model.cross, start, if_above(in_process, 0.0, sign * coefficient, cross))
-        store(model.rows, (size, start), if_above(in_process, 0.0, -inverse, row * inverse))
+        store(model.inside, start, load(model.inside, start) + at_pivot * sign)
+        store(model.diagonal, start, if_above(at_pivot, 0.0, -inverse, diagonal))
+        store(model.cross, start, if_above(at_pivot, 0.0, sign * coefficient, cross))
+        store(model.rows, (size, start), if_above(at_pivot, 0.0, -inverse, row * inverse))

@@ -13,10 +13,10 @@ from bnsp_dask.voxelwise.kernels.problem import Averages
 from bnsp_dask.voxelwise.kernels.swept import load
 
 # Rows of Tally.sums, after one for each chain's open batch. The last two multiply a batch's sum
-# by itself and by the batch's weight.
-INCLUSION, SECOND_INCLUSION, MEAN, MEAN_SQUARE, BATCH_SQUARED, BATCH_WEIGHTED = range(2, 8)
-# Entries of Tally.totals.
-WEIGHT, SECOND_WEIGHT, WEIGHT_SQUARED, BATCHES = range(4)
+# by itself and by the batch's total importance.
+INCLUSION, SECOND_INCLUSION, MEAN, MEAN_SQUARE, BATCH_SQUARED, BATCH_BY_TOTAL = range(2, 8)
+# Entries of Tally.totals: sums of importance, and a count.
+TOTAL, SECOND_TOTAL, TOTAL_SQUARED, BATCHES = range(4)
 
 
 class Tally(NamedTuple):
@@ -39,47 +39,49 @@ def clear(tally: Tally) -> None:
 
 
 @inline
-def count(tally: Tally, given: Conditionals, chain: int, start: int, weight_in: Lanes) -> None:
+def count(
+    tally: Tally, conditionals: Conditionals, chain: int, start: int, included: Lanes
+) -> None:
     """Count one vector of columns, each with the weight that goes to its being in."""
-    add_to(tally.sums, (chain, start), weight_in)
-    add_to(tally.sums, (MEAN, start), weight_in * load(given.mean, start))
-    add_to(tally.sums, (MEAN_SQUARE, start), weight_in * load(given.mean_square, start))
+    add_to(tally.sums, (chain, start), included)
+    add_to(tally.sums, (MEAN, start), included * load(conditionals.mean, start))
+    add_to(tally.sums, (MEAN_SQUARE, start), included * load(conditionals.mean_square, start))
 
 
 @inline
-def close_batch(tally: Tally, chain: int, weight: float, second: int) -> None:
+def close_batch(tally: Tally, chain: int, importance: float, second: int) -> None:
     """`second` is 1 if the batch is of the second chain, or of the second half of the only one."""
     for column in range(tally.sums.shape[1]):
         batch = tally.sums[chain, column]
         tally.sums[INCLUSION, column] += batch
         tally.sums[SECOND_INCLUSION, column] += batch * second
         tally.sums[BATCH_SQUARED, column] += batch * batch
-        tally.sums[BATCH_WEIGHTED, column] += batch * weight
+        tally.sums[BATCH_BY_TOTAL, column] += batch * importance
         tally.sums[chain, column] = 0.0
-    tally.totals[WEIGHT] += weight
-    tally.totals[SECOND_WEIGHT] += weight * second
-    tally.totals[WEIGHT_SQUARED] += weight * weight
+    tally.totals[TOTAL] += importance
+    tally.totals[SECOND_TOTAL] += importance * second
+    tally.totals[TOTAL_SQUARED] += importance * importance
     tally.totals[BATCHES] += 1
 
 
 @inline
 def write_averages(tally: Tally, out: Averages, voxel: int) -> float:
     """Write the averages so far, and return the largest error of an inclusion probability."""
-    weight, batches, largest = tally.totals[WEIGHT], tally.totals[BATCHES], 0.0
+    importance, batches, largest = tally.totals[TOTAL], tally.totals[BATCHES], 0.0
     for column in range(out.inclusion.shape[1]):
-        inclusion = tally.sums[INCLUSION, column] / weight
+        inclusion = tally.sums[INCLUSION, column] / importance
         scatter = (
             tally.sums[BATCH_SQUARED, column]
-            - 2 * inclusion * tally.sums[BATCH_WEIGHTED, column]
-            + inclusion * inclusion * tally.totals[WEIGHT_SQUARED]
+            - 2 * inclusion * tally.sums[BATCH_BY_TOTAL, column]
+            + inclusion * inclusion * tally.totals[TOTAL_SQUARED]
         )
-        error = math.sqrt(max(scatter, 0.0) * batches / (batches - 1)) / weight
+        error = math.sqrt(max(scatter, 0.0) * batches / (batches - 1)) / importance
         # Batch means miss a chain that is stuck; a gap too wide to be chance gives it away.
-        gap = abs(tally.sums[SECOND_INCLUSION, column] / tally.totals[SECOND_WEIGHT] - inclusion)
+        gap = abs(tally.sums[SECOND_INCLUSION, column] / tally.totals[SECOND_TOTAL] - inclusion)
         error = gap if gap > 3 * error else error
         out.inclusion[voxel, column] = inclusion
-        out.mean[voxel, column] = tally.sums[MEAN, column] / weight
-        out.mean_square[voxel, column] = tally.sums[MEAN_SQUARE, column] / weight
+        out.mean[voxel, column] = tally.sums[MEAN, column] / importance
+        out.mean_square[voxel, column] = tally.sums[MEAN_SQUARE, column] / importance
         out.inclusion_error[voxel, column] = error
         largest = max(largest, error)
     return largest
