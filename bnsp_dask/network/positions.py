@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from bnsp_dask.arrays import Floats
+from bnsp_dask.arrays import Floats, Integers
 
 
-def aligned_positions(positions: Floats, lambdas: Floats) -> dict[str, Floats]:
+def aligned_positions(positions: Floats, lambdas: Floats) -> dict[str, Floats | Integers]:
     """Summaries from positions on (draw, node, dimension) and lambdas on (draw, dimension).
 
     Each draw's U diag(lambdas) U' is split along its eigenvectors, and turned by Procrustes to

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bnsp_dask.arrays import Floats
+from bnsp_dask.arrays import Floats, Integers
 
 
 def bayesian_qvalues(null_probabilities: Floats) -> Floats:
@@ -18,5 +18,5 @@ def benjamini_hochberg(pvalues: Floats) -> Floats:
     return np.fmin.accumulate(scaled[::-1])[::-1][_last_among_ties(ordered, pvalues)]
 
 
-def _last_among_ties(ordered: Floats, values: Floats) -> Floats:
+def _last_among_ties(ordered: Floats, values: Floats) -> Integers:
     return np.searchsorted(ordered, values, side="right") - 1

@@ -48,7 +48,12 @@ def make_problem(regressors: Regressors, group: Group, averaging: Averaging) -> 
         log_size_factor = np.zeros(len(sizes))
         log_term_factor += logit(averaging.inclusion)
     return Problem(
-        group.gram, regressors.term_start, group.dof, g / (1 + g), log_term_factor, log_size_factor
+        gram=group.gram,
+        term_start=regressors.term_start,
+        dof=group.dof,
+        shrinkage=g / (1 + g),
+        log_term_factor=log_term_factor,
+        log_size_factor=log_size_factor,
     )
 
 
@@ -72,7 +77,8 @@ def average_models(
     voxels, widths = len(sums.squares), np.diff(regressors.term_start)
     starts = regressors.term_start[:-1]
     inclusion, mean, square, error = moments = np.full((4, voxels, widths.sum()), np.nan)
-    subjects, checks = np.zeros(voxels, int), np.full((voxels, 2 * averaging.diagnostics), np.nan)
+    subjects = np.zeros(voxels, int)
+    checks = np.full((voxels, 2 if averaging.diagnostics else 0), np.nan)
     for group in fittable_groups(regressors, sums, averaging.least_subjects):
         problem = make_problem(regressors, group, averaging)
         method = choose_method(regressors.term_start, averaging, len(group.voxels))

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.arrays import Floats, Mask
 from bnsp_dask.voxelwise.averaging import Averaging, make_problem
 from bnsp_dask.voxelwise.kernels.scoring import (
     COLUMNS,
@@ -18,7 +18,7 @@ MODELS = ("averaged", "full")
 TEST_SHARES = (0.33, 0.25, 0.2, 0.1)
 
 
-def draw_splits(subjects: int, rng: np.random.Generator) -> Integers:
+def draw_splits(subjects: int, rng: np.random.Generator) -> Mask:
     """Masks of the tested subjects, on (split, subject)."""
     return np.array(
         [rng.permutation(subjects) < max(round(share * subjects), 1) for share in TEST_SHARES]
@@ -28,7 +28,7 @@ def draw_splits(subjects: int, rng: np.random.Generator) -> Integers:
 def compare_with_full(
     regressors: Regressors,
     values: Floats,
-    splits: Integers,
+    splits: Mask,
     averaging: Averaging,
     rng: np.random.Generator,
 ) -> dict[str, Floats]:
@@ -58,7 +58,7 @@ def compare_with_full(
 def predictive_scores(
     regressors: Regressors,
     values: Floats,
-    tested: Integers,
+    tested: Mask,
     averaging: Averaging,
     rng: np.random.Generator,
 ) -> Floats:

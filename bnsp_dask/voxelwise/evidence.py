@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from bnsp_dask.arrays import Floats
+from bnsp_dask.arrays import Floats, Mask
 from bnsp_dask.voxelwise.sums import Regressors
 
 # Gives the voxels in blocks, each on (subject, voxel) with NaN for missing.
@@ -79,16 +79,14 @@ def correlate(
     return np.concatenate(correlations), np.concatenate(dof).astype(np.float32)
 
 
-def _slices(blocks: Iterable[Floats]) -> Iterator[tuple[Floats, Floats]]:
+def _slices(blocks: Iterable[Floats]) -> Iterator[tuple[Floats, Mask]]:
     """Values, and where they are present, in slices narrow enough for any number of subjects."""
     for block in blocks:
         for values in np.array_split(block, 1 + block.size // 2**19, axis=1):
             yield values, ~np.isnan(values)
 
 
-def _unit_residuals(
-    values: Floats, present: Floats, inverse_noise: Floats, basis: Floats
-) -> Floats:
+def _unit_residuals(values: Floats, present: Mask, inverse_noise: Floats, basis: Floats) -> Floats:
     gaps = ~present.all(axis=0)
     residuals = values - np.fmax.reduce(values, axis=0).astype(np.float64)
     if gaps.any():

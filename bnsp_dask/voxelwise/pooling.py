@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from bnsp_dask.arrays import Floats
+from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.voxelwise.evidence import (
     ReadBlocks,
     correlate,
@@ -84,7 +84,7 @@ def _slabs(values: Floats) -> list[Floats]:
     return [values[start : start + 1024] for start in range(0, len(values), 1024)]
 
 
-def _passing(counts: Floats) -> Floats:
+def _passing(counts: Floats | Integers) -> Floats | Integers:
     return np.cumsum(counts[..., ::-1], axis=-1)[..., ::-1]
 
 

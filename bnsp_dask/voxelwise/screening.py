@@ -105,7 +105,7 @@ def screen_terms(
     while True:
         variance = maps.null_variance()
         strengths = np.array([maps.strength(each, variance) for each in terms])
-        if not (eligible := strengths * (widths <= spare_dof)).any():
+        if not (eligible := np.where(widths <= spare_dof, strengths, 0)).any():
             lists = (held, np.reshape(unresolved, (-1, 2)), np.flatnonzero(strengths))
             return Screened(inverse_noise, *(np.array(each, int) for each in lists))
         best = int(eligible.argmax())

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.arrays import Floats, Integers, Mask
 
 # Sums of squares below this share of what they were are rounding error.
 _NOTHING_LEFT = 1e-10
@@ -45,10 +45,10 @@ class Sums(NamedTuple):
     products: Floats  # with the regressors' matrix
     squares: Floats
     shift: Floats
-    missing: Integers  # a bit for each subject
+    missing: Integers  # (voxel, byte): packed bits, one for each subject
 
     def of_voxels(self, voxels: Integers) -> "Sums":
-        return Sums(*(part[voxels] for part in self))
+        return Sums._make(part[voxels] for part in self)
 
 
 class Group(NamedTuple):
@@ -57,7 +57,7 @@ class Group(NamedTuple):
     voxels: Integers
     subjects: int
     dof: int
-    testable: Integers  # a mask of the terms; the others' columns are zero here
+    testable: Mask  # (term); the others' columns are zero here
     gram: Floats  # of unit columns
     cross: Floats  # (voxel, column): correlations
     column_lengths: Floats  # in the regressors' units
@@ -112,7 +112,7 @@ def fittable_groups(regressors: Regressors, sums: Sums, least_subjects: int) -> 
                 yield group
 
 
-def _project_out(regressors: Regressors, sums: Sums, voxels: Integers, missing: Integers) -> Group:
+def _project_out(regressors: Regressors, sums: Sums, voxels: Integers, missing: Mask) -> Group:
     absent, nuisance = regressors.matrix[missing], regressors.nuisance
     products = regressors.gram - absent.T @ absent
     # An adjustment column may vanish with the missing subjects, such as a whole site's.
@@ -136,15 +136,15 @@ def _project_out(regressors: Regressors, sums: Sums, voxels: Integers, missing: 
     lengths = np.sqrt(np.where(np.repeat(testable, widths), gram.diagonal(), np.inf))
     cross = sums.products[voxels, nuisance:] - of_values @ of_columns
     return Group(
-        voxels,
-        subjects,
-        dof,
-        testable,
-        gram / np.outer(lengths, lengths),
-        cross / np.outer(value_lengths, lengths),
-        lengths,
-        value_lengths,
-        root,
-        of_columns,
-        of_values,
+        voxels=voxels,
+        subjects=subjects,
+        dof=dof,
+        testable=testable,
+        gram=gram / np.outer(lengths, lengths),
+        cross=cross / np.outer(value_lengths, lengths),
+        column_lengths=lengths,
+        value_lengths=value_lengths,
+        root=root,
+        column_projections=of_columns,
+        value_projections=of_values,
     )

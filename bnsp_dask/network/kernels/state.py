@@ -78,15 +78,15 @@ def new_workspace(data: Data) -> Workspace:
     for row in range(rows):
         base[row, row] += 1.0
     return Workspace(
-        base,
-        np.zeros((rows, rows)),
-        np.zeros(rows),
-        np.zeros(edges),
-        np.zeros(edges),
-        np.zeros(len(data.covariates)),
-        scaled_design if data.cycle > 1 else data.design,
-        scaled_design,
-        np.zeros((rows, rows)),
+        base=base,
+        factor=np.zeros((rows, rows)),
+        residual=np.zeros(rows),
+        effects=np.zeros(edges),
+        unstructured=np.zeros(edges),
+        coefficients=np.zeros(len(data.covariates)),
+        design=scaled_design if data.cycle > 1 else data.design,
+        scaled_design=scaled_design,
+        spare_factor=np.zeros((rows, rows)),
     )
 
 

@@ -33,12 +33,12 @@ class Trace(NamedTuple):
 
 def empty_trace(draws: int, data: Data, state: State) -> Trace:
     return Trace(
-        np.zeros((draws, len(data.design))),
-        np.zeros((draws, len(data.covariates))),
-        np.zeros((draws, len(state.active)), np.int64),
-        np.zeros((draws, *state.positions.shape)),
-        np.zeros((draws, len(state.lambdas))),
-        np.zeros(draws),
+        effects=np.zeros((draws, len(data.design))),
+        coefficients=np.zeros((draws, len(data.covariates))),
+        active=np.zeros((draws, len(state.active)), np.int64),
+        positions=np.zeros((draws, *state.positions.shape)),
+        lambdas=np.zeros((draws, len(state.lambdas))),
+        noise_variance=np.zeros(draws),
     )
 
 
@@ -97,10 +97,10 @@ def run_sweeps(
         for number in range(first + draw * thin, first + (draw + 1) * thin):
             tuning = 1 / math.sqrt(number + 4) if number < warmup else 0.0
             # Under the paper's prior a dimension that is switched off early seldom returns.
-            hold = prior.paper and number < warmup // 2
+            hold_lambdas = prior.paper and number < warmup // 2
             opens = (number - first) % data.cycle == 0
             closes = (number + 1 - first) % data.cycle == 0 or number + 1 == end
-            sweep(data, prior, state, work, rng, tuning, hold, opens, closes)
+            sweep(data, prior, state, work, rng, tuning, hold_lambdas, opens, closes)
             if not math.isfinite(state.noise_variance[0] + state.rate[0]):
                 return False
         _record(state, work, trace, draw)

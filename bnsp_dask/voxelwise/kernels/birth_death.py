@@ -63,9 +63,8 @@ def average_birth_death(
                 clear(tally)
                 path.length[0] = 0
             run_steps(problem, model, conditionals, tally, path, uniforms, rng)
-            close_batch(
-                tally, 0, float(BATCH_STEPS), int(batch >= WARMUP_BATCHES + KEPT_BATCHES // 2)
-            )
+            second = int(batch >= WARMUP_BATCHES + KEPT_BATCHES // 2)
+            close_batch(tally, chain=0, importance=float(BATCH_STEPS), second=second)
         write_averages(tally, out, voxel)
         if diagnostics.shape[1]:
             diagnostics[voxel, 0], diagnostics[voxel, 1] = _diagnose(path)

@@ -48,17 +48,17 @@ def new_conditionals(problem: Problem, padded: int) -> Conditionals:
             wide_terms[wide] = term
             wide, widest = wide + 1, max(widest, stop - start)
     return Conditionals(
-        aligned_zeros((padded,)),
-        aligned_zeros((padded,)),
-        aligned_zeros((padded,)),
-        aligned_zeros((padded,)),
-        aligned_zeros((padded,)),
-        aligned_zeros((padded,)),
-        aligned_zeros((padded,)),
-        np.zeros((widest + 1, widest + 1)),
-        term_root,
-        growth_root,
-        wide_terms[:wide],
+        odds=aligned_zeros((padded,)),
+        root=aligned_zeros((padded,)),
+        mean=aligned_zeros((padded,)),
+        mean_square=aligned_zeros((padded,)),
+        gain=aligned_zeros((padded,)),
+        estimate=aligned_zeros((padded,)),
+        unit_variance=aligned_zeros((padded,)),
+        block=np.zeros((widest + 1, widest + 1)),
+        term_root=term_root,
+        growth_root=growth_root,
+        wide_terms=wide_terms[:wide],
     )
 
 

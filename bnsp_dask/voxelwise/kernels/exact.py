@@ -75,19 +75,19 @@ def average_exactly(
 def _new_walk(columns: int) -> Walk:
     levels = columns + 1
     return Walk(
-        np.full(levels, -1),
-        np.full(levels, 0),
-        np.ones(levels),
-        np.zeros((levels, columns, columns)),
-        aligned_zeros((levels, columns, WIDTH)),
-        aligned_zeros((levels, WIDTH)),
-        aligned_zeros((levels, WIDTH)),
-        aligned_zeros((levels, WIDTH)),
-        aligned_zeros((levels, columns, WIDTH)),
-        aligned_zeros((levels, columns, columns, WIDTH)),
-        aligned_zeros((columns, WIDTH)),
-        np.zeros(TAIL + 1),
-        aligned_zeros((2**TAIL * WIDTH,)),
+        column=np.full(levels, -1),
+        terms=np.full(levels, 0),
+        factor=np.ones(levels),
+        gram=np.zeros((levels, columns, columns)),
+        cross=aligned_zeros((levels, columns, WIDTH)),
+        unexplained=aligned_zeros((levels, WIDTH)),
+        mass=aligned_zeros((levels, WIDTH)),
+        unexplained_sum=aligned_zeros((levels, WIDTH)),
+        first=aligned_zeros((levels, columns, WIDTH)),
+        second=aligned_zeros((levels, columns, columns, WIDTH)),
+        included=aligned_zeros((columns, WIDTH)),
+        tail_priors=np.zeros(TAIL + 1),
+        tail_models=aligned_zeros((2**TAIL * WIDTH,)),
     )
 
 

@@ -92,10 +92,10 @@ def _fill(problem: Problem, model: Model, conditionals: Conditionals, first: int
 def _new_choice(problem: Problem, padded: int) -> Choice:
     terms = len(problem.log_term_factor)
     choice = Choice(
-        aligned_zeros((padded,)),
-        aligned_zeros((padded,)),
-        np.zeros(padded, np.int64),
-        FLOOR / terms,
+        rates=aligned_zeros((padded,)),
+        is_first=aligned_zeros((padded,)),
+        term_of=np.zeros(padded, np.int64),
+        floor=FLOOR / terms,
     )
     for term in range(terms):
         choice.is_first[problem.term_start[term]] = 1.0

@@ -47,18 +47,18 @@ def new_model(problem: Problem) -> Model:
     impulse = np.zeros(2 * padded)
     impulse[padded] = 1.0
     return Model(
-        gram,
-        aligned_zeros((padded, padded)),
-        np.zeros(padded, np.int64),
-        aligned_zeros((padded,)),
-        aligned_zeros((padded,)),
-        aligned_zeros((padded,)),
-        aligned_zeros((padded,)),
-        aligned_zeros((padded,)),
-        impulse,
-        np.zeros(2, np.int64),
-        np.zeros(1),
-        np.zeros(1),
+        gram=gram,
+        rows=aligned_zeros((padded, padded)),
+        members=np.zeros(padded, np.int64),
+        inside=aligned_zeros((padded,)),
+        diagonal=aligned_zeros((padded,)),
+        unswept_cross=aligned_zeros((padded,)),
+        cross=aligned_zeros((padded,)),
+        multipliers=aligned_zeros((padded,)),
+        impulse=impulse,
+        counts=np.zeros(2, np.int64),
+        explained=np.zeros(1),
+        drift=np.zeros(1),
     )
 
 
