@@ -58,8 +58,8 @@ def in_memory(sources: Sequence[Source]) -> bool:
 
 def fault_of(source: Source, error: BnspError) -> str:
     """A reader's message continues a sentence on the file, unless it names the file itself."""
-    has_path = not source.in_memory and str(error).startswith(str(source.content))
-    return str(error) if has_path else f"{source} {error}"
+    has_path = not source.in_memory and error.marked.startswith(str(source.content))
+    return error.marked if has_path else f"{source} {error.marked}"
 
 
 def digest(values: NDArray[Any]) -> str:

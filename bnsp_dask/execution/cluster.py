@@ -9,7 +9,7 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, get_client
 from distributed.versions import VersionMismatchWarning
 
-from bnsp_dask.errors import BnspError, UnavailableError
+from bnsp_dask.errors import BnspError, UnavailableError, named
 from bnsp_dask.execution.job_queue import Queue, queue_client, read_queue
 from bnsp_dask.storage.location import PathLike
 
@@ -23,9 +23,11 @@ Target = int | str | Queue | None
 
 def choose_target(workers: int | None, scheduler: str | None, cluster: PathLike | None) -> Target:
     if sum(each is not None for each in (workers, scheduler, cluster)) > 1:
-        raise BnspError("Give only one of --workers, --scheduler and --cluster.")
+        raise BnspError(
+            f"Give only one of {named('workers')}, {named('scheduler')} and {named('cluster')}."
+        )
     if workers is not None and workers < 1:
-        raise BnspError(f"workers is {workers}, but should be at least 1.")
+        raise BnspError(f"{named('workers')} is {workers}, but should be at least 1.")
     return (workers or scheduler) if cluster is None else read_queue(cluster)
 
 

@@ -15,7 +15,7 @@ import platformdirs
 from distributed import Adaptive, Client, Security, Status
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator
 
-from bnsp_dask.errors import BnspError
+from bnsp_dask.errors import BnspError, named
 from bnsp_dask.execution.workers import wait_for_a_worker
 from bnsp_dask.options import Checked, read_toml
 from bnsp_dask.storage.location import PathLike
@@ -73,8 +73,9 @@ def read_queue(file: PathLike) -> Queue:
     job = _Job.of(queue.job, f"{path}, [job]: ").model_dump(exclude_none=True)
     queue = queue.model_copy(update={"job": job})
     folder = path.parent / Path(queue.shared_folder).expanduser()
+    job_class = _cluster_class(queue).job_cls
     try:
-        _cluster_class(queue).job_cls("tcp://scheduler", name="trial", **_job_options(queue))
+        job_class("tcp://scheduler", name="trial", **_job_options(queue))
     except (TypeError, ValueError) as error:
         reason = re.sub(r".*unexpected keyword argument (.*)", r"\1 is not a setting", str(error))
         raise BnspError(f"{path}, [job]: {reason}.") from None
@@ -85,7 +86,9 @@ def _cluster_class(queue: Queue) -> Any:
     try:
         import dask_jobqueue
     except ImportError:
-        raise BnspError("--cluster needs dask-jobqueue: pip install '.[cluster]'.") from None
+        raise BnspError(
+            f"{named('cluster')} needs dask-jobqueue: pip install '.[cluster]'."
+        ) from None
     return getattr(dask_jobqueue, _KINDS[queue.kind])
 
 

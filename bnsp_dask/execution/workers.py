@@ -73,7 +73,7 @@ def _first_unseen(places: Sequence[Location]) -> str | None:
     try:
         return next((f"it does not find {each}" for each in places if not each.exists()), None)
     except BnspError as error:
-        return str(error)
+        return error.marked
 
 
 def tasks_that_fit(client: Client, task_bytes: int) -> int | None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bnsp_dask.errors import BnspError
+from bnsp_dask.errors import BnspError, named
 from bnsp_dask.io.matrices import Matrix, as_texts, labelled, symmetric, transformed
 from bnsp_dask.io.matrix_arrays import SUFFIXES, read_arrays
 from bnsp_dask.io.matrix_text import parse_matrix
@@ -33,7 +33,7 @@ class MatrixReader(NamedTuple):
         if matrices.ndim != 3 and not (ids or subjects):
             return None
         if ids and subjects and list(ids) != list(subjects):
-            raise BnspError("has subject_ids of its own, which differ from --subjects")
+            raise BnspError(f"has subject_ids of its own, which differ from {named('subjects')}")
         stack = matrices if matrices.ndim == 3 else matrices[None]
         if not (ids or subjects) and len(stack) == 1:
             return None
@@ -67,9 +67,9 @@ class MatrixReader(NamedTuple):
 
 def _from_memory(content: Any) -> Matrix:
     try:
-        if isinstance(content, pd.DataFrame):
-            values = content.to_numpy(float, na_value=np.nan)
-            return labelled(values, as_texts(content.index), as_texts(content.columns))
-        return Matrix(np.ma.filled(np.ma.asarray(content, float), np.nan), None)
+        if not isinstance(content, pd.DataFrame):
+            return Matrix(np.ma.filled(np.ma.asarray(content, float), np.nan), None)
+        values = content.to_numpy(float, na_value=np.nan)
     except (TypeError, ValueError):
         raise BnspError("is not a dense array or a data frame of numbers") from None
+    return labelled(values, as_texts(content.index), as_texts(content.columns))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bnsp_dask.errors import BnspError
+from bnsp_dask.errors import BnspError, named
 
 MOST_NODES = 2000
 
@@ -76,7 +76,9 @@ def symmetric(matrix: Matrix, symmetrize: bool) -> Matrix:
     tolerance = 1e-6 * np.nanmax(np.abs(filled))
     alike = np.allclose(filled[0], filled[-1], rtol=1e-4, atol=tolerance, equal_nan=True)
     if not (alike or symmetrize):
-        raise BnspError("is not symmetric; --symmetrize takes the mean of the two directions")
+        raise BnspError(
+            f"is not symmetric; {named('symmetrize', True)} takes the mean of the two directions"
+        )
     mirrored = np.zeros(values.shape)
     mirrored[above] = mirrored.T[above] = (filled[0] + filled[-1]) / 2
     return matrix._replace(values=mirrored)
@@ -86,7 +88,9 @@ def transformed(matrix: Matrix, transform: str | None) -> Matrix:
     values = matrix.values
     if transform == "log1p":
         if (values < 0).any():
-            raise BnspError("has a negative weight, and --transform log1p is for counts")
+            raise BnspError(
+                f"has a negative weight, and {named('transform', 'log1p')} is for counts"
+            )
         values = np.log1p(values)
     elif transform == "fisher-z":
         if (np.abs(values) >= 1).any():

@@ -8,10 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 
-from bnsp_dask.errors import BnspError, listing, suggestion
+from bnsp_dask.errors import BnspError, listing, named, suggestion
 from bnsp_dask.io.matrices import as_texts
 
 SUFFIXES = (".npy", ".npz", ".mat")
+
+# Objects and strings that it cannot load often lie beside a matrix. The filter is set once,
+# because files are read in threads, where `catch_warnings` is not safe.
+warnings.filterwarnings(
+    "ignore", "Complex objects|pymatreader cannot import", UserWarning, module="pymatreader"
+)
 
 
 class Arrays(NamedTuple):
@@ -23,8 +29,9 @@ class Arrays(NamedTuple):
 def read_arrays(path: Path, key: str | None) -> Arrays:
     """A fault's message continues a sentence on the file."""
     variables = _load(path)
+    chosen = variables[key if key in variables else _only_key(variables, key)]
     try:
-        matrices = np.asarray(variables[key if key in variables else _only_key(variables, key)])
+        matrices = np.asarray(chosen)
     except ValueError:
         raise BnspError("holds matrices of different sizes") from None
     names, subjects = (
@@ -62,14 +69,13 @@ def _load(path: Path) -> dict[str, Any]:
         if suffix == ".mat":
             from pymatreader import read_mat  # slow to import
 
-            with warnings.catch_warnings(action="ignore"):
-                variables = read_mat(str(path)).items()
+            variables = read_mat(str(path)).items()
             return {k: v.toarray() if issparse(v) else v for k, v in variables if k[:2] != "__"}
         if suffix == ".npy":
             return {"matrices": np.load(path, mmap_mode="r")}
         with path.open("rb") as file:
             return dict(np.load(file).items())
-    except MemoryError:
+    except (MemoryError, ImportError):
         raise
     except Exception:  # each library has its own errors for a damaged file
         if suffix == ".mat":
@@ -92,7 +98,7 @@ def _only_key(variables: dict[str, Any], asked: str | None) -> str:
     if "matrices" in variables or {"Z", "names"} <= variables.keys():
         return "matrices" if "matrices" in variables else "Z"
     if len(found) != 1:
-        choice = f"holds several matrices ({listing(found)}); choose one with --key"
+        choice = f"holds several matrices ({listing(found)}); choose one with {named('key')}"
         raise BnspError(choice if found else "holds no square matrix")
     return found[0]
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from bnsp_dask.errors import BnspError, listing, refuse_if_any
+from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
 from bnsp_dask.io.paths import bare, find_file, find_files, subject_of
 from bnsp_dask.io.tables import TableLike, read_table
 from bnsp_dask.io.text import read_text
@@ -70,7 +70,9 @@ def find_sources(
     if isinstance(subjects, str | os.PathLike):
         subjects = _read_subject_list(Path(subjects).expanduser(), participants)
     if subjects is not None and len(files) > 1:
-        raise BnspError(f"--subjects describes one stacked file, but there are {len(files)} files.")
+        raise BnspError(
+            f"{named('subjects')} describes one stacked file, but there are {len(files)} files."
+        )
     known = {bare(subject) for subject in participants.index}
     for path in files:
         if len(files) > 1 and bare(subject_of(path, known)) in known:
@@ -79,7 +81,7 @@ def find_sources(
         try:
             stack = layers(path, None if subjects is None else list(map(str, subjects)))
         except BnspError as error:
-            raise BnspError(f"{path} {error}.") from None
+            raise BnspError(f"{path} {error.marked}.") from None
         stacked += stack or []
         single += [path] if stack is None else []
     return stacked + name_files(single, participants)
@@ -96,7 +98,9 @@ def _read_subject_list(path: Path, participants: pd.DataFrame) -> list[str]:
 
 def layer_sources(path: Path, count: int, subjects: Sequence[str] | None) -> list[Source]:
     if subjects is None:
-        raise BnspError(f"holds {count} subjects and no ids; list them, in order, in --subjects")
+        raise BnspError(
+            f"holds {count} subjects and no ids; list them, in order, in {named('subjects')}"
+        )
     if len(subjects) != count:
         raise BnspError(f"holds {count} subjects, but there are {len(subjects)} ids")
     return [Source(subject, path, layer) for layer, subject in enumerate(subjects)]

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from bnsp_dask.errors import BnspError, listing, refuse_if_any, suggestion
+from bnsp_dask.errors import BnspError, listing, named, refuse_if_any, suggestion
 from bnsp_dask.io.text import (
     DELIMITERS,
     MAYBE_THOUSANDS,
@@ -72,7 +72,7 @@ def read_table(
             as_numbers = None if name in text else _numbers(column, lines, cells.delimiter)
             values[name] = _levels(column) if as_numbers is None else as_numbers
         except BnspError as fault:
-            faults.append(f"column {name!r}, {fault}")
+            faults.append(f"column {name!r}, {fault.marked}")
     refuse_if_any(faults, f"Some cells of {origin} cannot be read:")
     return pd.DataFrame(values, index=pd.Index(names, dtype=object))
 
@@ -171,7 +171,7 @@ def _numbers(column: list[str], lines: list[int], delimiter: str) -> list[float]
         raise BnspError(
             f"{listing((f'line {lines[at]}: {column[at]!r}' for at in stray), most=3)}: not a "
             "plain number, in a column of numbers. Write n/a if it is missing, or name the "
-            "column in --categorical."
+            f"column in {named('categorical')}."
         )
     if doubtful := doubtful_numbers(column, delimiter):
         cell = min(doubtful, key=column.index)

@@ -15,7 +15,7 @@ from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError, SpatialImage
 from numpy.typing import NDArray
 
-from bnsp_dask.errors import BnspError
+from bnsp_dask.errors import BnspError, named
 from bnsp_dask.io.subjects import Source, layer_sources
 
 _NIBABEL_FAULTS = (OSError, EOFError, ValueError, zlib.error, ImageFileError, HeaderDataError)
@@ -81,7 +81,8 @@ def read_volume(content: Any, layer: int | None = None) -> Volume:
         one = np.prod(image.shape[3:]) == 1
         if image.ndim < 3 or not (one or (layer is not None and image.ndim == 4)):
             raise BnspError(
-                f"has the shape {image.shape}, but should be one volume, or 4D with --subjects"
+                f"has the shape {image.shape}, but should be one volume, or 4D with "
+                f"{named('subjects')}"
             )
         if math.prod(map(int, image.shape[:3])) > MOST_VOXELS:
             raise BnspError(f"has the shape {image.shape}; the limit is {MOST_VOXELS:,} voxels")
@@ -105,6 +106,8 @@ def check_compression(path: Path) -> None:
 def _as_fault() -> Iterator[None]:
     try:
         yield
+    except BnspError:  # a ValueError too
+        raise
     except _NIBABEL_FAULTS:
         raise BnspError(
             "cannot be read as a NIfTI image; is it empty, damaged or cut short?"

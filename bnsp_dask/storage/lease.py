@@ -80,8 +80,10 @@ def _living_rival(folder: Location, our_name: str) -> dict[str, Any] | None:
     for name in set(folder.children()) - {our_name}:
         if (content := folder.read(name)) is None:
             continue
+        rival = None
         with contextlib.suppress(ValueError):  # a power cut can leave an empty file
             rival = json.loads(content)
+        if rival is not None:
             if (alive := _is_alive(name, rival)) is None:
                 alive = _is_renewed(folder, name, content, rival["host"])
             if alive:

@@ -114,8 +114,8 @@ def test_every_form_gives_the_same_store(form, tmp_path):
 @pytest.mark.parametrize(
     ("form", "options", "message"),
     [
-        ("FSL", {"symmetrize": False}, "not symmetric; --symmetrize"),
-        ("MATLAB 7.3 stack", {"key": None}, r"several matrices \(c, d\); choose one with --key"),
+        ("FSL", {"symmetrize": False}, "not symmetric; symmetrize=True"),
+        ("MATLAB 7.3 stack", {"key": None}, r"several matrices \(c, d\); choose one with `key`"),
         ("npy stack", {"subjects": None}, "holds 4 subjects and no ids"),
         ("npy stack", {"subjects": ids(3)}, "holds 4 subjects, but there are 3 ids"),
         ("ndmg from 1", {"nodes": pd.DataFrame({"name": list("abcdef")})}, "from 0 or 1"),
