@@ -10,7 +10,7 @@ from bnsp_dask.errors import BnspError, listing, refuse_if_any
 
 
 class Regions(NamedTuple):
-    """What one matrix shows."""
+    """The number and the names of the regions in one matrix."""
 
     size: int
     names: tuple[str, ...] | None
@@ -41,7 +41,7 @@ def _numbered(size: int) -> pd.DataFrame:
 
 
 def _of_matrices(seen: Mapping[str, Regions], given: pd.DataFrame | None) -> pd.DataFrame:
-    """The matrices that differ from the majority are the ones at fault."""
+    """The regions of most matrices. Those that differ from the majority are at fault."""
     majority = Counter(each.key for each in seen.values()).most_common(1)[0][0]
     usual = next(each for each in seen.values() if each.key == majority)
     refuse_if_any(
@@ -62,7 +62,7 @@ def _of_matrices(seen: Mapping[str, Regions], given: pd.DataFrame | None) -> pd.
 def _of_edge_lists(
     seen: Mapping[str, Regions], given: pd.DataFrame | None, stored: list[str] | None
 ) -> tuple[pd.DataFrame, list[str]]:
-    """No list need have every region, so only the whole cohort shows their numbering."""
+    """The regions and their labels, from all the edge lists, since none need have them all."""
     refuse_if_any(
         (file for file, each in seen.items() if not each.listed), "Among edge lists, these are not:"
     )

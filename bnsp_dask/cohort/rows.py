@@ -16,7 +16,10 @@ Found = TypeVar("Found")
 
 
 class Rows(NamedTuple):
-    """`read` gives each source's digest and its row, for the edges or voxels of a store."""
+    """Reads subjects' rows for a store, and checks that they have not changed since the survey.
+
+    `read` gives each source's digest and its row, for the edges or voxels of a store.
+    """
 
     read: Callable[[Sequence[Source], Location], Iterable[tuple[str, NDArray[Any]]]]
     digests: dict[str, str]  # by subject, from the check
@@ -48,19 +51,21 @@ def survey(
 
 
 def _reading_order(sources: Sequence[Source]) -> list[int]:
-    """A compressed stack can only be read forwards."""
+    """The sources' positions by layer, since a compressed stack can only be read forwards."""
     return sorted(range(len(sources)), key=lambda at: sources[at].layer or 0)
 
 
 def in_memory(sources: Sequence[Source]) -> bool:
+    """Whether any source is an object in this process, rather than a file."""
     return any(source.in_memory for source in sources)
 
 
 def fault_of(source: Source, error: BnspError) -> str:
-    """A reader's message continues a sentence on the file, unless it names the file itself."""
+    """A reader's error as a line that starts with its source, with the options still marked."""
     has_path = not source.in_memory and error.marked.startswith(str(source.content))
     return error.marked if has_path else f"{source} {error.marked}"
 
 
 def digest(values: NDArray[Any]) -> str:
+    """The SHA-256 of an array's bytes."""
     return hashlib.sha256(np.ascontiguousarray(values).data).hexdigest()

@@ -15,7 +15,7 @@ _holders = 0
 
 @contextlib.contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """The limit is the whole process's, so the last thread to leave lifts it."""
+    """Limit BLAS to one thread. The limit is the process's, so the last thread out lifts it."""
     global _holders
     with _lock:
         if _holders == 0:

@@ -22,6 +22,7 @@ Target = int | str | Queue | None
 
 
 def choose_target(workers: int | None, scheduler: str | None, cluster: PathLike | None) -> Target:
+    """Check the three ways to say where to run, and give the one that was used, if any."""
     if sum(each is not None for each in (workers, scheduler, cluster)) > 1:
         raise BnspError(
             f"Give only one of {named('workers')}, {named('scheduler')} and {named('cluster')}."
@@ -33,7 +34,7 @@ def choose_target(workers: int | None, scheduler: str | None, cluster: PathLike 
 
 @contextlib.contextmanager
 def connect(target: Target) -> Iterator[Client]:
-    """The cluster that was asked for, or else the caller's client, or else a local cluster."""
+    """Give a client: of the cluster asked for, or else the caller's, or else a local one's."""
     if target is None and (callers := _callers_client()) is not None:
         yield callers
         return
@@ -82,7 +83,7 @@ def _callers_client() -> Client | None:
 
 
 def _local_cluster(workers: int) -> LocalCluster:
-    """Threads, since kernels release the GIL, and processes die without a `__main__` guard."""
+    """A cluster of threads: kernels release the GIL, and processes need a `__main__` guard."""
     return LocalCluster(
         n_workers=1,
         threads_per_worker=workers,

@@ -36,7 +36,7 @@ _Lines = Annotated[list[str], BeforeValidator(lambda raw: [raw] if isinstance(ra
 
 
 class _Job(Checked):
-    """Other keys are for dask-jobqueue to check. It takes any type, and fails late."""
+    """The [job] keys that we check, as dask-jobqueue takes any type and fails late. Others pass."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -49,6 +49,8 @@ class _Job(Checked):
 
 
 class Queue(Checked):
+    """The settings of a cluster file."""
+
     kind: Literal["slurm", "pbs", "sge"]
     max_jobs: int = Field(ge=1)
     job: dict[str, Any]
@@ -66,7 +68,7 @@ class Queue(Checked):
 
 
 def read_queue(file: PathLike) -> Queue:
-    """Checks all that can be checked without submitting a job."""
+    """Read a cluster file, and check all that can be checked without submitting a job."""
     path = Path(file).expanduser().absolute()
     queue = Queue.of(read_toml(path), f"{path}: ")
     _Scheduler.of(queue.scheduler, f"{path}, [scheduler]: ")
@@ -93,7 +95,7 @@ def _cluster_class(queue: Queue) -> Any:
 
 
 def wall_seconds(walltime: Any) -> int:
-    """Shorter forms are refused: 02:00 is two minutes to Slurm, and two hours to most people."""
+    """Seconds in [D-]HH:MM:SS. Shorter forms are refused: to Slurm, 02:00 is two minutes."""
     plain = walltime.isoformat() if isinstance(walltime, datetime.time) else str(walltime)
     if not (found := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", plain)):
         raise ValueError(f"walltime is {plain!r}, but should be HH:MM:SS or D-HH:MM:SS")
@@ -102,6 +104,7 @@ def wall_seconds(walltime: Any) -> int:
 
 
 def _job_options(queue: Queue) -> dict[str, Any]:
+    """The arguments for dask-jobqueue, with workers that leave before the wall time."""
     wall = wall_seconds(queue.job["walltime"])
     arguments = ["--lifetime", f"{_LIFETIME * wall:.0f}s"]
     arguments += ["--lifetime-stagger", f"{_STAGGER * wall:.0f}s"]
@@ -124,7 +127,7 @@ def _job_class(queue: Queue) -> type:
 
 
 class _Replacing(Adaptive):
-    """Dask's own still counts a worker whose lifetime has ended, and so never replaces it."""
+    """Adaptive scaling that replaces a worker whose lifetime has ended, as Dask's does not."""
 
     @property
     def plan(self) -> Any:
@@ -133,7 +136,7 @@ class _Replacing(Adaptive):
 
 @contextlib.contextmanager
 def queue_client(queue: Queue) -> Iterator[Client]:
-    """Jobs come and go with the work. The keys are made for this run, and only we can read them."""
+    """Give a client whose jobs come and go with the work, with private TLS keys for this run."""
     folder = Path(queue.shared_folder)
     folder.mkdir(parents=True, exist_ok=True)
     logs = str(queue.job.get("log_directory", folder))
@@ -176,7 +179,7 @@ def _new_keys(folder: Path) -> Security:
 
 
 def _submit_first_job(cluster: Any) -> None:
-    """In the foreground, so that a refusal is reported rather than waited out."""
+    """Submit one job in the foreground, so that a refusal is reported rather than waited out."""
 
     async def submit() -> None:
         cluster.worker_spec.update(cluster.new_worker_spec())

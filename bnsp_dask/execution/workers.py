@@ -27,6 +27,7 @@ def wait_for_a_worker(client: Client, timeout: str = _WAIT_FOR_A_WORKER, hint: s
 
 
 def require_same_versions(client: Client) -> None:
+    """Refuse a cluster whose scheduler lacks this package, or whose workers' versions differ."""
     wait_for_a_worker(client)
     try:
         client.run_on_scheduler(versions)  # it unpickles the tasks, so it needs this package too
@@ -43,7 +44,7 @@ def require_same_versions(client: Client) -> None:
 
 
 def require_version(drivers: dict[str, str]) -> None:
-    """On a worker."""
+    """Refuse to work, on a worker, if its versions are not the driver's."""
     if drivers != versions():
         raise BnspError(f"A worker {_differences(versions(), drivers)}. Give all one environment.")
 
@@ -59,6 +60,7 @@ def _differences(found: Any, drivers: dict[str, str]) -> str:
 
 
 def require_visible(client: Client, places: Sequence[Location]) -> None:
+    """Refuse a cluster in which some worker cannot see one of these places."""
     refuse_if_any(
         (
             f"{worker}: {fault}"

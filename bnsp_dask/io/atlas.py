@@ -14,7 +14,7 @@ from bnsp_dask.storage.variables import UNLABELLED
 
 
 def read_region_names(labels: TableLike) -> dict[float, str]:
-    """By label value, since values have gaps. Names that repeat get their hemisphere."""
+    """Each region's name by its label value. Names that repeat get their hemisphere."""
     table = read_table(labels, ("index", "id", "value"), only=("name", "label", "hemisphere"))
     table = table.rename(columns=str.casefold)
     column = next((name for name in ("name", "label") if name in table), None)

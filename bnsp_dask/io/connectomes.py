@@ -18,6 +18,8 @@ from bnsp_dask.io.text import read_text
 
 
 class MatrixReader(NamedTuple):
+    """Reads sources as symmetric, transformed matrices, with the options of an ingest."""
+
     key: str | None = None
     symmetrize: bool = False
     transform: str | None = None

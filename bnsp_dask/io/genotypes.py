@@ -20,7 +20,7 @@ class Variant(NamedTuple):
 
 
 def read_genotypes(path: Path, requests: Sequence[str]) -> tuple[list[str], list[Variant]]:
-    """The subjects and the variants. A request is an id, or `id=allele` to count that allele."""
+    """Read the subjects and the variants. A request is an id, or `id=allele` to count that one."""
     wanted = {name: allele for name, _, allele in (each.partition("=") for each in requests)}
     endings = {".bed": _bed, ".raw": _raw, ".vcf": _vcf, ".vcf.gz": _vcf, ".bcf": _vcf}
     read = next((endings[end] for end in endings if path.name.lower().endswith(end)), None)
@@ -68,7 +68,7 @@ def _bed(path: Path, wanted: Collection[str]) -> tuple[list[str], list[Variant]]
 
 
 def _raw(path: Path, wanted: Collection[str]) -> tuple[list[str], list[Variant]]:
-    """A column is named like rs123_A, or rs123_A(/G), for the allele that it counts."""
+    """Read a .raw file, whose columns are named like rs123_A or rs123_A(/G) if they count A."""
 
     def parse(column: str) -> tuple[str, str, str | None]:
         name, _, alleles = column.rpartition("_")

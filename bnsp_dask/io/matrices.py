@@ -14,12 +14,16 @@ MOST_NODES = 2000
 
 
 class Matrix(NamedTuple):
+    """One subject's connection weights, with the regions' names if the source has them."""
+
     values: NDArray[Any]
     names: tuple[str, ...] | None
     listed: bool = False  # from an edge list, which leaves out isolated regions
 
 
 def as_texts(labels: Any) -> tuple[str, ...]:
+    """Labels of any type, as stripped strings."""
+
     def as_text(label: Any) -> str:
         if isinstance(label, float) and label.is_integer():
             return str(int(label))  # MATLAB's numbers are all floats
@@ -29,7 +33,7 @@ def as_texts(labels: Any) -> tuple[str, ...]:
 
 
 def labelled(values: NDArray[Any], *labels: tuple[str, ...] | None) -> Matrix:
-    """Takes the labels of the rows and of the columns; either may stand for both."""
+    """Name a matrix's regions from its row and column labels; either may stand for both."""
     given = [names for names in labels if names and not _counts_up(names)]
     if not given:
         return Matrix(values, None)
@@ -50,12 +54,12 @@ def _plain(name: str) -> str:
 
 
 def _counts_up(cells: Any) -> bool:
-    """Numbering from 0 or 1, which gives positions rather than names."""
+    """Whether the cells count from 0 or 1, and so give positions rather than names."""
     return any(list(cells) == [str(start + n) for n in range(len(cells))] for start in (0, 1))
 
 
 def symmetric(matrix: Matrix, symmetrize: bool) -> Matrix:
-    """From either triangle or both, with a diagonal of zero."""
+    """Check a matrix, and mirror it from either triangle or both, with a diagonal of zero."""
     values, names, _ = matrix
     if values.ndim != 2 or len(values) != values.shape[1] or len(values) < 3:
         shape = " by ".join(map(str, values.shape))
@@ -85,6 +89,7 @@ def symmetric(matrix: Matrix, symmetrize: bool) -> Matrix:
 
 
 def transformed(matrix: Matrix, transform: str | None) -> Matrix:
+    """Apply log1p, Fisher's z or nothing to the weights, refusing any out of its range."""
     values = matrix.values
     if transform == "log1p":
         if (values < 0).any():

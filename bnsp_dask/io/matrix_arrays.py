@@ -27,7 +27,7 @@ class Arrays(NamedTuple):
 
 
 def read_arrays(path: Path, key: str | None) -> Arrays:
-    """A fault's message continues a sentence on the file."""
+    """Read a file's matrices, names and ids. A fault's message continues a sentence on the file."""
     variables = _load(path)
     chosen = variables[key if key in variables else _only_key(variables, key)]
     try:
@@ -48,7 +48,7 @@ def read_arrays(path: Path, key: str | None) -> Arrays:
 
 
 def _subjects_last(cube: NDArray[Any]) -> bool:
-    """With as many subjects as regions, only the layers' symmetry can tell the axes apart."""
+    """Whether a cube's subjects are on its last axis, judged by the layers' symmetry."""
 
     def undirected(layers: NDArray[Any]) -> bool:
         upper, lower = np.triu(np.nan_to_num(layers), 1), np.triu(np.nan_to_num(layers).mT, 1)
@@ -104,7 +104,7 @@ def _only_key(variables: dict[str, Any], asked: str | None) -> str:
 
 
 def _source_columns(matrices: NDArray[Any], rows: tuple[str, ...], columns: tuple[str, ...]) -> Any:
-    """CONN's columns are its targets, which may be more than its sources."""
+    """Keep the columns that match the rows: CONN's targets may be more than its sources."""
     if matrices.shape[:2] != (len(rows), len(columns)) or not set(rows) <= set(columns):
         raise BnspError("has names and names2 that do not describe its matrices")
     return matrices[:, [columns.index(name) for name in rows]]

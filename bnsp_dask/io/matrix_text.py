@@ -16,6 +16,7 @@ from bnsp_dask.io.text import (
 
 
 def parse_matrix(text: str) -> Matrix:
+    """Parse a matrix, with or without labels, or a list of edges."""
     text = "\n".join("" if line.lstrip().startswith("#") else line for line in text.splitlines())
     last_line = text.rstrip().rpartition("\n")[2]
     delimiter = next((mark for mark in DELIMITERS if mark in last_line), " ")
@@ -44,13 +45,13 @@ def parse_matrix(text: str) -> Matrix:
 
 
 def _is_small_matrix(rows: list[list[str]]) -> bool:
-    """Three regions under a header look like three edges, but their rows mirror their columns."""
+    """Whether three rows under a header mirror their columns, and so are not three edges."""
     body = rows[1:]
     return len(body) == 3 and all(body[a][b] == body[b][a] for a in range(3) for b in range(a))
 
 
 def _edge_list(rows: list[list[str]], delimiter: str) -> Matrix:
-    """Lines of two regions and a weight. A pair that is not listed has no connection."""
+    """Build a matrix from lines of two regions and a weight. A pair not listed gets zero."""
     ends = [[_node_label(cell) for cell in row[:2]] for row in rows]
     names, numbers = np.unique(ends, return_inverse=True)
     if len(names) > MOST_NODES:
@@ -89,7 +90,7 @@ def _is_label(cell: str) -> bool:
 
 
 def _has_header(rows: list[list[str]]) -> bool:
-    """Regions may be labelled by number, and then look like the first region's weights."""
+    """Whether the first row is labels, which may be numbers that look like weights."""
     corner, *rest = rows[0]
     if rest and all(map(_is_label, rest)):
         return True

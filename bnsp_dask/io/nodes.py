@@ -13,7 +13,7 @@ _DESIKAN = Path(__file__).with_name("desikan68.tsv")
 
 
 def read_nodes(nodes: TableLike) -> pd.DataFrame:
-    """Indexed by name, with whichever of lobe, x, y and z the table has."""
+    """Read a table of regions, indexed by name, with whichever of lobe, x, y and z it has."""
     built_in = isinstance(nodes, str) and nodes == "desikan68"
     source = _DESIKAN if built_in else nodes
     table = read_table(source, ("name", "node", "region", "label"), only=("lobe", "x", "y", "z"))

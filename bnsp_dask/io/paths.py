@@ -45,6 +45,7 @@ def find_files(patterns: PathLike | Iterable[PathLike]) -> list[Path]:
 
 
 def find_file(pattern: PathLike) -> Path:
+    """The one file that a path or a wildcard names."""
     path, *others = find_files(pattern)
     if others:
         raise BnspError(f"{pattern} should be one file, but matches {listing([path, *others], 3)}.")
@@ -58,11 +59,12 @@ def named_subject(path: Path) -> str | None:
 
 
 def bare(subject: str) -> str:
+    """A subject's id without its `sub-` prefix, for comparing ids."""
     return subject.strip().removeprefix("sub-")
 
 
 def subject_of(path: Path, known: set[str]) -> str:
-    """The nearest BIDS entity or, failing that, the one id in the name or among the folders."""
+    """A file's subject: the nearest BIDS entity, or the one known id in its name or folders."""
     if entity := _BIDS_ENTITY.search(path.name):
         # An id may run on past what BIDS allows, as in sub-01-a.
         longer = (found for found in _ids_in(path.name, known) if f"sub-{found}" in path.name)

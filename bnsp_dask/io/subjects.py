@@ -40,7 +40,7 @@ class Source(NamedTuple):
 
 
 class Joined(NamedTuple):
-    """Both in the order of the sorted ids, so that the order of rows and files cannot matter."""
+    """Sources and their rows, sorted by id so that the order of rows and files cannot matter."""
 
     sources: list[Source]
     table: pd.DataFrame
@@ -50,6 +50,7 @@ class Joined(NamedTuple):
 def read_participants_table(
     table: TableLike, text: Sequence[str], also_text: Sequence[str] = ()
 ) -> pd.DataFrame:
+    """Read the table, indexed by id. `text` and `also_text` are as in `read_table`."""
     participants = read_table(table, ID_COLUMNS, text, also_text=also_text)
     spellings = _grouped((bare(subject), subject) for subject in participants.index)
     refuse_if_any(
@@ -65,7 +66,7 @@ def find_sources(
     subjects: SubjectList | None,
     layers: Callable[[Path, Sequence[str] | None], list[Source] | None],
 ) -> list[Source]:
-    """`layers` gives the subjects of a stack, or None for a file of one subject."""
+    """Each subject's source among the files. `layers` splits a stack, or gives None if not one."""
     files, stacked, single = find_files(patterns), [], []
     if isinstance(subjects, str | os.PathLike):
         subjects = _read_subject_list(Path(subjects).expanduser(), participants)
@@ -88,7 +89,7 @@ def find_sources(
 
 
 def _read_subject_list(path: Path, participants: pd.DataFrame) -> list[str]:
-    """A line holds an id, or the name of a file that has one, as TBSS's lists do."""
+    """Read ids, one a line. A line may be a file name that holds the id, as in TBSS's lists."""
     lines = [line.strip().strip('"') for line in read_text(path).splitlines() if line.strip()]
     known = {bare(subject) for subject in participants.index}
     if lines and lines[0].casefold() in ID_COLUMNS:
@@ -97,6 +98,7 @@ def _read_subject_list(path: Path, participants: pd.DataFrame) -> list[str]:
 
 
 def layer_sources(path: Path, count: int, subjects: Sequence[str] | None) -> list[Source]:
+    """A source for each layer of a stack, which needs as many ids as layers."""
     if subjects is None:
         raise BnspError(
             f"holds {count} subjects and no ids; list them, in order, in {named('subjects')}"
@@ -107,7 +109,7 @@ def layer_sources(path: Path, count: int, subjects: Sequence[str] | None) -> lis
 
 
 def as_sources(by_subject: Mapping[Any, Any]) -> list[Source]:
-    """From a dict whose values are paths, or data in memory."""
+    """Sources from a dict of ids to paths, or to data in memory."""
     return [
         Source(str(subject), find_file(data) if isinstance(data, str | os.PathLike) else data)
         for subject, data in by_subject.items()
@@ -121,6 +123,7 @@ def name_files(files: Iterable[Path], participants: pd.DataFrame) -> list[Source
 
 
 def join(sources: Sequence[Source], participants: pd.DataFrame) -> Joined:
+    """Match sources to the table's rows. Rows with no data are left out; the reverse is refused."""
     if not sources:
         raise BnspError("No subjects were given.")
     known = {bare(subject): subject for subject in participants.index}

@@ -100,7 +100,7 @@ def _read_cells(table: TableLike, keys: Sequence[str]) -> tuple[str, _Cells]:
 
 
 def _as_text(table: pd.DataFrame, keys: Sequence[str]) -> str:
-    """A data frame takes the same road as a file. Its index counts unless it is row numbers."""
+    """Write a data frame as TSV, to be read like a file. Its index counts unless row numbers."""
     index = table.index
     if index.name is not None and _folded(str(index.name)) in keys and index.name not in table:
         return table.to_csv(sep="\t")
@@ -118,7 +118,7 @@ def _repeated(names: Sequence[str]) -> list[str]:
 
 
 def _find_header(content: str, keys: Sequence[str], origin: str) -> _Cells:
-    """The header is the first row that holds a key, so a title may stand above it."""
+    """Split at the first row that holds a key, so that a title may stand above the header."""
     splits = {delimiter: split_rows(content, delimiter) for delimiter in DELIMITERS}
     for key in keys:
         for delimiter, rows in splits.items():
@@ -180,7 +180,7 @@ def _numbers(column: list[str], lines: list[int], delimiter: str) -> list[float]
 
 
 def _levels(column: list[str]) -> list[str | None]:
-    """Levels that differ only by case are one level, in its commonest spelling."""
+    """A text column's cells. Those that differ only by case get their commonest spelling."""
     column = [re.sub(r"^(-?\d+)\.0$", r"\1", cell) for cell in column]  # pandas writes 1 as 1.0
     counts = Counter(column)
     spelling = {cell.casefold(): cell for cell in sorted(counts, key=lambda c: (counts[c], c))}

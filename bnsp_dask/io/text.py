@@ -21,12 +21,15 @@ _FORMATTED = re.compile(r"[+-]?(\d{1,3}([.,' ]\d{3})+([.,]\d+)?|[\d.,]+ ?%)")
 
 
 class Row(NamedTuple):
+    """The cells of one row, and the line on which it starts."""
+
     line: int
     cells: list[str]
     runaway: bool  # a stray quote has pulled later rows into a cell
 
 
 def read_text(path: Path) -> str:
+    """Read a UTF-8 file, with or without a byte order mark."""
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
@@ -51,6 +54,7 @@ def split_rows(text: str, delimiter: str) -> list[Row]:
 
 
 def is_missing(cell: str) -> bool:
+    """Whether a cell is empty, or a usual mark for no value, such as n/a."""
     return cell.casefold() in _MISSING
 
 
@@ -61,7 +65,7 @@ def to_number(cell: str) -> float | None:
 
 
 def is_formatted_number(cell: str) -> bool:
-    """Like 85% or 1,400,000: not to be read as a number, nor mistaken for a word."""
+    """Whether a cell is like 85% or 1,400,000: neither a plain number nor a word."""
     return bool(_FORMATTED.fullmatch(cell))
 
 

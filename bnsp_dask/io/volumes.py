@@ -24,7 +24,7 @@ _AFFINE_TOLERANCE = 1e-3  # mm; headers round to single precision
 
 
 class Grid(NamedTuple):
-    """Plain numbers, as it is stored in attributes."""
+    """An image's shape and place in space, in plain numbers, as attributes store it."""
 
     shape: list[int]
     affine: list[list[float]]
@@ -44,6 +44,8 @@ class Grid(NamedTuple):
 
 
 class Volume(NamedTuple):
+    """A 3D image's values, and their grid."""
+
     values: NDArray[np.float32]  # NaN where the file has NaN or infinity
     grid: Grid
 
@@ -95,7 +97,7 @@ def read_volume(content: Any, layer: int | None = None) -> Volume:
 
 
 def check_compression(path: Path) -> None:
-    """Nibabel stops at the last voxel, short of the checksum that would show a damaged one."""
+    """Read a .gz file to its checksum, which nibabel stops short of, to find damage."""
     if path.suffix == ".gz":
         with _as_fault(), gzip.open(path) as stream:
             while stream.read(2**22):
@@ -126,7 +128,7 @@ def on_grid(volume: Volume, grid: Grid) -> NDArray[np.float32]:
 
 
 def _space_code(image: SpatialImage) -> int:
-    """Refuses an image whose left and right are unknown, as nibabel would guess them."""
+    """The image's NIfTI space code. Refuses unknown left and right, which nibabel would guess."""
     if np.linalg.matrix_rank(np.nan_to_num(image.affine)) < 4:
         raise BnspError("has an affine that is not a grid")
     if isinstance(image, nib.MGHImage):

@@ -7,13 +7,14 @@ import pandas as pd
 
 
 def as_tsv(table: pd.DataFrame) -> bytes:
+    """A table as TSV, with n/a for missing, and no cell that a spreadsheet would run."""
     return (
         table.map(_inert).to_csv(sep="\t", index=False, na_rep="n/a", float_format="%.8g").encode()
     )
 
 
 def _inert(cell: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
+    """Quote text that starts like a formula, which a spreadsheet would run."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@")) else cell
 
 

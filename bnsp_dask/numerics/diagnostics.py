@@ -11,7 +11,7 @@ from bnsp_dask.arrays import Floats
 
 
 def diagnose(draws: Floats) -> dict[str, Floats]:
-    """From draws on (chain, draw, quantity). A quantity that is NaN gets NaN."""
+    """R-hat and ESS of each quantity, from draws on (chain, draw, quantity). NaN gives NaN."""
     rhat, ess = np.full((2, draws.shape[-1]), np.nan)
     known, half = np.flatnonzero(np.isfinite(draws[0, 0])), draws.shape[1] // 2
     for start in range(0, len(known), 32):  # few enough to stay in the cache
@@ -34,7 +34,7 @@ def _normal_scores(values: Floats) -> Floats:
 
 
 def _variances(chains: Floats) -> tuple[Floats, Floats]:
-    """Within chains, and the estimate of the whole posterior's."""
+    """The variance within chains, and the pooled estimate of the posterior's."""
     length, within = chains.shape[2], chains.var(axis=2, ddof=1).mean(axis=1)
     return within, within * (length - 1) / length + chains.mean(axis=2).var(axis=1, ddof=1)
 

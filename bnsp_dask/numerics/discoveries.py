@@ -13,6 +13,7 @@ def bayesian_qvalues(null_probabilities: Floats) -> Floats:
 
 
 def benjamini_hochberg(pvalues: Floats) -> Floats:
+    """Adjusted p-values that control the false discovery rate (Benjamini and Hochberg 1995)."""
     ordered = np.sort(pvalues)
     scaled = ordered * np.isfinite(pvalues).sum() / np.arange(1, len(ordered) + 1)
     return np.fmin.accumulate(scaled[::-1])[::-1][_last_among_ties(ordered, pvalues)]

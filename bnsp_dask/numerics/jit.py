@@ -53,7 +53,10 @@ def kernel(function: Function) -> Function:
 
 @functools.cache
 def _cache_key(kernel_folder: Path) -> str:
-    """Numba misses edits to helpers in other files, and mixes up unlike hosts on one disk."""
+    """A digest of numba's version, the processor and the kernels' sources.
+
+    Numba misses edits to helpers in other files, and mixes up unlike hosts on one disk.
+    """
     digest = hashlib.sha256(numba.__version__.encode())
     digest.update(binding.get_host_cpu_features().flatten().encode())
     digest.update(binding.get_host_cpu_name().encode())

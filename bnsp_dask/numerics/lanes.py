@@ -147,6 +147,8 @@ def square_root(typing: Any, lanes: Any) -> Any:
 
 @intrinsic
 def lane_sum(typing: Any, lanes: Any) -> Any:
+    """`lane_sum(lanes)` adds the lanes up to one number."""
+
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         double = ir.DoubleType()
         arguments = [double(-0.0), values[0]]
@@ -157,6 +159,8 @@ def lane_sum(typing: Any, lanes: Any) -> Any:
 
 @intrinsic
 def running_sums(typing: Any, lanes: Any) -> Any:
+    """`running_sums(lanes)` gives the cumulative sum across the lanes."""
+
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         sums, width = values[0], lanes.width
         for power in range(width.bit_length() - 1):

@@ -11,6 +11,7 @@ from bnsp_dask.numerics.linalg import back_substitute, factorise_tiny
 
 @jit
 def gamma(rng: np.random.Generator, shape: float, rate: float) -> float:
+    """A gamma variate with mean shape / rate."""
     return rng.standard_gamma(shape) / rate
 
 
@@ -64,4 +65,5 @@ def normal_above(rng: np.random.Generator, bound: float) -> float:
 
 @jit
 def with_log_odds(rng: np.random.Generator, log_odds: float) -> bool:
+    """A Bernoulli variate: True with these log odds."""
     return rng.random() * (1 + math.exp(-log_odds)) < 1

@@ -76,7 +76,7 @@ def _acquire(location: Location, name: str, holder: dict[str, Any]) -> None:
 
 
 def _living_rival(folder: Location, our_name: str) -> dict[str, Any] | None:
-    """Deletes the leases of dead runs on the way."""
+    """The holder of another live lease, if any. Deletes the leases of dead runs on the way."""
     for name in set(folder.children()) - {our_name}:
         if (content := folder.read(name)) is None:
             continue
@@ -94,7 +94,10 @@ def _living_rival(folder: Location, our_name: str) -> dict[str, Any] | None:
 
 
 def _is_alive(name: str, holder: dict[str, Any]) -> bool | None:
-    """None if its process does not tell: a notebook can outlive a lease that it failed to drop."""
+    """Whether a lease is live, or None if its process does not tell.
+
+    A notebook can outlive a lease that it failed to drop.
+    """
     if holder["system"] != _system():
         return None
     if holder["pid"] == os.getpid():
@@ -116,7 +119,7 @@ def _is_renewed(folder: Location, name: str, content: bytes, host: str) -> bool:
 
 
 def _system() -> list[Any]:
-    """The same only where process ids mean the same: containers share a host, but not its ids."""
+    """Identify the space of process ids: containers share a host, but not its ids."""
     namespace = Path("/proc/self/ns/pid")
     inode = namespace.stat().st_ino if namespace.exists() else 0
     return [socket.gethostname(), inode, round(psutil.boot_time())]

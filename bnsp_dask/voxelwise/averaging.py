@@ -39,6 +39,7 @@ class Averaging(NamedTuple):
 
 
 def make_problem(regressors: Regressors, group: Group, averaging: Averaging) -> Problem:
+    """The kernels' design and prior, for one group of voxels."""
     g, widths = averaging.g_for(group.subjects), np.diff(regressors.term_start)
     log_term_factor = -widths / 2 * np.log1p(g)
     sizes = np.arange(len(widths) + 1)
@@ -62,7 +63,7 @@ def few_enough_to_enumerate(term_start: Integers) -> bool:
 
 
 def choose_method(term_start: Integers, averaging: Averaging, voxels: int = WIDTH) -> Method:
-    """Enumeration takes as long for one voxel as for a whole vector of them."""
+    """Resolve `auto`. Enumeration takes as long for one voxel as for a whole vector of them."""
     if averaging.method != "auto":
         return averaging.method
     faster = len(term_start) - 1 <= EXACT_IS_FASTER + np.log2(min(voxels / WIDTH, 1))
@@ -73,7 +74,10 @@ def choose_method(term_start: Integers, averaging: Averaging, voxels: int = WIDT
 def average_models(
     regressors: Regressors, sums: Sums, averaging: Averaging, rng: np.random.Generator
 ) -> dict[str, Floats]:
-    """A result's variables, with voxels last. What cannot be fitted or tested is NaN."""
+    """Average over models at each voxel, giving a result's variables with voxels last.
+
+    What cannot be fitted or tested is NaN.
+    """
     voxels, widths = len(sums.squares), np.diff(regressors.term_start)
     starts = regressors.term_start[:-1]
     inclusion, mean, square, error = moments = np.full((4, voxels, widths.sum()), np.nan)

@@ -32,7 +32,10 @@ def compare_with_full(
     averaging: Averaging,
     rng: np.random.Generator,
 ) -> dict[str, Floats]:
-    """A result's variables, with voxels last. Voxels that lack a subject get NaN."""
+    """Score the averaged and the full model, giving a result's variables with voxels last.
+
+    Voxels that lack a subject get NaN.
+    """
     subjects, voxels = values.shape
     values = np.where(np.isnan(values).any(axis=0), np.nan, values)
     dic, bic = np.full((2, len(MODELS), voxels), np.nan)

@@ -39,6 +39,7 @@ def inverse_noise_levels(blocks: Iterable[Floats], basis: Floats) -> Floats:
 
 
 def whitened(regressors: Regressors, inverse_noise: Floats) -> Regressors:
+    """The regressors with each subject's row over its noise level, and orthogonalised again."""
     basis = np.linalg.qr(regressors.basis * inverse_noise[:, None]).Q
     columns = residualised((regressors.columns * inverse_noise[:, None]).T[..., None], basis)[
         ..., 0
@@ -50,7 +51,7 @@ def whitened(regressors: Regressors, inverse_noise: Floats) -> Regressors:
 def with_permutations(
     columns: Floats, basis: Floats, count: int, rng: np.random.Generator
 ) -> Floats:
-    """On (subject, map, column): the term's residuals, and then `count` shuffles of them.
+    """The term's residuals, and then `count` shuffles of them, on (subject, map, column).
 
     Shuffling the term's residuals against the values' is the scheme of Freedman and Lane (1983)
     turned round, and makes all the permutations one matrix product.
@@ -65,7 +66,7 @@ def correlate(
 ) -> tuple[Floats, Floats]:
     """Partial correlations on (voxel, column), and each voxel's degrees of freedom.
 
-    The basis and the columns are weighted already. The columns are unit vectors orthogonal to it.
+    The basis and the columns are whitened already. The columns are unit vectors orthogonal to it.
     """
     columns = np.ascontiguousarray(columns, np.float32)
     correlations, dof = [], []
@@ -107,7 +108,11 @@ def _unit_residuals(values: Floats, present: Mask, inverse_noise: Floats, basis:
 
 
 def z_scores(correlations: Floats, dof: Floats) -> Floats:
-    """From (voxel, map, column). The length over columns is the root of the likelihood ratio
-    statistic, so it does not depend on how a term's levels are coded."""
+    """Turn partial correlations r, on (voxel, map, column), into z-scores.
+
+        z = r / |r| * sqrt(-dof * log(1 - |r|^2))
+
+    |z|^2 is the likelihood ratio statistic, so it does not depend on how levels are coded.
+    """
     explained = np.clip(np.einsum("vmc,vmc->vm", correlations, correlations), 1e-12, 1 - 1e-6)
     return correlations * np.sqrt(np.log1p(-explained) / explained * -dof[:, None])[..., None]

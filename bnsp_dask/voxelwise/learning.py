@@ -11,11 +11,14 @@ _CANDIDATES = expit(np.linspace(-14, 10, 241))
 
 
 def first_guess(terms: int) -> Floats:
+    """Each term's starting rate: the mean of the Beta(1, terms) prior."""
     return np.full(terms, 1 / (terms + 1))
 
 
 def improve(prior: Floats, pip: Floats) -> Floats:
     """Each term's posterior mean rate, from probabilities on (term, voxel) under `prior`.
+
+        L(rate) = prod over voxels [pip rate / prior + (1 - pip) (1 - rate) / (1 - prior)]
 
     Posterior odds over prior odds are a voxel's Bayes factor, so one fit gives the likelihood of
     every rate, the other terms' held still. The rate's own prior is Beta(1, terms), which expects

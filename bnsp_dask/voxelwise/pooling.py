@@ -23,7 +23,7 @@ MAPS_AT_ONCE = 104
 
 
 def permutation_count(fdr: float) -> int:
-    """No q-value is below one over the number of maps, so stricter levels need more."""
+    """How many permutations a level needs: no q-value is below one over the number of maps."""
     return max(100, math.ceil(10 / fdr))
 
 
@@ -48,7 +48,7 @@ class ThresholdCounts:
         self._scores = np.zeros(BINS)
 
     def add(self, z: Floats) -> None:
-        """`z` is on (voxel, map, column), and the very first map is the observed one."""
+        """Count maps on (voxel, map, column). The very first map must be the observed one."""
         pooled = (self._smoother @ z.reshape(len(z), -1)).reshape(z.shape)
         if self._maps == 0:
             squares = np.einsum("vmc,vmc->m", pooled, pooled)[1:].mean(dtype=float)
@@ -67,8 +67,13 @@ class ThresholdCounts:
         self._pooled /= null_maps
 
     def qvalues(self) -> Floats:
-        """The false voxels at a threshold are of two kinds. Those far from any effect are as many
-        as in a permuted map. Those beside one need only their own z to pass, by chance."""
+        """Each voxel's q-value: the least false discovery rate of a threshold that it passes.
+
+            rate = (far + beside) / selected
+
+        False voxels far from any effect are as many as in a permuted map. Those beside one need
+        only their own z to pass, by chance.
+        """
         selected = _passing(np.bincount(self._observed, minlength=BINS))
         halfway = np.arange(BINS) // 2
         far = self._scores / self._maps

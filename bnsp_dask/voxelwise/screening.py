@@ -27,6 +27,8 @@ _RIVAL = 0.5  # a correlation
 
 
 class Screened(NamedTuple):
+    """What screening found, which each term's pooled test needs."""
+
     inverse_noise: Floats  # (subject): one over its noise level
     held_fixed: Integers  # terms
     unresolved: Integers  # (pair, 2): terms of which one or the other matters

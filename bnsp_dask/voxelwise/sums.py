@@ -12,8 +12,11 @@ _NOTHING_LEFT = 1e-10
 
 
 class Regressors(NamedTuple):
-    """An orthonormal basis of the intercept and the adjustment, then the terms' columns, which
-    are orthogonal to it and of unit length."""
+    """The design matrix, in two parts.
+
+    First is an orthonormal basis of the intercept and the adjustment. Then come the terms'
+    columns, which are orthogonal to it and of unit length.
+    """
 
     matrix: Floats  # (subject, nuisance + column)
     gram: Floats
@@ -31,7 +34,7 @@ class Regressors(NamedTuple):
 
     @property
     def crowded(self) -> bool:
-        """With this many columns for its subjects, the others nearly determine each by chance."""
+        """Whether columns are so many for the subjects that they are nearly collinear by chance."""
         subjects, size = self.matrix.shape
         return size >= 0.7 * subjects
 
@@ -40,7 +43,7 @@ class Regressors(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """On voxels, of the values less `shift`, with zero for what is missing."""
+    """Each voxel's sufficient statistics, of its values less `shift`, with zero for missing."""
 
     products: Floats  # with the regressors' matrix
     squares: Floats
@@ -68,11 +71,12 @@ class Group(NamedTuple):
     value_projections: Floats
 
     def units(self, regressors: Regressors) -> Floats:
-        """On (voxel, column): what a coefficient of unit vectors is worth in the users' units."""
+        """What a coefficient of unit vectors is worth in the users' units, on (voxel, column)."""
         return self.value_lengths[:, None] / (self.column_lengths * regressors.lengths)
 
 
 def make_regressors(terms: Floats, widths: Iterable[int], adjustment: Floats) -> Regressors:
+    """Build the regressors from the terms' columns, each term's width, and the adjustment."""
     basis = np.linalg.qr(np.column_stack([np.ones(len(terms)), adjustment - adjustment.mean(0)])).Q
     centred = terms - terms.mean(axis=0)
     adjusted = centred - basis @ (basis.T @ centred)
@@ -82,7 +86,7 @@ def make_regressors(terms: Floats, widths: Iterable[int], adjustment: Floats) ->
 
 
 def sum_over_subjects(regressors: Regressors, batches: Iterable[Floats]) -> Sums:
-    """Stream over consecutive batches of subjects, on (subject, voxel) with NaN for missing."""
+    """Accumulate the sums over consecutive batches on (subject, voxel), with NaN for missing."""
     seen, gaps = 0, []
     for batch in batches:
         if seen == 0:
@@ -100,7 +104,7 @@ def sum_over_subjects(regressors: Regressors, batches: Iterable[Floats]) -> Sums
 
 
 def fittable_groups(regressors: Regressors, sums: Sums, least_subjects: int) -> Iterator[Group]:
-    """Leaves out voxels that are constant, or have too few subjects to test any term."""
+    """Group voxels by their subjects, leaving out constant ones and those with too few to test."""
     by_pattern: dict[bytes, list[int]] = {}
     for voxel, bits in enumerate(sums.missing):
         by_pattern.setdefault(bits.tobytes(), []).append(voxel)

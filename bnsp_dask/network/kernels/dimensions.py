@@ -31,6 +31,7 @@ def dimension_fits(data: Data, state: State, work: Workspace) -> Floats:
 def update_lambdas(
     prior: Prior, state: State, work: Workspace, fits: Floats, rng: np.random.Generator
 ) -> None:
+    """Draw each lambda given the others, and keep the residual current."""
     for dimension, fit in enumerate(fits):
         old = state.lambdas[dimension]
         # The log likelihood is slope * lambda - curvature * lambda^2 / 2.
@@ -63,7 +64,7 @@ def _draw_spike_or_slab(
     zero_odds: float,
     rng: np.random.Generator,
 ) -> float:
-    """A dimension can be born small and grow, or shrink and die: so chains change rank."""
+    """Draw a lambda that is zero or continuous, so that a dimension can be born small and grow."""
     slab = 1 / prior.lambda_scale**2
     if not prior.light_tails:
         # A Cauchy is a normal whose precision is a gamma variate.

@@ -15,6 +15,7 @@ PASSES = 3
 
 @jit
 def invert_factor(work: Workspace) -> None:
+    """Put the factor's inverse in `spare_factor`, for `update_latent`."""
     for row in range(len(work.factor)):
         for column in range(len(work.factor)):
             work.spare_factor[row, column] = row == column
@@ -23,7 +24,7 @@ def invert_factor(work: Workspace) -> None:
 
 @jit
 def update_latent(data: Data, state: State, work: Workspace, rng: np.random.Generator) -> None:
-    """Each subject given the others, with the unstructured part integrated out.
+    """Draw each latent response given the others, with the unstructured part integrated out.
 
     Given the effects instead, it would hardly move when the classes are separable (Holmes and
     Held 2006).

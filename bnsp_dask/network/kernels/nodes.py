@@ -61,7 +61,7 @@ def _node_design(
     edge_rows: Floats,
     design: Floats,
 ) -> bool:
-    """The fit is linear in one node's position. Returns False if it does not depend on it."""
+    """Fill `design`, the fit's slope in one node's position. Returns False if there is none."""
     if len(used) == 0:
         return False
     partners = 0
@@ -92,7 +92,7 @@ def _add_fit(design: Floats, used: Integers, position: Floats, sign: float, out:
 def _set_posterior(
     state: State, design: Floats, used: Integers, residual: Floats, precision: Floats, shift: Floats
 ) -> None:
-    """The position's precision, and the precision times its mean."""
+    """Set the position's posterior precision, and the precision times its mean."""
     for row in range(len(shift)):
         shift[row] = 0.0
         for column in range(len(shift)):
@@ -106,6 +106,7 @@ def _set_posterior(
 
 @jit
 def update_precision(prior: Prior, state: State, rng: np.random.Generator) -> None:
+    """Draw the precision of the active nodes' positions from its Wishart conditional."""
     nodes, rank = state.positions.shape
     scatter = np.zeros((rank, rank))
     for row in range(rank):

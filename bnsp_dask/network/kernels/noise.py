@@ -69,13 +69,13 @@ def update_noise(
 def update_noise_alone(
     data: Data, prior: Prior, state: State, work: Workspace, rng: np.random.Generator
 ) -> None:
-    """Within a cycle, where the local variances stay."""
+    """Draw only the noise variance, within a cycle, where the local variances stay."""
     _draw_noise(data, prior, state, work, _draw_mixing(prior, state, rng), rng)
 
 
 @jit
 def _draw_mixing(prior: Prior, state: State, rng: np.random.Generator) -> float:
-    """A half-Cauchy tau is an inverse gamma tau^2 whose scale is this gamma variate."""
+    """Draw the gamma scale that makes an inverse gamma tau^2 a half-Cauchy tau."""
     return gamma(rng, 1.0, 1 / prior.noise_scale**2 + 1 / state.noise_variance[0])
 
 
@@ -114,7 +114,7 @@ def _form_covariances(data: Data, state: State, work: Workspace, ratio: float) -
 def _log_evidence(
     prior: Prior, covariance: Floats, residual: Floats, dof: int, mixing: float
 ) -> float:
-    """Factorises the covariance and whitens the residual on the way."""
+    """The log marginal likelihood. Factorises the covariance and whitens the residual in place."""
     log_determinant = factorise(covariance)
     whiten(covariance, residual)
     half_squares = dot(residual, residual) / 2
@@ -135,7 +135,7 @@ def _log_prior_of_log_rate(prior: Prior, rate: float, edges: int) -> float:
 
 @inline
 def _log_stretch(prior: Prior, state: State, stretch: float) -> float:
-    """The Jacobian of stretching the latent response and the lambdas, and the lambdas' prior."""
+    """The log Jacobian and log prior ratio of stretching the latent response and the lambdas."""
     stretched = len(state.response)
     for lambda_r in state.lambdas:
         stretched += lambda_r != 0

@@ -19,6 +19,8 @@ MOST_GROUP_PASSES = 50
 
 
 class Regression(NamedTuple):
+    """The data and the loss of a penalised regression."""
+
     design: Floats  # (column, subject)
     response: Floats
     logistic: bool
@@ -29,6 +31,8 @@ class Regression(NamedTuple):
 
 
 class Penalty(NamedTuple):
+    """The multiplier of each penalty in the module's equation."""
+
     ridge: float
     lasso: float
     group: float
@@ -73,7 +77,7 @@ def _descend(problem: Regression, start: Floats, out: Floats) -> None:
 def _shrink(
     problem: Regression, penalty: Penalty, duals: Floats, tolerance: float, values: Floats
 ) -> None:
-    """The penalties' proximal maps compose in this order (Yuan, Liu and Ye 2011)."""
+    """Apply the penalties' proximal maps, which compose in this order (Yuan, Liu and Ye 2011)."""
     step, edges = problem.step, values[problem.free :]
     for column in range(problem.free):
         values[column] /= 1 + step * problem.free_ridge
@@ -89,9 +93,10 @@ def _shrink(
 def _shrink_groups(
     edge_of: Integers, radius: float, duals: Floats, tolerance: float, edges: Floats
 ) -> None:
-    """Every edge is in two groups, so each node in turn takes what it can of its edges' values.
+    """Apply the group penalty's proximal map, by block ascent on the dual.
 
-    This is block ascent on the dual. `duals` holds what each has taken, kept from the last step.
+    Every edge is in two groups, so each node in turn takes what it can of its edges' values.
+    `duals` holds what each has taken, kept from the last step.
     """
     nodes = len(edge_of)
     for node in range(nodes):

@@ -19,6 +19,8 @@ from bnsp_dask.numerics.linalg import column_products, whiten_rows
 
 
 class Data(NamedTuple):
+    """The response and the design, in the sampler's units."""
+
     design: Floats  # (edge, row)
     covariates: Floats  # (coefficient, row)
     response: Floats  # (row); if it is latent, its sign: 1 or -1
@@ -30,6 +32,8 @@ class Data(NamedTuple):
 
 
 class Prior(NamedTuple):
+    """Which priors and likelihood apply, and their hyperparameters."""
+
     paper: bool  # lambdas of 0, 1 or -1, and theta ~ Gamma(1, 1)
     latent: bool  # the response is seen only by its sign, and the noise has variance one
     light_tails: bool  # a normal lambda and a half-normal unstructured scale, not heavy tails
@@ -42,7 +46,7 @@ class Prior(NamedTuple):
 
 
 class State(NamedTuple):
-    """A checkpoint is this and nothing more. Numbers are arrays of one, to change in place."""
+    """A chain's parameters, and all of a checkpoint. Numbers are arrays of one, to be mutable."""
 
     positions: Floats  # u, (node, dimension); zero for an inactive node
     active: Integers  # xi, (node)
@@ -56,7 +60,10 @@ class State(NamedTuple):
 
 
 class Workspace(NamedTuple):
-    """Rebuilt in every cycle. Sigma = base + design' diag(local_variances) design."""
+    """What is derived from the state, and rebuilt in every cycle.
+
+    Sigma = base + design' diag(local_variances) design
+    """
 
     base: Floats  # I + covariates' covariates
     factor: Floats  # of Sigma
@@ -92,13 +99,14 @@ def new_workspace(data: Data) -> Workspace:
 
 @inline
 def whiten_combinations(data: Data, work: Workspace, combinations: Floats) -> None:
-    """Rows that are combined from a whitened design are white already."""
+    """Whiten rows that were combined from the workspace's design, unless that is white already."""
     if data.cycle == 1:
         whiten_rows(work.factor, combinations)
 
 
 @inline
 def low_rank_effects(data: Data, state: State, out: Floats) -> None:
+    """Write each edge's low-rank effect to `out`."""
     for edge in range(len(out)):
         node_a, node_b, total = data.node_a[edge], data.node_b[edge], 0.0
         if state.active[node_a] and state.active[node_b]:

@@ -32,6 +32,7 @@ class Trace(NamedTuple):
 
 
 def empty_trace(draws: int, data: Data, state: State) -> Trace:
+    """A trace of zeros, for `run_sweeps` to fill."""
     return Trace(
         effects=np.zeros((draws, len(data.design))),
         coefficients=np.zeros((draws, len(data.covariates))),
@@ -54,7 +55,7 @@ def sweep(
     opens: bool,
     closes: bool,
 ) -> None:
-    """`opens` and `closes` say whether it is the first of a cycle, and the last."""
+    """Update every parameter once. `opens` and `closes` mark a cycle's first and last sweep."""
     # These updates integrate the unstructured part out ...
     if opens:
         update_noise(data, prior, state, work, rng, tuning)

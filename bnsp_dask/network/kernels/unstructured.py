@@ -15,7 +15,10 @@ LONGEST_TAIL = 1e10
 
 @jit
 def update_effects(data: Data, state: State, work: Workspace, rng: np.random.Generator) -> None:
-    """Perturb and solve once (Bhattacharya, Chakraborty and Mallick 2016)."""
+    """Draw the unstructured part and the coefficients jointly, and total the effects.
+
+    It perturbs and solves once (Bhattacharya, Chakraborty and Mallick 2016).
+    """
     edges, rows = data.design.shape
     noise_sd = math.sqrt(state.noise_variance[0])
     for edge in range(edges):
@@ -44,6 +47,7 @@ def update_effects(data: Data, state: State, work: Workspace, rng: np.random.Gen
 
 @jit
 def update_local_variances(state: State, work: Workspace, rng: np.random.Generator) -> None:
+    """Draw the Bayesian lasso's local variances (Park and Casella 2008)."""
     rate = state.rate[0]
     per_unit = 1 / math.sqrt(rate * state.noise_variance[0])
     for edge in range(len(work.unstructured)):
@@ -54,6 +58,7 @@ def update_local_variances(state: State, work: Workspace, rng: np.random.Generat
 
 @jit
 def update_rate(prior: Prior, state: State, rng: np.random.Generator) -> None:
+    """Draw theta, given that the local variances are exponential with rate theta / 2."""
     edges, half_sum = len(state.local_variances), state.local_variances.sum() / 2
     if prior.light_tails:
         # Metropolis, proposing from all of the conditional but the half-normal's tail.
@@ -69,7 +74,7 @@ def update_rate(prior: Prior, state: State, rng: np.random.Generator) -> None:
 
 @jit
 def update_horseshoe(state: State, work: Workspace, rng: np.random.Generator) -> None:
-    """Local variances as 2 / theta times a squared half-Cauchy (Makalic and Schmidt 2016).
+    """Draw local variances as 2 / theta times a squared half-Cauchy (Makalic and Schmidt 2016).
 
     Theta itself moves only in the joint rescaling.
     """

@@ -41,6 +41,7 @@ class Path(NamedTuple):
 
 @jit
 def new_path(capacity: int) -> Path:
+    """An empty path, which can hold `capacity` states."""
     return Path(
         np.zeros(capacity, np.int64), np.zeros(capacity), np.zeros(capacity), np.zeros(1, np.int64)
     )
@@ -50,7 +51,10 @@ def new_path(capacity: int) -> Path:
 def average_birth_death(
     problem: Problem, cross: Floats, rng: np.random.Generator, out: Averages, diagnostics: Floats
 ) -> None:
-    """`diagnostics` has no columns, or two: acceptance, and the frequency correlation."""
+    """Fill `out` from a chain of a set length at each voxel.
+
+    `diagnostics` has no columns, or two: for acceptance and the frequency-likelihood correlation.
+    """
     model = new_model(problem)
     padded = len(model.diagonal)
     conditionals, tally = new_conditionals(problem, padded), new_tally(padded)
@@ -121,7 +125,10 @@ def _walk(
 
 @jit
 def _diagnose(path: Path) -> tuple[float, float]:
-    """A model is known by the exclusive or of its terms' scrambled numbers."""
+    """The acceptance rate, and the correlation of the best models' visits with their masses.
+
+    A model is known by the exclusive or of its terms' scrambled numbers.
+    """
     numbers = {np.uint64(0): 0}
     visits, log_masses = np.zeros(path.length[0] + 1), np.zeros(path.length[0] + 1)
     key, log_mass, moves = np.uint64(0), 0.0, 0

@@ -16,7 +16,7 @@ HUGE = 1e150
 
 
 class Conditionals(NamedTuple):
-    """Arrays on padded columns. The columns of one term share their odds."""
+    """Each term's posterior given the rest, on padded columns. A term's columns share odds."""
 
     odds: Floats  # of the term being in; zero if it cannot enter
     root: Floats  # odds^(2 / dof), which stays in range at any n
@@ -35,6 +35,7 @@ class Conditionals(NamedTuple):
 
 @jit
 def new_conditionals(problem: Problem, padded: int) -> Conditionals:
+    """Allocate the arrays, and fill in the prior's constants."""
     terms = len(problem.log_term_factor)
     term_root, growth_root = aligned_zeros((padded,)), np.ones(terms + 2)
     wide_terms, wide, widest = np.zeros(terms, np.int64), 0, 1
@@ -64,6 +65,7 @@ def new_conditionals(problem: Problem, padded: int) -> Conditionals:
 
 @inline
 def fit_terms(problem: Problem, model: Model, out: Conditionals) -> None:
+    """Set each term's `gain`, `estimate` and `unit_variance`, by least squares given the rest."""
     _fit_single_columns(problem, model, out)
     for index in range(len(out.wide_terms)):
         _fit_wide_term(problem, model, out, out.wide_terms[index])
@@ -71,6 +73,10 @@ def fit_terms(problem: Problem, model: Model, out: Conditionals) -> None:
 
 @inline
 def update_conditionals(problem: Problem, model: Model, out: Conditionals) -> None:
+    """Set each term's odds and moments, given the model's other terms.
+
+    odds = term factor * ratio of size factors * (unexplained_out / unexplained_in)^(dof / 2)
+    """
     fit_terms(problem, model, out)
     shrinkage, terms = problem.shrinkage, model.counts[1]
     unexplained = 1.0 - shrinkage * model.explained[0]

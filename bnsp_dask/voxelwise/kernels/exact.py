@@ -17,7 +17,7 @@ from bnsp_dask.voxelwise.kernels.problem import SINGULAR, Averages, Problem, mos
 
 
 class Walk(NamedTuple):
-    """One entry per level of the path. Only columns after the level's own are kept up."""
+    """The depth-first path, an entry a level. Only columns after the level's own are kept up."""
 
     column: Integers
     terms: Integers
@@ -25,7 +25,7 @@ class Walk(NamedTuple):
     gram: Floats  # (level, column, column), upper triangle
     cross: Floats  # (level, column, lane)
     unexplained: Floats  # (level, lane)
-    # Sums over the level's subtree, each model counted by its mass: its prior times its evidence:
+    # Sums over the level's subtree, each model counted by its mass, or prior times evidence:
     mass: Floats  # (level, lane)
     unexplained_sum: Floats  # (level, lane)
     first: Floats  # (level, column, lane): of the coefficients
@@ -40,7 +40,10 @@ class Walk(NamedTuple):
 def average_exactly(
     problem: Problem, cross: Floats, least_unexplained: Floats, out: Averages
 ) -> None:
-    """`least_spread` is the full model's. Weights relative to it cannot overflow at any n."""
+    """Fill `out` by enumerating every model.
+
+    `least_unexplained` is the full model's. Masses relative to it cannot overflow at any n.
+    """
     voxels, columns = cross.shape
     walk = _new_walk(columns)
     term_of = np.empty(columns, np.int64)

@@ -53,7 +53,7 @@ def _unless_singular(pivot: float, value: float) -> float:
 
 @inline
 def _to_likelihoods(unexplained: Floats, dof: int) -> None:
-    """All the models together, because one model's power is a long chain of dependent steps."""
+    """Raise all the models' shares to -dof / 2 together, since each is a long chain of steps."""
     for start in range(0, len(unexplained), 64):
         store(unexplained, start, half_power(1.0 / _load_many(unexplained, start), dof))
 

@@ -1,9 +1,9 @@
 """The informed sampler: weighted tempered Gibbs (Zanella and Roberts 2019).
 
 Every step flips a term, chosen at the rate (P(in | rest) + floor) / P(its current state | rest).
-A state counts with the inverse of its total rate, and contributes conditional probabilities
-rather than indicators. Even a certain term is dropped often, and the next step puts back
-either it or a term linked to it, which swaps the two.
+A state's importance is the inverse of its total rate, and it contributes conditional
+probabilities rather than indicators. Even a certain term is dropped often, and the next step puts
+back either it or a term linked to it, which swaps the two.
 
 Terms that matter only in threes or more can still form a mode that a chain does not find. So one
 chain starts from the empty model and one from a full one, and their disagreement counts as error.
@@ -112,7 +112,7 @@ def _run_batches(
     tally: Tally,
     uniforms: Floats,
 ) -> None:
-    """The two chains step side by side, so that one's divisions run while the other's wait."""
+    """Run a batch of both chains in step, so that one's divisions run while the other's wait."""
     first_total, second_total = 0.0, 0.0
     for step in range(len(uniforms)):
         update_conditionals(problem, models[0], conditionals[0])
@@ -170,7 +170,7 @@ def _set_rates(model: Model, conditionals: Conditionals, choice: Choice) -> floa
 def _set_extreme_rates(
     problem: Problem, model: Model, conditionals: Conditionals, choice: Choice
 ) -> float:
-    """Rates through logs, for a state so improbable that all it needs is a way out."""
+    """Set the rates through logs, for a state so improbable that all it needs is a way out."""
     highest = 0.0
     for column in range(len(choice.rates)):
         log_rate = -math.inf

@@ -18,6 +18,8 @@ SINGULAR = 1e-8
 
 
 class Problem(NamedTuple):
+    """The design and the prior, shared by the voxels that have the same subjects."""
+
     gram: Floats  # (column, column)
     term_start: Integers  # (term + 1): a term's columns run up to the next term's start
     dof: int  # d: subjects, less the intercept and the adjustment columns
@@ -41,5 +43,5 @@ def empty_averages(voxels: int, columns: int) -> Averages:
 
 @inline
 def most_columns(problem: Problem) -> int:
-    """Larger models would leave nothing to measure the noise with, and have no prior mass."""
+    """The largest model's size. Larger ones would leave nothing to measure the noise with."""
     return problem.dof - 2

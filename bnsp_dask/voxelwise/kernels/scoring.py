@@ -43,7 +43,7 @@ def score_models(
     averaged: Floats,
     full: Floats,
 ) -> None:
-    """Fill `averaged` and `full`, on (voxel, score). A singular full model gets NaN."""
+    """Fill the scores `averaged` and `full`, on (voxel, score). A singular full model gets NaN."""
     for voxel in range(len(cross)):
         every_column = np.arange(cross.shape[1])
         if not _score(problem, cross, held_out, voxel, every_column, full[voxel]):

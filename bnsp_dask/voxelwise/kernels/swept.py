@@ -20,7 +20,7 @@ load = loader(WIDTH)
 
 
 class Model(NamedTuple):
-    """Arrays on columns are padded to whole vectors."""
+    """The Gram matrix, swept on the model's columns. Arrays are padded to whole vectors."""
 
     gram: Floats  # (column, column), unswept
     rows: Floats  # (slot, column)
@@ -38,6 +38,7 @@ class Model(NamedTuple):
 
 @jit
 def new_model(problem: Problem) -> Model:
+    """Allocate a model, for `start_voxel` to set."""
     columns = len(problem.gram)
     padded = -(-columns // WIDTH) * WIDTH
     gram = aligned_zeros((padded, padded))
@@ -64,6 +65,7 @@ def new_model(problem: Problem) -> Model:
 
 @inline
 def start_voxel(model: Model, cross: Floats, voxel: int) -> None:
+    """Reset to the empty model, with this voxel's correlations."""
     for column in range(cross.shape[1]):
         model.unswept_cross[column] = cross[voxel, column]
     model.counts[0] = model.counts[1] = 0
@@ -100,6 +102,7 @@ def flip(problem: Problem, model: Model, term: int) -> None:
 
 @inline
 def slot_of(model: Model, column: int) -> int:
+    """Where in `rows` a column of the model is kept."""
     found = 0
     for slot in range(model.counts[0]):
         found = slot if model.members[slot] == column else found

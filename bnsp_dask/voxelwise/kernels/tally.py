@@ -20,6 +20,8 @@ TOTAL, SECOND_TOTAL, TOTAL_SQUARED, BATCHES = range(4)
 
 
 class Tally(NamedTuple):
+    """One voxel's running sums, laid out by the constants above."""
+
     sums: Floats  # (8, padded column)
     totals: Floats
 
@@ -42,7 +44,7 @@ def clear(tally: Tally) -> None:
 def count(
     tally: Tally, conditionals: Conditionals, chain: int, start: int, included: Lanes
 ) -> None:
-    """Count one vector of columns, each with the weight that goes to its being in."""
+    """Add a state to one vector of columns. `included` is its importance times P(in)."""
     add_to(tally.sums, (chain, start), included)
     add_to(tally.sums, (MEAN, start), included * load(conditionals.mean, start))
     add_to(tally.sums, (MEAN_SQUARE, start), included * load(conditionals.mean_square, start))
@@ -50,7 +52,10 @@ def count(
 
 @inline
 def close_batch(tally: Tally, chain: int, importance: float, second: int) -> None:
-    """`second` is 1 if the batch is of the second chain, or of the second half of the only one."""
+    """Add a chain's open batch, whose states' total is `importance`, to the sums.
+
+    `second` is 1 if the batch is of the second chain, or of the second half of the only one.
+    """
     for column in range(tally.sums.shape[1]):
         batch = tally.sums[chain, column]
         tally.sums[INCLUSION, column] += batch

@@ -14,11 +14,14 @@ _Z_CAP = 1.5
 def count_scores(
     pooled: Floats, z: Floats, unit: float, null_maps: int, counts: Floats, first: Integers
 ) -> None:
-    """`pooled` and `z` are on (voxel, map, column), and `unit` is a null map's pooled size.
+    """Score each voxel of each map, and add the scores to histograms.
 
-    The rows of `counts` are histograms: of all the maps' scores, of the first map's pooled sizes,
-    and of the pooled sizes and the unpooled evidence of the next `null_maps`. `first` gets each
-    voxel's bin in the first map.
+        score = min(|pooled| / unit, 1.5 * z . pooled / |pooled|)
+
+    `pooled` and `z` are on (voxel, map, column), and `unit` is a null map's pooled size. The rows
+    of `counts` are histograms: of all the maps' scores, of the first map's pooled sizes, and of
+    the pooled sizes and the unpooled evidence of the next `null_maps`. `first` gets each voxel's
+    bin in the first map.
     """
     voxels, maps, columns = z.shape
     for voxel in range(voxels):
