@@ -80,9 +80,8 @@ def symmetric(matrix: Matrix, symmetrize: bool) -> Matrix:
     tolerance = 1e-6 * np.nanmax(np.abs(filled))
     alike = np.allclose(filled[0], filled[-1], rtol=1e-4, atol=tolerance, equal_nan=True)
     if not (alike or symmetrize):
-        raise BnspError(
-            f"is not symmetric; {named('symmetrize', True)} takes the mean of the two directions"
-        )
+        option = named("symmetrize", True)
+        raise BnspError(f"is not symmetric; {option} takes the mean of the two directions")
     mirrored = np.zeros(values.shape)
     mirrored[above] = mirrored.T[above] = (filled[0] + filled[-1]) / 2
     return matrix._replace(values=mirrored)

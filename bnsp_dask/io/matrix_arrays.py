@@ -13,8 +13,8 @@ from bnsp_dask.io.matrices import as_texts
 
 SUFFIXES = (".npy", ".npz", ".mat")
 
-# Objects and strings that it cannot load often lie beside a matrix. The filter is set once,
-# because files are read in threads, where `catch_warnings` is not safe.
+# Pymatreader warns of objects and strings beside a matrix. The filter is set once, because
+# files are read in threads, where `catch_warnings` is not safe.
 warnings.filterwarnings(
     "ignore", "Complex objects|pymatreader cannot import", UserWarning, module="pymatreader"
 )

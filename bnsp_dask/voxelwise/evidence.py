@@ -41,9 +41,8 @@ def inverse_noise_levels(blocks: Iterable[Floats], basis: Floats) -> Floats:
 def whitened(regressors: Regressors, inverse_noise: Floats) -> Regressors:
     """The regressors with each subject's row over its noise level, and orthogonalised again."""
     basis = np.linalg.qr(regressors.basis * inverse_noise[:, None]).Q
-    columns = residualised((regressors.columns * inverse_noise[:, None]).T[..., None], basis)[
-        ..., 0
-    ].T
+    scaled = regressors.columns * inverse_noise[:, None]
+    columns = residualised(scaled.T[..., None], basis)[..., 0].T
     matrix = np.column_stack([basis, columns])
     return regressors._replace(matrix=matrix, gram=matrix.T @ matrix)
 

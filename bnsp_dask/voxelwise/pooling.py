@@ -89,8 +89,8 @@ def _slabs(values: Floats) -> list[Floats]:
     return [values[start : start + 1024] for start in range(0, len(values), 1024)]
 
 
-def _passing(counts: Floats | Integers) -> Floats | Integers:
-    return np.cumsum(counts[..., ::-1], axis=-1)[..., ::-1]
+def _passing(counts: Floats | Integers) -> Floats:
+    return np.cumsum(counts[..., ::-1], axis=-1, dtype=float)[..., ::-1]
 
 
 def pool_evidence(

@@ -50,7 +50,7 @@ class Sums(NamedTuple):
     shift: Floats
     missing: Integers  # (voxel, byte): packed bits, one for each subject
 
-    def of_voxels(self, voxels: Integers) -> "Sums":
+    def of_voxels(self, voxels: Integers | Mask) -> "Sums":
         return Sums._make(part[voxels] for part in self)
 
 

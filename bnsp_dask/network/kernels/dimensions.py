@@ -34,43 +34,38 @@ def update_lambdas(
     """Draw each lambda given the others, and keep the residual current."""
     for dimension, fit in enumerate(fits):
         old = state.lambdas[dimension]
-        # The log likelihood is slope * lambda - curvature * lambda^2 / 2.
-        curvature = dot(fit, fit) / state.noise_variance[0]
-        slope = dot(fit, work.residual) / state.noise_variance[0] + old * curvature
+        # The log likelihood is score * lambda - info * lambda^2 / 2 (info is Fisher's).
+        info = dot(fit, fit) / state.noise_variance[0]
+        score = dot(fit, work.residual) / state.noise_variance[0] + old * info
         zero_odds = (dimension + 1.0) ** 1.01 / 2
         if prior.paper:
-            new = _draw_sign(curvature, slope, zero_odds, rng)
+            new = _draw_sign(info, score, zero_odds, rng)
         else:
-            new = _draw_spike_or_slab(prior, old, curvature, slope, zero_odds, rng)
+            new = _draw_spike_or_slab(prior, old, info, score, zero_odds, rng)
         state.lambdas[dimension] = new
         for row in range(len(fit)):
             work.residual[row] -= (new - old) * fit[row]
 
 
 @jit
-def _draw_sign(curvature: float, slope: float, zero_odds: float, rng: np.random.Generator) -> float:
-    log_evidence = abs(slope) + math.log1p(math.exp(-2 * abs(slope))) - math.log(2) - curvature / 2
+def _draw_sign(info: float, score: float, zero_odds: float, rng: np.random.Generator) -> float:
+    log_evidence = abs(score) + math.log1p(math.exp(-2 * abs(score))) - math.log(2) - info / 2
     if not with_log_odds(rng, log_evidence - math.log(zero_odds)):
         return 0.0
-    return 1.0 if with_log_odds(rng, 2 * slope) else -1.0
+    return 1.0 if with_log_odds(rng, 2 * score) else -1.0
 
 
 @jit
 def _draw_spike_or_slab(
-    prior: Prior,
-    old: float,
-    curvature: float,
-    slope: float,
-    zero_odds: float,
-    rng: np.random.Generator,
+    prior: Prior, old: float, info: float, score: float, zero_odds: float, rng: np.random.Generator
 ) -> float:
     """Draw a lambda that is zero or continuous, so that a dimension can be born small and grow."""
     slab = 1 / prior.lambda_scale**2
     if not prior.light_tails:
         # A Cauchy is a normal whose precision is a gamma variate.
         slab = gamma(rng, 1.0 if old else 0.5, (prior.lambda_scale**2 + old * old) / 2)
-    precision = curvature + slab
-    log_evidence = (math.log(slab / precision) + slope * slope / precision) / 2
+    precision = info + slab
+    log_evidence = (math.log(slab / precision) + score * score / precision) / 2
     if not with_log_odds(rng, log_evidence - math.log(zero_odds)):
         return 0.0
-    return slope / precision + rng.standard_normal() / math.sqrt(precision)
+    return score / precision + rng.standard_normal() / math.sqrt(precision)

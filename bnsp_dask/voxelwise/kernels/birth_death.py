@@ -31,7 +31,7 @@ BEST_MODELS = 500  # the correlation is over these, as in the R package BMS
 
 
 class Path(NamedTuple):
-    """The states visited, for the diagnostics. With no capacity, nothing is recorded."""
+    """The states visited, for the diagnostics. With a size of zero, nothing is recorded."""
 
     terms: Integers  # flipped on leaving the state, or -1
     stays: Floats
@@ -40,11 +40,9 @@ class Path(NamedTuple):
 
 
 @jit
-def new_path(capacity: int) -> Path:
-    """An empty path, which can hold `capacity` states."""
-    return Path(
-        np.zeros(capacity, np.int64), np.zeros(capacity), np.zeros(capacity), np.zeros(1, np.int64)
-    )
+def new_path(size: int) -> Path:
+    """An empty path, which can hold `size` states."""
+    return Path(np.zeros(size, np.int64), np.zeros(size), np.zeros(size), np.zeros(1, np.int64))
 
 
 @kernel
@@ -108,9 +106,8 @@ def _walk(
             scaled = uniforms[step] * terms
             term = min(int(scaled), terms - 1)
             column = problem.term_start[term]
-            odds = (
-                1 / conditionals.odds[column] if model.inside[column] else conditionals.odds[column]
-            )
+            odds_in = conditionals.odds[column]
+            odds = 1 / odds_in if model.inside[column] else odds_in
             accepted = scaled - term < odds
             step += 1
         for start in range(0, len(model.diagonal), WIDTH):
