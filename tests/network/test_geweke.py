@@ -33,18 +33,23 @@ PRIORS = {
     "paper": DEFAULT._replace(paper=True, noise_scale=0.3, wishart_dof=3.0, inactive_shape=1.0),
     "binary": DEFAULT._replace(latent=True, light_tails=True, wishart_dof=6.0, lambda_scale=8.0),
     "horseshoe": DEFAULT._replace(horseshoe=True),
+    "latent alone": DEFAULT._replace(latent=True),
+    "light tails alone": DEFAULT._replace(light_tails=True),
 }
+# No fit uses these two, so their full tests wait for the slow run.
+SPLIT = ("latent alone", "light tails alone")
+NAMES = [pytest.param(name, marks=pytest.mark.slow) if name in SPLIT else name for name in PRIORS]
 LIMIT = 4.2  # in standard errors, for about 20 statistics
 
 
 def make_data(prior, rng):
     edge_of = np.full((NODES, NODES), -1)
     edge_of[NODE_A, NODE_B] = edge_of[NODE_B, NODE_A] = np.arange(EDGES)
-    design, fixed = rng.standard_normal((EDGES, SUBJECTS)), rng.standard_normal((2, SUBJECTS))
+    design, covariates = rng.standard_normal((EDGES, SUBJECTS)), rng.standard_normal((2, SUBJECTS))
     if prior.latent:
-        return Data(design, fixed, np.zeros(SUBJECTS), SUBJECTS, NODE_A, NODE_B, edge_of)
+        return Data(design, covariates, np.zeros(SUBJECTS), SUBJECTS, NODE_A, NODE_B, edge_of)
     design[:, -1] = 0  # this row stands for three subjects, as when they outnumber the edges
-    return Data(design, fixed[:0], np.zeros(SUBJECTS), SUBJECTS + 2, NODE_A, NODE_B, edge_of)
+    return Data(design, covariates[:0], np.zeros(SUBJECTS), SUBJECTS + 2, NODE_A, NODE_B, edge_of)
 
 
 def low_rank(state):
@@ -56,10 +61,10 @@ def prior_draws(prior, count, rng):
     precisions = stats.wishart(prior.wishart_dof, np.eye(RANK)).rvs(count, random_state=rng)
     totals = (
         stats.chi2(1, scale=prior.unstructured_scale**2)
-        if prior.latent
+        if prior.light_tails
         else stats.betaprime(0.5, 1)
     )
-    slab = rng.standard_normal if prior.latent else rng.standard_cauchy
+    slab = rng.standard_normal if prior.light_tails else rng.standard_cauchy
     for precision, total in zip(precisions, totals.rvs(count, random_state=rng), strict=True):
         active = (rng.random(NODES) < rng.beta(1, prior.inactive_shape)).astype(np.int64)
         root = np.linalg.cholesky(np.linalg.inv(precision))
@@ -80,9 +85,9 @@ def prior_draws(prior, count, rng):
             response=np.zeros(SUBJECTS),
             rescale_step=np.array([1.5]),
         )
-        spread = np.sqrt(state.noise_variance * state.local_variances)
-        effects = low_rank(state) + spread * rng.standard_normal(EDGES)
-        yield state, effects, rng.standard_normal(2 * prior.latent)
+        sd = np.sqrt(state.noise_variance * state.local_variances)
+        effects = low_rank(state) + sd * rng.standard_normal(EDGES)
+        yield state, effects, rng.standard_normal(2 if prior.latent else 0)
 
 
 def simulate_response(data, state, effects, coefficients, rng):
@@ -153,15 +158,22 @@ def largest_drift(prior, chains, step=real_sweep, believed=None):
 
 
 @pytest.mark.parametrize("chains", [5000, pytest.param(60_000, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", PRIORS)
+@pytest.mark.parametrize("name", NAMES)
 def test_the_sampler_keeps_the_joint_distribution(name, chains):
     assert largest_drift(PRIORS[name], chains) < LIMIT
 
 
 @pytest.mark.parametrize("chains", [2000, pytest.param(30_000, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", PRIORS)
+@pytest.mark.parametrize("name", NAMES)
 def test_so_do_sweeps_that_share_a_factor(name, chains):
     assert largest_drift(PRIORS[name], chains, cycle_of_sweeps) < LIMIT
+
+
+@pytest.mark.parametrize("name", SPLIT)
+def test_the_tails_follow_their_flag_and_not_the_likelihood(name):
+    prior = PRIORS[name]
+    assert largest_drift(prior, 700) < LIMIT
+    assert largest_drift(prior, 700, believed=prior._replace(light_tails=prior.latent)) > LIMIT
 
 
 @pytest.mark.parametrize(
