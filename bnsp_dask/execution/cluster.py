@@ -9,7 +9,7 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, get_client
 from distributed.versions import VersionMismatchWarning
 
-from bnsp_dask.errors import BnspError, UnavailableError
+from bnsp_dask.errors import BnspError, UnavailableError, named
 from bnsp_dask.execution.job_queue import Queue, queue_client, read_queue
 from bnsp_dask.storage.location import PathLike
 
@@ -22,16 +22,19 @@ Target = int | str | Queue | None
 
 
 def choose_target(workers: int | None, scheduler: str | None, cluster: PathLike | None) -> Target:
+    """Check the three ways to say where to run, and give the one that was used, if any."""
     if sum(each is not None for each in (workers, scheduler, cluster)) > 1:
-        raise BnspError("Give only one of --workers, --scheduler and --cluster.")
+        raise BnspError(
+            f"Give only one of {named('workers')}, {named('scheduler')} and {named('cluster')}."
+        )
     if workers is not None and workers < 1:
-        raise BnspError(f"workers is {workers}, but should be at least 1.")
+        raise BnspError(f"{named('workers')} is {workers}, but should be at least 1.")
     return (workers or scheduler) if cluster is None else read_queue(cluster)
 
 
 @contextlib.contextmanager
 def connect(target: Target) -> Iterator[Client]:
-    """The cluster that was asked for, or else the caller's client, or else a local cluster."""
+    """Give a client: of the cluster asked for, or else the caller's, or else a local one's."""
     if target is None and (callers := _callers_client()) is not None:
         yield callers
         return
@@ -80,7 +83,7 @@ def _callers_client() -> Client | None:
 
 
 def _local_cluster(workers: int) -> LocalCluster:
-    """Threads, since kernels release the GIL, and processes die without a `__main__` guard."""
+    """A cluster of threads: kernels release the GIL, and processes need a `__main__` guard."""
     return LocalCluster(
         n_workers=1,
         threads_per_worker=workers,

@@ -15,7 +15,7 @@ import platformdirs
 from distributed import Adaptive, Client, Security, Status
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator
 
-from bnsp_dask.errors import BnspError
+from bnsp_dask.errors import BnspError, named
 from bnsp_dask.execution.workers import wait_for_a_worker
 from bnsp_dask.options import Checked, read_toml
 from bnsp_dask.storage.location import PathLike
@@ -32,11 +32,11 @@ class _Scheduler(Checked):
     port: int = Field(default=0, ge=0, lt=65536)
 
 
-_Lines = Annotated[list[str], BeforeValidator(lambda own: [own] if isinstance(own, str) else own)]
+_Lines = Annotated[list[str], BeforeValidator(lambda raw: [raw] if isinstance(raw, str) else raw)]
 
 
 class _Job(Checked):
-    """Other keys are for dask-jobqueue to check. It takes any type, and fails late."""
+    """The [job] keys that we check, as dask-jobqueue takes any type and fails late. Others pass."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -49,6 +49,8 @@ class _Job(Checked):
 
 
 class Queue(Checked):
+    """The settings of a cluster file."""
+
     kind: Literal["slurm", "pbs", "sge"]
     max_jobs: int = Field(ge=1)
     job: dict[str, Any]
@@ -66,15 +68,16 @@ class Queue(Checked):
 
 
 def read_queue(file: PathLike) -> Queue:
-    """Checks all that can be checked without submitting a job."""
+    """Read a cluster file, and check all that can be checked without submitting a job."""
     path = Path(file).expanduser().absolute()
     queue = Queue.of(read_toml(path), f"{path}: ")
     _Scheduler.of(queue.scheduler, f"{path}, [scheduler]: ")
     job = _Job.of(queue.job, f"{path}, [job]: ").model_dump(exclude_none=True)
     queue = queue.model_copy(update={"job": job})
     folder = path.parent / Path(queue.shared_folder).expanduser()
+    job_class = _cluster_class(queue).job_cls
     try:
-        _cluster_class(queue).job_cls("tcp://scheduler", name="trial", **_job_options(queue))
+        job_class("tcp://scheduler", name="trial", **_job_options(queue))
     except (TypeError, ValueError) as error:
         reason = re.sub(r".*unexpected keyword argument (.*)", r"\1 is not a setting", str(error))
         raise BnspError(f"{path}, [job]: {reason}.") from None
@@ -85,12 +88,14 @@ def _cluster_class(queue: Queue) -> Any:
     try:
         import dask_jobqueue
     except ImportError:
-        raise BnspError("--cluster needs dask-jobqueue: pip install '.[cluster]'.") from None
+        raise BnspError(
+            f"{named('cluster')} needs dask-jobqueue: pip install '.[cluster]'."
+        ) from None
     return getattr(dask_jobqueue, _KINDS[queue.kind])
 
 
 def wall_seconds(walltime: Any) -> int:
-    """Shorter forms are refused: 02:00 is two minutes to Slurm, and two hours to most people."""
+    """Seconds in [D-]HH:MM:SS. Shorter forms are refused: to Slurm, 02:00 is two minutes."""
     plain = walltime.isoformat() if isinstance(walltime, datetime.time) else str(walltime)
     if not (found := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", plain)):
         raise ValueError(f"walltime is {plain!r}, but should be HH:MM:SS or D-HH:MM:SS")
@@ -99,6 +104,7 @@ def wall_seconds(walltime: Any) -> int:
 
 
 def _job_options(queue: Queue) -> dict[str, Any]:
+    """The arguments for dask-jobqueue, with workers that leave before the wall time."""
     wall = wall_seconds(queue.job["walltime"])
     arguments = ["--lifetime", f"{_LIFETIME * wall:.0f}s"]
     arguments += ["--lifetime-stagger", f"{_STAGGER * wall:.0f}s"]
@@ -121,7 +127,7 @@ def _job_class(queue: Queue) -> type:
 
 
 class _Replacing(Adaptive):
-    """Dask's own still counts a worker whose lifetime has ended, and so never replaces it."""
+    """Adaptive scaling that replaces a worker whose lifetime has ended, as Dask's does not."""
 
     @property
     def plan(self) -> Any:
@@ -130,7 +136,7 @@ class _Replacing(Adaptive):
 
 @contextlib.contextmanager
 def queue_client(queue: Queue) -> Iterator[Client]:
-    """Jobs come and go with the work. The keys are made for this run, and only we can read them."""
+    """Give a client whose jobs come and go with the work, with private TLS keys for this run."""
     folder = Path(queue.shared_folder)
     folder.mkdir(parents=True, exist_ok=True)
     logs = str(queue.job.get("log_directory", folder))
@@ -173,7 +179,7 @@ def _new_keys(folder: Path) -> Security:
 
 
 def _submit_first_job(cluster: Any) -> None:
-    """In the foreground, so that a refusal is reported rather than waited out."""
+    """Submit one job in the foreground, so that a refusal is reported rather than waited out."""
 
     async def submit() -> None:
         cluster.worker_spec.update(cluster.new_worker_spec())

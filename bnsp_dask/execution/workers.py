@@ -27,6 +27,7 @@ def wait_for_a_worker(client: Client, timeout: str = _WAIT_FOR_A_WORKER, hint: s
 
 
 def require_same_versions(client: Client) -> None:
+    """Refuse a cluster whose scheduler lacks this package, or whose workers' versions differ."""
     wait_for_a_worker(client)
     try:
         client.run_on_scheduler(versions)  # it unpickles the tasks, so it needs this package too
@@ -34,31 +35,32 @@ def require_same_versions(client: Client) -> None:
         raise BnspError("The Dask scheduler lacks this version of bnsp-dask.") from None
     refuse_if_any(
         (
-            f"{worker} {_differences(own, versions())}"
-            for worker, own in client.run(versions, on_error="return").items()
-            if own != versions() and not isinstance(own, OSError)  # one that has just left
+            f"{worker} {_differences(found, versions())}"
+            for worker, found in client.run(versions, on_error="return").items()
+            if found != versions() and not isinstance(found, OSError)  # one that has just left
         ),
         "Some workers run other versions than this command. Give all one environment:",
     )
 
 
 def require_version(drivers: dict[str, str]) -> None:
-    """On a worker."""
+    """Refuse to work, on a worker, if its versions are not the driver's."""
     if drivers != versions():
         raise BnspError(f"A worker {_differences(versions(), drivers)}. Give all one environment.")
 
 
-def _differences(own: Any, drivers: dict[str, str]) -> str:
-    if isinstance(own, BaseException):
-        return f"cannot load bnsp-dask ({own})"
+def _differences(found: Any, drivers: dict[str, str]) -> str:
+    if isinstance(found, BaseException):
+        return f"cannot load bnsp-dask ({found})"
     return listing(
-        f"has {name} {own.get(name)}, not {wanted}"
+        f"has {name} {found.get(name)}, not {wanted}"
         for name, wanted in drivers.items()
-        if own.get(name) != wanted
+        if found.get(name) != wanted
     )
 
 
 def require_visible(client: Client, places: Sequence[Location]) -> None:
+    """Refuse a cluster in which some worker cannot see one of these places."""
     refuse_if_any(
         (
             f"{worker}: {fault}"
@@ -73,7 +75,7 @@ def _first_unseen(places: Sequence[Location]) -> str | None:
     try:
         return next((f"it does not find {each}" for each in places if not each.exists()), None)
     except BnspError as error:
-        return str(error)
+        return error.marked
 
 
 def tasks_that_fit(client: Client, task_bytes: int) -> int | None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bnsp_dask.errors import BnspError
+from bnsp_dask.errors import BnspError, named
 from bnsp_dask.io.matrices import Matrix, as_texts, labelled, symmetric, transformed
 from bnsp_dask.io.matrix_arrays import SUFFIXES, read_arrays
 from bnsp_dask.io.matrix_text import parse_matrix
@@ -18,6 +18,8 @@ from bnsp_dask.io.text import read_text
 
 
 class MatrixReader(NamedTuple):
+    """Reads sources as symmetric, transformed matrices, with the options of an ingest."""
+
     key: str | None = None
     symmetrize: bool = False
     transform: str | None = None
@@ -29,15 +31,15 @@ class MatrixReader(NamedTuple):
         """
         if path.suffix.lower() not in SUFFIXES:
             return None
-        matrices, _, own = read_arrays(path, self.key)
-        if matrices.ndim != 3 and not (own or subjects):
+        matrices, _, ids = read_arrays(path, self.key)
+        if matrices.ndim != 3 and not (ids or subjects):
             return None
-        if own and subjects and list(own) != list(subjects):
-            raise BnspError("has subject_ids of its own, which differ from --subjects")
+        if ids and subjects and list(ids) != list(subjects):
+            raise BnspError(f"has subject_ids of its own, which differ from {named('subjects')}")
         stack = matrices if matrices.ndim == 3 else matrices[None]
-        if not (own or subjects) and len(stack) == 1:
+        if not (ids or subjects) and len(stack) == 1:
             return None
-        sources = layer_sources(path, len(stack), own or subjects)
+        sources = layer_sources(path, len(stack), ids or subjects)
         return [
             each for each, layer in zip(sources, stack, strict=True) if not pd.isna(layer).all()
         ]
@@ -50,9 +52,9 @@ class MatrixReader(NamedTuple):
                 if source.in_memory:
                     matrix = _from_memory(source.content)
                 elif source.content.suffix.lower() in SUFFIXES:
-                    values, names, own = arrays(source.content)
-                    if own and bare(own[source.layer or 0]) != bare(source.subject):
-                        raise BnspError(f"has the id {own[0]} inside, and not {source.subject}")
+                    values, names, ids = arrays(source.content)
+                    if ids and bare(ids[source.layer or 0]) != bare(source.subject):
+                        raise BnspError(f"has the id {ids[0]} inside, and not {source.subject}")
                     if values.ndim == 3 and len(values) > 1 and source.layer is None:
                         raise BnspError(f"holds {len(values)} matrices, and not one subject's")
                     matrix = labelled(
@@ -67,9 +69,9 @@ class MatrixReader(NamedTuple):
 
 def _from_memory(content: Any) -> Matrix:
     try:
-        if isinstance(content, pd.DataFrame):
-            values = content.to_numpy(float, na_value=np.nan)
-            return labelled(values, as_texts(content.index), as_texts(content.columns))
-        return Matrix(np.ma.filled(np.ma.asarray(content, float), np.nan), None)
+        if not isinstance(content, pd.DataFrame):
+            return Matrix(np.ma.filled(np.ma.asarray(content, float), np.nan), None)
+        values = content.to_numpy(float, na_value=np.nan)
     except (TypeError, ValueError):
         raise BnspError("is not a dense array or a data frame of numbers") from None
+    return labelled(values, as_texts(content.index), as_texts(content.columns))

@@ -8,18 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bnsp_dask.errors import BnspError
+from bnsp_dask.errors import BnspError, named
 
 MOST_NODES = 2000
 
 
 class Matrix(NamedTuple):
+    """One subject's connection weights, with the regions' names if the source has them."""
+
     values: NDArray[Any]
     names: tuple[str, ...] | None
     listed: bool = False  # from an edge list, which leaves out isolated regions
 
 
 def as_texts(labels: Any) -> tuple[str, ...]:
+    """Labels of any type, as stripped strings."""
+
     def as_text(label: Any) -> str:
         if isinstance(label, float) and label.is_integer():
             return str(int(label))  # MATLAB's numbers are all floats
@@ -29,11 +33,11 @@ def as_texts(labels: Any) -> tuple[str, ...]:
 
 
 def labelled(values: NDArray[Any], *labels: tuple[str, ...] | None) -> Matrix:
-    """Takes the labels of the rows and of the columns; either may stand for both."""
-    named = [names for names in labels if names and not _counts_up(names)]
-    if not named:
+    """Name a matrix's regions from its row and column labels; either may stand for both."""
+    given = [names for names in labels if names and not _counts_up(names)]
+    if not given:
         return Matrix(values, None)
-    rows, columns = named[0], named[-1]
+    rows, columns = given[0], given[-1]
     if rows != columns and len(rows) == len(columns) == values.shape[1]:
         # R turns a column name such as ctx-lh-insula into ctx.lh.insula, and 3 into X3.
         plain_rows, plain_columns = ([_plain(name) for name in names] for names in (rows, columns))
@@ -50,12 +54,12 @@ def _plain(name: str) -> str:
 
 
 def _counts_up(cells: Any) -> bool:
-    """Numbering from 0 or 1, which gives positions rather than names."""
+    """Whether the cells count from 0 or 1, and so give positions rather than names."""
     return any(list(cells) == [str(start + n) for n in range(len(cells))] for start in (0, 1))
 
 
 def symmetric(matrix: Matrix, symmetrize: bool) -> Matrix:
-    """From either triangle or both, with a diagonal of zero."""
+    """Check a matrix, and mirror it from either triangle or both, with a diagonal of zero."""
     values, names, _ = matrix
     if values.ndim != 2 or len(values) != values.shape[1] or len(values) < 3:
         shape = " by ".join(map(str, values.shape))
@@ -76,17 +80,21 @@ def symmetric(matrix: Matrix, symmetrize: bool) -> Matrix:
     tolerance = 1e-6 * np.nanmax(np.abs(filled))
     alike = np.allclose(filled[0], filled[-1], rtol=1e-4, atol=tolerance, equal_nan=True)
     if not (alike or symmetrize):
-        raise BnspError("is not symmetric; --symmetrize takes the mean of the two directions")
-    whole = np.zeros(values.shape)
-    whole[above] = whole.T[above] = (filled[0] + filled[-1]) / 2
-    return matrix._replace(values=whole)
+        option = named("symmetrize", True)
+        raise BnspError(f"is not symmetric; {option} takes the mean of the two directions")
+    mirrored = np.zeros(values.shape)
+    mirrored[above] = mirrored.T[above] = (filled[0] + filled[-1]) / 2
+    return matrix._replace(values=mirrored)
 
 
 def transformed(matrix: Matrix, transform: str | None) -> Matrix:
+    """Apply log1p, Fisher's z or nothing to the weights, refusing any out of its range."""
     values = matrix.values
     if transform == "log1p":
         if (values < 0).any():
-            raise BnspError("has a negative weight, and --transform log1p is for counts")
+            raise BnspError(
+                f"has a negative weight, and {named('transform', 'log1p')} is for counts"
+            )
         values = np.log1p(values)
     elif transform == "fisher-z":
         if (np.abs(values) >= 1).any():

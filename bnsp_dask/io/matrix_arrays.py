@@ -8,10 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 
-from bnsp_dask.errors import BnspError, listing, suggestion
+from bnsp_dask.errors import BnspError, listing, named, suggestion
 from bnsp_dask.io.matrices import as_texts
 
 SUFFIXES = (".npy", ".npz", ".mat")
+
+# Pymatreader warns of objects and strings beside a matrix. The filter is set once, because
+# files are read in threads, where `catch_warnings` is not safe.
+warnings.filterwarnings(
+    "ignore", "Complex objects|pymatreader cannot import", UserWarning, module="pymatreader"
+)
 
 
 class Arrays(NamedTuple):
@@ -21,18 +27,19 @@ class Arrays(NamedTuple):
 
 
 def read_arrays(path: Path, key: str | None) -> Arrays:
-    """A fault's message continues a sentence on the file."""
+    """Read a file's matrices, names and ids. A fault's message continues a sentence on the file."""
     variables = _load(path)
+    chosen = variables[key if key in variables else _only_key(variables, key)]
     try:
-        matrices = np.asarray(variables[key if key in variables else _only_key(variables, key)])
+        matrices = np.asarray(chosen)
     except ValueError:
         raise BnspError("holds matrices of different sizes") from None
     names, subjects = (
-        next((as_texts(np.ravel(variables[own])) for own in keys if own in variables), None)
+        next((as_texts(np.ravel(variables[name])) for name in keys if name in variables), None)
         for keys in (("node_names", "names"), ("subject_ids",))
     )
     if names and "names2" in variables:
-        matrices = _own_columns(matrices, names, as_texts(np.ravel(variables["names2"])))
+        matrices = _source_columns(matrices, names, as_texts(np.ravel(variables["names2"])))
     if matrices.ndim == 3:
         first, middle, last = matrices.shape
         if first == middle and (middle != last or (subjects is None and _subjects_last(matrices))):
@@ -41,7 +48,7 @@ def read_arrays(path: Path, key: str | None) -> Arrays:
 
 
 def _subjects_last(cube: NDArray[Any]) -> bool:
-    """With as many subjects as regions, only the layers' symmetry can tell the axes apart."""
+    """Whether a cube's subjects are on its last axis, judged by the layers' symmetry."""
 
     def undirected(layers: NDArray[Any]) -> bool:
         upper, lower = np.triu(np.nan_to_num(layers), 1), np.triu(np.nan_to_num(layers).mT, 1)
@@ -62,14 +69,13 @@ def _load(path: Path) -> dict[str, Any]:
         if suffix == ".mat":
             from pymatreader import read_mat  # slow to import
 
-            with warnings.catch_warnings(action="ignore"):
-                variables = read_mat(str(path)).items()
+            variables = read_mat(str(path)).items()
             return {k: v.toarray() if issparse(v) else v for k, v in variables if k[:2] != "__"}
         if suffix == ".npy":
             return {"matrices": np.load(path, mmap_mode="r")}
         with path.open("rb") as file:
             return dict(np.load(file).items())
-    except MemoryError:
+    except (MemoryError, ImportError):
         raise
     except Exception:  # each library has its own errors for a damaged file
         if suffix == ".mat":
@@ -92,13 +98,13 @@ def _only_key(variables: dict[str, Any], asked: str | None) -> str:
     if "matrices" in variables or {"Z", "names"} <= variables.keys():
         return "matrices" if "matrices" in variables else "Z"
     if len(found) != 1:
-        choice = f"holds several matrices ({listing(found)}); choose one with --key"
+        choice = f"holds several matrices ({listing(found)}); choose one with {named('key')}"
         raise BnspError(choice if found else "holds no square matrix")
     return found[0]
 
 
-def _own_columns(matrices: NDArray[Any], rows: tuple[str, ...], columns: tuple[str, ...]) -> Any:
-    """CONN's columns are its targets, which may be more than its sources."""
+def _source_columns(matrices: NDArray[Any], rows: tuple[str, ...], columns: tuple[str, ...]) -> Any:
+    """Keep the columns that match the rows: CONN's targets may be more than its sources."""
     if matrices.shape[:2] != (len(rows), len(columns)) or not set(rows) <= set(columns):
         raise BnspError("has names and names2 that do not describe its matrices")
     return matrices[:, [columns.index(name) for name in rows]]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from bnsp_dask.errors import BnspError, listing, refuse_if_any
+from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
 from bnsp_dask.io.paths import bare, find_file, find_files, subject_of
 from bnsp_dask.io.tables import TableLike, read_table
 from bnsp_dask.io.text import read_text
@@ -40,7 +40,7 @@ class Source(NamedTuple):
 
 
 class Joined(NamedTuple):
-    """Both in the order of the sorted ids, so that the order of rows and files cannot matter."""
+    """Sources and their rows, sorted by id so that the order of rows and files cannot matter."""
 
     sources: list[Source]
     table: pd.DataFrame
@@ -50,6 +50,7 @@ class Joined(NamedTuple):
 def read_participants_table(
     table: TableLike, text: Sequence[str], also_text: Sequence[str] = ()
 ) -> pd.DataFrame:
+    """Read the table, indexed by id. `text` and `also_text` are as in `read_table`."""
     participants = read_table(table, ID_COLUMNS, text, also_text=also_text)
     spellings = _grouped((bare(subject), subject) for subject in participants.index)
     refuse_if_any(
@@ -65,28 +66,30 @@ def find_sources(
     subjects: SubjectList | None,
     layers: Callable[[Path, Sequence[str] | None], list[Source] | None],
 ) -> list[Source]:
-    """`layers` gives the subjects of a stack, or None for a file of one subject."""
+    """Each subject's source among the files. `layers` splits a stack, or gives None if not one."""
     files, stacked, single = find_files(patterns), [], []
     if isinstance(subjects, str | os.PathLike):
         subjects = _read_subject_list(Path(subjects).expanduser(), participants)
     if subjects is not None and len(files) > 1:
-        raise BnspError(f"--subjects describes one stacked file, but there are {len(files)} files.")
+        raise BnspError(
+            f"{named('subjects')} describes one stacked file, but there are {len(files)} files."
+        )
     known = {bare(subject) for subject in participants.index}
     for path in files:
         if len(files) > 1 and bare(subject_of(path, known)) in known:
             single.append(path)  # if it is faulty, it is named later with the other faulty ones
             continue
         try:
-            own = layers(path, None if subjects is None else list(map(str, subjects)))
+            stack = layers(path, None if subjects is None else list(map(str, subjects)))
         except BnspError as error:
-            raise BnspError(f"{path} {error}.") from None
-        stacked += own or []
-        single += [path] if own is None else []
+            raise BnspError(f"{path} {error.marked}.") from None
+        stacked += stack or []
+        single += [path] if stack is None else []
     return stacked + name_files(single, participants)
 
 
 def _read_subject_list(path: Path, participants: pd.DataFrame) -> list[str]:
-    """A line holds an id, or the name of a file that has one, as TBSS's lists do."""
+    """Read ids, one a line. A line may be a file name that holds the id, as in TBSS's lists."""
     lines = [line.strip().strip('"') for line in read_text(path).splitlines() if line.strip()]
     known = {bare(subject) for subject in participants.index}
     if lines and lines[0].casefold() in ID_COLUMNS:
@@ -95,15 +98,18 @@ def _read_subject_list(path: Path, participants: pd.DataFrame) -> list[str]:
 
 
 def layer_sources(path: Path, count: int, subjects: Sequence[str] | None) -> list[Source]:
+    """A source for each layer of a stack, which needs as many ids as layers."""
     if subjects is None:
-        raise BnspError(f"holds {count} subjects and no ids; list them, in order, in --subjects")
+        raise BnspError(
+            f"holds {count} subjects and no ids; list them, in order, in {named('subjects')}"
+        )
     if len(subjects) != count:
         raise BnspError(f"holds {count} subjects, but there are {len(subjects)} ids")
     return [Source(subject, path, layer) for layer, subject in enumerate(subjects)]
 
 
 def as_sources(by_subject: Mapping[Any, Any]) -> list[Source]:
-    """From a dict whose values are paths, or data in memory."""
+    """Sources from a dict of ids to paths, or to data in memory."""
     return [
         Source(str(subject), find_file(data) if isinstance(data, str | os.PathLike) else data)
         for subject, data in by_subject.items()
@@ -117,6 +123,7 @@ def name_files(files: Iterable[Path], participants: pd.DataFrame) -> list[Source
 
 
 def join(sources: Sequence[Source], participants: pd.DataFrame) -> Joined:
+    """Match sources to the table's rows. Rows with no data are left out; the reverse is refused."""
     if not sources:
         raise BnspError("No subjects were given.")
     known = {bare(subject): subject for subject in participants.index}
@@ -126,7 +133,7 @@ def join(sources: Sequence[Source], participants: pd.DataFrame) -> Joined:
     )
     by_subject = _grouped((known[bare(source.subject)], source) for source in sources)
     refuse_if_any(
-        (f"{subject}: {listing(own)}" for subject, own in by_subject.items() if len(own) > 1),
+        (f"{subject}: {listing(given)}" for subject, given in by_subject.items() if len(given) > 1),
         "Some subjects are given more than once:",
     )
     left_out = {

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from bnsp_dask.errors import BnspError, listing, refuse_if_any, suggestion
+from bnsp_dask.errors import BnspError, listing, named, refuse_if_any, suggestion
 from bnsp_dask.io.text import (
     DELIMITERS,
     MAYBE_THOUSANDS,
@@ -72,7 +72,7 @@ def read_table(
             as_numbers = None if name in text else _numbers(column, lines, cells.delimiter)
             values[name] = _levels(column) if as_numbers is None else as_numbers
         except BnspError as fault:
-            faults.append(f"column {name!r}, {fault}")
+            faults.append(f"column {name!r}, {fault.marked}")
     refuse_if_any(faults, f"Some cells of {origin} cannot be read:")
     return pd.DataFrame(values, index=pd.Index(names, dtype=object))
 
@@ -81,8 +81,8 @@ def read_verbatim(table: TableLike, keys: Sequence[str], column: str) -> pd.Seri
     """A column's cells that are not missing, such as paths, whose case matters."""
     origin, cells = _read_cells(table, keys)
     columns = _columns(cells, origin)
-    whole = pd.Series(columns[column], columns[cells.key])
-    return whole[~whole.map(is_missing)]
+    by_id = pd.Series(columns[column], columns[cells.key])
+    return by_id[~by_id.map(is_missing)]
 
 
 def _read_cells(table: TableLike, keys: Sequence[str]) -> tuple[str, _Cells]:
@@ -100,7 +100,7 @@ def _read_cells(table: TableLike, keys: Sequence[str]) -> tuple[str, _Cells]:
 
 
 def _as_text(table: pd.DataFrame, keys: Sequence[str]) -> str:
-    """A data frame takes the same road as a file. Its index counts unless it is row numbers."""
+    """Write a data frame as TSV, to be read like a file. Its index counts unless row numbers."""
     index = table.index
     if index.name is not None and _folded(str(index.name)) in keys and index.name not in table:
         return table.to_csv(sep="\t")
@@ -118,16 +118,16 @@ def _repeated(names: Sequence[str]) -> list[str]:
 
 
 def _find_header(content: str, keys: Sequence[str], origin: str) -> _Cells:
-    """The header is the first row that holds a key, so a title may stand above it."""
+    """Split at the first row that holds a key, so that a title may stand above the header."""
     splits = {delimiter: split_rows(content, delimiter) for delimiter in DELIMITERS}
     for key in keys:
         for delimiter, rows in splits.items():
             for position, row in enumerate(rows[:20]):
                 if found := [cell for cell in row.cells if _folded(cell) == key]:
-                    rivals = [cell for cell in row.cells if _folded(cell) in keys]
-                    if key != keys[0] and len(rivals) > 1:
+                    candidates = [cell for cell in row.cells if _folded(cell) in keys]
+                    if key != keys[0] and len(candidates) > 1:
                         raise BnspError(
-                            f"{' or '.join(rivals)} could name the rows of {origin}. "
+                            f"{' or '.join(candidates)} could name the rows of {origin}. "
                             f"Rename the right one to {keys[0]}."
                         )
                     return _Cells(row.cells, found[0], rows[position + 1 :], delimiter)
@@ -163,15 +163,15 @@ def _columns(cells: _Cells, origin: str) -> dict[str, list[str]]:
 def _numbers(column: list[str], lines: list[int], delimiter: str) -> list[float] | None:
     """The column's numbers, or None if it is text."""
     parsed = [np.nan if is_missing(cell) else to_number(cell) for cell in column]
-    telling = [cell for cell in column if not is_missing(cell) and cell.strip("-?")]
-    numeric = sum(to_number(cell) is not None or is_formatted_number(cell) for cell in telling)
-    if numeric < len(telling) / 2:
+    filled = [cell for cell in column if not is_missing(cell) and cell.strip("-?")]
+    numeric = sum(to_number(cell) is not None or is_formatted_number(cell) for cell in filled)
+    if numeric < len(filled) / 2:
         return None
     if stray := [at for at, number in enumerate(parsed) if number is None or np.isinf(number)]:
         raise BnspError(
             f"{listing((f'line {lines[at]}: {column[at]!r}' for at in stray), most=3)}: not a "
             "plain number, in a column of numbers. Write n/a if it is missing, or name the "
-            "column in --categorical."
+            f"column in {named('categorical')}."
         )
     if doubtful := doubtful_numbers(column, delimiter):
         cell = min(doubtful, key=column.index)
@@ -180,7 +180,7 @@ def _numbers(column: list[str], lines: list[int], delimiter: str) -> list[float]
 
 
 def _levels(column: list[str]) -> list[str | None]:
-    """Levels that differ only by case are one level, in its commonest spelling."""
+    """A text column's cells. Those that differ only by case get their commonest spelling."""
     column = [re.sub(r"^(-?\d+)\.0$", r"\1", cell) for cell in column]  # pandas writes 1 as 1.0
     counts = Counter(column)
     spelling = {cell.casefold(): cell for cell in sorted(counts, key=lambda c: (counts[c], c))}

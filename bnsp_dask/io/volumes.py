@@ -15,7 +15,7 @@ from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError, SpatialImage
 from numpy.typing import NDArray
 
-from bnsp_dask.errors import BnspError
+from bnsp_dask.errors import BnspError, named
 from bnsp_dask.io.subjects import Source, layer_sources
 
 _NIBABEL_FAULTS = (OSError, EOFError, ValueError, zlib.error, ImageFileError, HeaderDataError)
@@ -24,7 +24,7 @@ _AFFINE_TOLERANCE = 1e-3  # mm; headers round to single precision
 
 
 class Grid(NamedTuple):
-    """Plain numbers, as it is stored in attributes."""
+    """An image's shape and place in space, in plain numbers, as attributes store it."""
 
     shape: list[int]
     affine: list[list[float]]
@@ -44,6 +44,8 @@ class Grid(NamedTuple):
 
 
 class Volume(NamedTuple):
+    """A 3D image's values, and their grid."""
+
     values: NDArray[np.float32]  # NaN where the file has NaN or infinity
     grid: Grid
 
@@ -81,7 +83,8 @@ def read_volume(content: Any, layer: int | None = None) -> Volume:
         one = np.prod(image.shape[3:]) == 1
         if image.ndim < 3 or not (one or (layer is not None and image.ndim == 4)):
             raise BnspError(
-                f"has the shape {image.shape}, but should be one volume, or 4D with --subjects"
+                f"has the shape {image.shape}, but should be one volume, or 4D with "
+                f"{named('subjects')}"
             )
         if math.prod(map(int, image.shape[:3])) > MOST_VOXELS:
             raise BnspError(f"has the shape {image.shape}; the limit is {MOST_VOXELS:,} voxels")
@@ -94,7 +97,7 @@ def read_volume(content: Any, layer: int | None = None) -> Volume:
 
 
 def check_compression(path: Path) -> None:
-    """Nibabel stops at the last voxel, short of the checksum that would show a damaged one."""
+    """Read a .gz file to its checksum, which nibabel stops short of, to find damage."""
     if path.suffix == ".gz":
         with _as_fault(), gzip.open(path) as stream:
             while stream.read(2**22):
@@ -105,6 +108,8 @@ def check_compression(path: Path) -> None:
 def _as_fault() -> Iterator[None]:
     try:
         yield
+    except BnspError:  # a ValueError too
+        raise
     except _NIBABEL_FAULTS:
         raise BnspError(
             "cannot be read as a NIfTI image; is it empty, damaged or cut short?"
@@ -113,8 +118,8 @@ def _as_fault() -> Iterator[None]:
 
 def on_grid(volume: Volume, grid: Grid) -> NDArray[np.float32]:
     """The values in the grid's order of axes. Flips and swaps lose nothing; the rest is refused."""
-    own, wanted = (nib.io_orientation(np.array(each.affine)) for each in (volume.grid, grid))
-    change = nib.orientations.ornt_transform(own, wanted)
+    actual, wanted = (nib.io_orientation(np.array(each.affine)) for each in (volume.grid, grid))
+    change = nib.orientations.ornt_transform(actual, wanted)
     values = nib.apply_orientation(volume.values, change)
     affine = volume.grid.affine @ nib.orientations.inv_ornt_aff(change, volume.grid.shape)
     if not grid.matches(Grid(list(values.shape), affine, 0)):
@@ -123,7 +128,7 @@ def on_grid(volume: Volume, grid: Grid) -> NDArray[np.float32]:
 
 
 def _space_code(image: SpatialImage) -> int:
-    """Refuses an image whose left and right are unknown, as nibabel would guess them."""
+    """The image's NIfTI space code. Refuses unknown left and right, which nibabel would guess."""
     if np.linalg.matrix_rank(np.nan_to_num(image.affine)) < 4:
         raise BnspError("has an affine that is not a grid")
     if isinstance(image, nib.MGHImage):

@@ -39,6 +39,7 @@ class Averaging(NamedTuple):
 
 
 def make_problem(regressors: Regressors, group: Group, averaging: Averaging) -> Problem:
+    """The kernels' design and prior, for one group of voxels."""
     g, widths = averaging.g_for(group.subjects), np.diff(regressors.term_start)
     log_term_factor = -widths / 2 * np.log1p(g)
     sizes = np.arange(len(widths) + 1)
@@ -48,7 +49,12 @@ def make_problem(regressors: Regressors, group: Group, averaging: Averaging) -> 
         log_size_factor = np.zeros(len(sizes))
         log_term_factor += logit(averaging.inclusion)
     return Problem(
-        group.gram, regressors.term_start, group.dof, g / (1 + g), log_term_factor, log_size_factor
+        gram=group.gram,
+        term_start=regressors.term_start,
+        dof=group.dof,
+        shrinkage=g / (1 + g),
+        log_term_factor=log_term_factor,
+        log_size_factor=log_size_factor,
     )
 
 
@@ -57,7 +63,7 @@ def few_enough_to_enumerate(term_start: Integers) -> bool:
 
 
 def choose_method(term_start: Integers, averaging: Averaging, voxels: int = WIDTH) -> Method:
-    """Enumeration takes as long for one voxel as for a whole vector of them."""
+    """Resolve `auto`. Enumeration takes as long for one voxel as for a whole vector of them."""
     if averaging.method != "auto":
         return averaging.method
     faster = len(term_start) - 1 <= EXACT_IS_FASTER + np.log2(min(voxels / WIDTH, 1))
@@ -68,28 +74,29 @@ def choose_method(term_start: Integers, averaging: Averaging, voxels: int = WIDT
 def average_models(
     regressors: Regressors, sums: Sums, averaging: Averaging, rng: np.random.Generator
 ) -> dict[str, Floats]:
-    """A result's variables, with voxels last. What cannot be fitted or tested is NaN."""
-    voxels, widths, leads = (
-        len(sums.squares),
-        np.diff(regressors.term_start),
-        regressors.term_start[:-1],
-    )
-    inclusion, mean, square, error = whole = np.full((4, voxels, widths.sum()), np.nan)
-    subjects, checks = np.zeros(voxels, int), np.full((voxels, 2 * averaging.diagnostics), np.nan)
+    """Average over models at each voxel, giving a result's variables with voxels last.
+
+    What cannot be fitted or tested is NaN.
+    """
+    voxels, widths = len(sums.squares), np.diff(regressors.term_start)
+    starts = regressors.term_start[:-1]
+    inclusion, mean, square, error = moments = np.full((4, voxels, widths.sum()), np.nan)
+    subjects = np.zeros(voxels, int)
+    checks = np.full((voxels, 2 if averaging.diagnostics else 0), np.nan)
     for group in fittable_groups(regressors, sums, averaging.least_subjects):
         problem = make_problem(regressors, group, averaging)
         method = choose_method(regressors.term_start, averaging, len(group.voxels))
-        own_checks = checks[group.voxels]
-        averages = _run_kernel(problem, group.cross, method, rng, own_checks)
+        group_checks = checks[group.voxels]
+        averages = _run_kernel(problem, group.cross, method, rng, group_checks)
         units = group.units(regressors)
         averages.mean[:] *= units
         averages.mean_square[:] *= units**2
-        whole[:, group.voxels] = np.where(np.repeat(group.testable, widths), averages, np.nan)
-        subjects[group.voxels], checks[group.voxels] = group.subjects, own_checks
-    pip = np.minimum(inclusion[:, leads].T, 1)
+        moments[:, group.voxels] = np.where(np.repeat(group.testable, widths), averages, np.nan)
+        subjects[group.voxels], checks[group.voxels] = group.subjects, group_checks
+    pip = np.minimum(inclusion[:, starts].T, 1)
     return {
         "pip": pip,
-        "pip_error": error[:, leads].T,
+        "pip_error": error[:, starts].T,
         "effect_mean": mean.T,
         "effect_sd": np.sqrt(np.maximum(square - mean**2, 0)).T,
         "model_size": np.where(subjects > 0, np.nansum(pip, axis=0), np.nan),
@@ -129,9 +136,7 @@ def _enumerate(problem: Problem, cross: Floats) -> Averages:
         term_start=np.cumsum([0, *widths[terms]]),
         log_term_factor=problem.log_term_factor[terms],
     )
-    averages, least_unexplained = (
-        empty_averages(*cross.shape),
-        1 - problem.shrinkage * most_explained,
-    )
+    averages = empty_averages(*cross.shape)
+    least_unexplained = 1 - problem.shrinkage * most_explained
     average_exactly(ordered, cross.take(columns, axis=1), least_unexplained, averages)
-    return Averages(*(own.take(np.argsort(columns), axis=1) for own in averages))
+    return Averages(*(part.take(np.argsort(columns), axis=1) for part in averages))

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.arrays import Floats, Mask
 from bnsp_dask.voxelwise.averaging import Averaging, make_problem
 from bnsp_dask.voxelwise.kernels.scoring import (
     COLUMNS,
@@ -18,7 +18,7 @@ MODELS = ("averaged", "full")
 TEST_SHARES = (0.33, 0.25, 0.2, 0.1)
 
 
-def draw_splits(subjects: int, rng: np.random.Generator) -> Integers:
+def draw_splits(subjects: int, rng: np.random.Generator) -> Mask:
     """Masks of the tested subjects, on (split, subject)."""
     return np.array(
         [rng.permutation(subjects) < max(round(share * subjects), 1) for share in TEST_SHARES]
@@ -28,11 +28,14 @@ def draw_splits(subjects: int, rng: np.random.Generator) -> Integers:
 def compare_with_full(
     regressors: Regressors,
     values: Floats,
-    splits: Integers,
+    splits: Mask,
     averaging: Averaging,
     rng: np.random.Generator,
 ) -> dict[str, Floats]:
-    """A result's variables, with voxels last. Voxels that lack a subject get NaN."""
+    """Score the averaged and the full model, giving a result's variables with voxels last.
+
+    Voxels that lack a subject get NaN.
+    """
     subjects, voxels = values.shape
     values = np.where(np.isnan(values).any(axis=0), np.nan, values)
     dic, bic = np.full((2, len(MODELS), voxels), np.nan)
@@ -58,7 +61,7 @@ def compare_with_full(
 def predictive_scores(
     regressors: Regressors,
     values: Floats,
-    tested: Integers,
+    tested: Mask,
     averaging: Averaging,
     rng: np.random.Generator,
 ) -> Floats:
@@ -67,14 +70,12 @@ def predictive_scores(
     lps = np.full((len(MODELS), values.shape[1]), np.nan)
     for group in fittable_groups(regressors, sums, int((~tested).sum())):
         basis = regressors.basis[tested] @ group.root
-        columns = (
-            regressors.columns[tested] - basis @ group.column_projections
-        ) / group.column_lengths
-        residuals = (values[tested] - sums.shift).T[
-            group.voxels
-        ] - group.value_projections @ basis.T
+        columns = regressors.columns[tested] - basis @ group.column_projections
+        columns = np.ascontiguousarray(columns / group.column_lengths)
+        shifted = (values[tested] - sums.shift).T[group.voxels]
+        residuals = shifted - group.value_projections @ basis.T
         residuals = np.ascontiguousarray(residuals / group.value_lengths[:, None])
-        held_out = HeldOut(np.ascontiguousarray(columns), np.square(basis).sum(axis=1), residuals)
+        held_out = HeldOut(columns, np.square(basis).sum(axis=1), residuals)
         densities = np.maximum(
             _score(regressors, group, held_out, averaging, rng)[..., DENSITIES:], 1e-300
         )
@@ -97,12 +98,10 @@ def _score(
 def _full_effects(
     regressors: Regressors, group: Group, averaging: Averaging
 ) -> tuple[Floats, Floats]:
-    shrinkage, inverse = (
-        make_problem(regressors, group, averaging).shrinkage,
-        np.linalg.inv(group.gram),
-    )
+    shrinkage = make_problem(regressors, group, averaging).shrinkage
+    inverse = np.linalg.inv(group.gram)
     mean = shrinkage * group.cross @ inverse
-    spread = 1 - np.einsum("vc,vc->v", mean, group.cross)
-    variance = np.outer(spread * shrinkage / (group.dof - 2), inverse.diagonal())
+    unexplained = 1 - np.einsum("vc,vc->v", mean, group.cross)
+    variance = np.outer(unexplained * shrinkage / (group.dof - 2), inverse.diagonal())
     units = group.units(regressors)
     return (mean * units).T, (np.sqrt(variance) * units).T

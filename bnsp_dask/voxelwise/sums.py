@@ -5,17 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.arrays import Floats, Integers, Mask
 
 # Sums of squares below this share of what they were are rounding error.
 _NOTHING_LEFT = 1e-10
 
 
 class Regressors(NamedTuple):
-    """An orthonormal basis of the intercept and the adjustment, then the terms' columns, which
-    are orthogonal to it and of unit length."""
+    """The design matrix, in two parts.
 
-    matrix: Floats  # (subject, fixed + column)
+    First is an orthonormal basis of the intercept and the adjustment. Then come the terms'
+    columns, which are orthogonal to it and of unit length.
+    """
+
+    matrix: Floats  # (subject, nuisance + column)
     gram: Floats
     nuisance: int
     lengths: Floats  # (column): before scaling
@@ -31,7 +34,7 @@ class Regressors(NamedTuple):
 
     @property
     def crowded(self) -> bool:
-        """With this many columns for its subjects, the others nearly determine each by chance."""
+        """Whether columns are so many for the subjects that they are nearly collinear by chance."""
         subjects, size = self.matrix.shape
         return size >= 0.7 * subjects
 
@@ -40,15 +43,15 @@ class Regressors(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """On voxels, of the values less `shift`, with zero for what is missing."""
+    """Each voxel's sufficient statistics, of its values less `shift`, with zero for missing."""
 
-    products: Floats  # with the design's matrix
+    products: Floats  # with the regressors' matrix
     squares: Floats
     shift: Floats
-    missing: Integers  # a bit for each subject
+    missing: Integers  # (voxel, byte): packed bits, one for each subject
 
-    def of_voxels(self, voxels: Integers) -> "Sums":
-        return Sums(*(part[voxels] for part in self))
+    def of_voxels(self, voxels: Integers | Mask) -> "Sums":
+        return Sums._make(part[voxels] for part in self)
 
 
 class Group(NamedTuple):
@@ -57,10 +60,10 @@ class Group(NamedTuple):
     voxels: Integers
     subjects: int
     dof: int
-    testable: Integers  # a mask of the terms; the others' columns are zero here
+    testable: Mask  # (term); the others' columns are zero here
     gram: Floats  # of unit columns
     cross: Floats  # (voxel, column): correlations
-    column_lengths: Floats  # in the design's units
+    column_lengths: Floats  # in the regressors' units
     value_lengths: Floats
     # basis @ root is orthonormal on these subjects. The others are projections on that.
     root: Floats
@@ -68,11 +71,12 @@ class Group(NamedTuple):
     value_projections: Floats
 
     def units(self, regressors: Regressors) -> Floats:
-        """On (voxel, column): what a coefficient of unit vectors is worth in the users' units."""
+        """What a coefficient of unit vectors is worth in the users' units, on (voxel, column)."""
         return self.value_lengths[:, None] / (self.column_lengths * regressors.lengths)
 
 
 def make_regressors(terms: Floats, widths: Iterable[int], adjustment: Floats) -> Regressors:
+    """Build the regressors from the terms' columns, each term's width, and the adjustment."""
     basis = np.linalg.qr(np.column_stack([np.ones(len(terms)), adjustment - adjustment.mean(0)])).Q
     centred = terms - terms.mean(axis=0)
     adjusted = centred - basis @ (basis.T @ centred)
@@ -82,7 +86,7 @@ def make_regressors(terms: Floats, widths: Iterable[int], adjustment: Floats) ->
 
 
 def sum_over_subjects(regressors: Regressors, batches: Iterable[Floats]) -> Sums:
-    """Stream over consecutive batches of subjects, on (subject, voxel) with NaN for missing."""
+    """Accumulate the sums over consecutive batches on (subject, voxel), with NaN for missing."""
     seen, gaps = 0, []
     for batch in batches:
         if seen == 0:
@@ -100,7 +104,7 @@ def sum_over_subjects(regressors: Regressors, batches: Iterable[Floats]) -> Sums
 
 
 def fittable_groups(regressors: Regressors, sums: Sums, least_subjects: int) -> Iterator[Group]:
-    """Leaves out voxels that are constant, or have too few subjects to test any term."""
+    """Group voxels by their subjects, leaving out constant ones and those with too few to test."""
     by_pattern: dict[bytes, list[int]] = {}
     for voxel, bits in enumerate(sums.missing):
         by_pattern.setdefault(bits.tobytes(), []).append(voxel)
@@ -112,40 +116,39 @@ def fittable_groups(regressors: Regressors, sums: Sums, least_subjects: int) -> 
                 yield group
 
 
-def _project_out(regressors: Regressors, sums: Sums, voxels: Integers, missing: Integers) -> Group:
+def _project_out(regressors: Regressors, sums: Sums, voxels: Integers, missing: Mask) -> Group:
     absent, nuisance = regressors.matrix[missing], regressors.nuisance
-    whole = regressors.gram - absent.T @ absent
+    products = regressors.gram - absent.T @ absent
     # An adjustment column may vanish with the missing subjects, such as a whole site's.
-    sizes, axes = np.linalg.eigh(whole[:nuisance, :nuisance])
+    sizes, axes = np.linalg.eigh(products[:nuisance, :nuisance])
     root = axes[:, sizes > _NOTHING_LEFT] / np.sqrt(sizes[sizes > _NOTHING_LEFT])
     subjects = len(missing) - len(absent)
     dof = subjects - root.shape[1]
-    of_columns, of_values = (
-        root.T @ whole[:nuisance, nuisance:],
-        sums.products[voxels, :nuisance] @ root,
-    )
-    gram = whole[nuisance:, nuisance:] - of_columns.T @ of_columns
+    of_columns = root.T @ products[:nuisance, nuisance:]
+    of_values = sums.products[voxels, :nuisance] @ root
+    gram = products[nuisance:, nuisance:] - of_columns.T @ of_columns
 
-    left = sums.squares[voxels] - (of_values**2).sum(axis=1)
-    varies = left > _NOTHING_LEFT * sums.squares[voxels]
-    voxels, of_values, value_lengths = voxels[varies], of_values[varies], np.sqrt(left[varies])
+    residual_squares = sums.squares[voxels] - (of_values**2).sum(axis=1)
+    varies = residual_squares > _NOTHING_LEFT * sums.squares[voxels]
+    voxels, of_values = voxels[varies], of_values[varies]
+    value_lengths = np.sqrt(residual_squares[varies])
     widths = np.diff(regressors.term_start)
     testable = (gram.diagonal()[regressors.term_start[:-1]] > _NOTHING_LEFT) & (widths <= dof - 2)
     for term in np.flatnonzero(testable & (widths > 1)).tolist():
-        own = regressors.of_term(term)
-        testable[term] = np.linalg.eigvalsh(gram[own, own])[0] > _NOTHING_LEFT
+        span = regressors.of_term(term)
+        testable[term] = np.linalg.eigvalsh(gram[span, span])[0] > _NOTHING_LEFT
     lengths = np.sqrt(np.where(np.repeat(testable, widths), gram.diagonal(), np.inf))
     cross = sums.products[voxels, nuisance:] - of_values @ of_columns
     return Group(
-        voxels,
-        subjects,
-        dof,
-        testable,
-        gram / np.outer(lengths, lengths),
-        cross / np.outer(value_lengths, lengths),
-        lengths,
-        value_lengths,
-        root,
-        of_columns,
-        of_values,
+        voxels=voxels,
+        subjects=subjects,
+        dof=dof,
+        testable=testable,
+        gram=gram / np.outer(lengths, lengths),
+        cross=cross / np.outer(value_lengths, lengths),
+        column_lengths=lengths,
+        value_lengths=value_lengths,
+        root=root,
+        column_projections=of_columns,
+        value_projections=of_values,
     )

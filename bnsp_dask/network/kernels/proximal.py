@@ -19,6 +19,8 @@ MOST_GROUP_PASSES = 50
 
 
 class Regression(NamedTuple):
+    """The data and the loss of a penalised regression."""
+
     design: Floats  # (column, subject)
     response: Floats
     logistic: bool
@@ -29,6 +31,8 @@ class Regression(NamedTuple):
 
 
 class Penalty(NamedTuple):
+    """The multiplier of each penalty in the module's equation."""
+
     ridge: float
     lasso: float
     group: float
@@ -38,10 +42,10 @@ class Penalty(NamedTuple):
 def minimise(problem: Regression, penalty: Penalty, tolerance: float, estimate: Floats) -> bool:
     """Improve `estimate` in place, until no gradient is left beyond `tolerance`."""
     ahead, new, momentum = estimate.copy(), estimate.copy(), 1.0
-    shares = np.zeros(problem.edge_of.shape)
+    duals = np.zeros(problem.edge_of.shape)
     for _ in range(MOST_STEPS):
         _descend(problem, ahead, new)
-        _shrink(problem, penalty, shares, tolerance, new)
+        _shrink(problem, penalty, duals, tolerance, new)
         uphill, moved = 0.0, 0.0
         for column in range(len(new)):
             uphill += (ahead[column] - new[column]) * (new[column] - estimate[column])
@@ -71,46 +75,47 @@ def _descend(problem: Regression, start: Floats, out: Floats) -> None:
 
 @jit
 def _shrink(
-    problem: Regression, penalty: Penalty, shares: Floats, tolerance: float, values: Floats
+    problem: Regression, penalty: Penalty, duals: Floats, tolerance: float, values: Floats
 ) -> None:
-    """The penalties' proximal maps compose in this order (Yuan, Liu and Ye 2011)."""
+    """Apply the penalties' proximal maps, which compose in this order (Yuan, Liu and Ye 2011)."""
     step, edges = problem.step, values[problem.free :]
     for column in range(problem.free):
         values[column] /= 1 + step * problem.free_ridge
     for edge, value in enumerate(edges):
         edges[edge] = math.copysign(max(abs(value) - step * penalty.lasso, 0.0), value)
     if penalty.group > 0:
-        _shrink_groups(problem.edge_of, step * penalty.group, shares, tolerance * step / 10, edges)
+        _shrink_groups(problem.edge_of, step * penalty.group, duals, tolerance * step / 10, edges)
     for edge in range(len(edges)):
         edges[edge] /= 1 + step * penalty.ridge
 
 
 @jit
 def _shrink_groups(
-    edge_of: Integers, radius: float, shares: Floats, tolerance: float, edges: Floats
+    edge_of: Integers, radius: float, duals: Floats, tolerance: float, edges: Floats
 ) -> None:
-    """Every edge is in two groups, so each node in turn takes what it can of its edges' values.
+    """Apply the group penalty's proximal map, by block ascent on the dual.
 
-    This is block ascent on the dual. `shares` is what each has taken, kept from the last step.
+    Every edge is in two groups, so each node in turn takes what it can of its edges' values.
+    `duals` holds what each has taken, kept from the last step.
     """
     nodes = len(edge_of)
     for node in range(nodes):
         for other in range(nodes):
             if edge_of[node, other] >= 0:
-                edges[edge_of[node, other]] -= shares[node, other]
+                edges[edge_of[node, other]] -= duals[node, other]
     for _ in range(MOST_GROUP_PASSES):
         moved = 0.0
         for node in range(nodes):
             squares = 0.0
             for other in range(nodes):
                 if edge_of[node, other] >= 0:
-                    squares += (edges[edge_of[node, other]] + shares[node, other]) ** 2
+                    squares += (edges[edge_of[node, other]] + duals[node, other]) ** 2
             taken = min(1.0, radius / math.sqrt(squares))
             for other in range(nodes):
                 edge = edge_of[node, other]
                 if edge >= 0:
-                    whole = edges[edge] + shares[node, other]
-                    moved = max(moved, abs(taken * whole - shares[node, other]))
-                    shares[node, other], edges[edge] = taken * whole, (1 - taken) * whole
+                    whole = edges[edge] + duals[node, other]
+                    moved = max(moved, abs(taken * whole - duals[node, other]))
+                    duals[node, other], edges[edge] = taken * whole, (1 - taken) * whole
         if moved < tolerance:
             return

@@ -1,12 +1,12 @@
 """What the sampler takes, and what it carries from sweep to sweep.
 
-    response = design' (low rank + unstructured) + fixed' coefficients + noise
-    low rank[k, l] = sum over r of weights[r] * positions[k, r] * positions[l, r]
+    response = design' (low rank + unstructured) + covariates' coefficients + noise
+    low rank[k, l] = sum over r of lambdas[r] * positions[k, r] * positions[l, r]
     unstructured[edge] ~ Normal(0, noise_variance * local_variances[edge])
 
-For a numeric trait, the intercept and the adjustment are already integrated out, and `fixed` is
-empty. For a binary one, the response is latent, the noise has variance one, and the coefficients
-are standard normal. With no dimension r, this is the Bayesian lasso or the horseshoe.
+For an observed response, the intercept and the adjustment are already integrated out, and
+`covariates` is empty. For a latent one, the noise has variance one, and the coefficients are
+standard normal. With no dimension r, this is the Bayesian lasso or the horseshoe.
 """
 
 from typing import NamedTuple
@@ -19,9 +19,11 @@ from bnsp_dask.numerics.linalg import column_products, whiten_rows
 
 
 class Data(NamedTuple):
+    """The response and the design, in the sampler's units."""
+
     design: Floats  # (edge, row)
     covariates: Floats  # (coefficient, row)
-    response: Floats  # (row); for a binary trait, 1 or -1
+    response: Floats  # (row); if it is latent, its sign: 1 or -1
     dof: int  # subjects, less the columns integrated out; there may be fewer rows
     node_a: Integers  # (edge)
     node_b: Integers
@@ -30,19 +32,21 @@ class Data(NamedTuple):
 
 
 class Prior(NamedTuple):
-    paper: bool  # weights of 0, 1 or -1, and theta ~ Gamma(1, 1)
+    """Which priors and likelihood apply, and their hyperparameters."""
+
+    paper: bool  # lambdas of 0, 1 or -1, and theta ~ Gamma(1, 1)
     latent: bool  # the response is seen only by its sign, and the noise has variance one
-    light_tails: bool  # a normal lambda and a half-normal scale, where otherwise they are Cauchy
+    light_tails: bool  # a normal lambda and a half-normal unstructured scale, not heavy tails
     horseshoe: bool  # local variances are squared half-Cauchy rather than exponential
-    noise_scale: float  # numeric: of the half-Cauchy on tau
-    unstructured_scale: float  # binary: of the half-normal on sqrt(2 edges / theta)
-    lambda_scale: float  # of a weight that is not zero: Cauchy, or normal if binary
+    noise_scale: float  # unless latent: of the half-Cauchy on tau
+    unstructured_scale: float  # with light tails: of the half-normal on sqrt(2 edges / theta)
+    lambda_scale: float  # of a lambda that is not zero: Cauchy, or normal with light tails
     wishart_dof: float  # nu
     inactive_shape: float  # Delta ~ Beta(1, this)
 
 
 class State(NamedTuple):
-    """A checkpoint is this and nothing more. Numbers are arrays of one, to change in place."""
+    """A chain's parameters, and all of a checkpoint. Numbers are arrays of one, to be mutable."""
 
     positions: Floats  # u, (node, dimension); zero for an inactive node
     active: Integers  # xi, (node)
@@ -56,9 +60,12 @@ class State(NamedTuple):
 
 
 class Workspace(NamedTuple):
-    """Rebuilt in every cycle. Sigma = base + design' diag(local_variances) design."""
+    """What is derived from the state, and rebuilt in every cycle.
 
-    base: Floats  # I + fixed' fixed
+    Sigma = base + design' diag(local_variances) design
+    """
+
+    base: Floats  # I + covariates' covariates
     factor: Floats  # of Sigma
     residual: Floats  # response less the low-rank fit, whitened by the factor
     effects: Floats  # gamma, (edge)
@@ -67,7 +74,7 @@ class Workspace(NamedTuple):
     design: Floats  # the data's or, which pays over a cycle of several sweeps, a whitened copy
     # Scratch:
     scaled_design: Floats
-    spare_factor: Floats  # through a cycle, for a binary trait, the factor's inverse
+    spare_factor: Floats  # through a cycle, for a latent response, the factor's inverse
 
 
 @jit
@@ -78,32 +85,31 @@ def new_workspace(data: Data) -> Workspace:
     for row in range(rows):
         base[row, row] += 1.0
     return Workspace(
-        base,
-        np.zeros((rows, rows)),
-        np.zeros(rows),
-        np.zeros(edges),
-        np.zeros(edges),
-        np.zeros(len(data.covariates)),
-        scaled_design if data.cycle > 1 else data.design,
-        scaled_design,
-        np.zeros((rows, rows)),
+        base=base,
+        factor=np.zeros((rows, rows)),
+        residual=np.zeros(rows),
+        effects=np.zeros(edges),
+        unstructured=np.zeros(edges),
+        coefficients=np.zeros(len(data.covariates)),
+        design=scaled_design if data.cycle > 1 else data.design,
+        scaled_design=scaled_design,
+        spare_factor=np.zeros((rows, rows)),
     )
 
 
 @inline
 def whiten_combinations(data: Data, work: Workspace, combinations: Floats) -> None:
-    """Rows that are combined from a whitened design are white already."""
+    """Whiten rows that were combined from the workspace's design, unless that is white already."""
     if data.cycle == 1:
         whiten_rows(work.factor, combinations)
 
 
 @inline
 def low_rank_effects(data: Data, state: State, out: Floats) -> None:
+    """Write each edge's low-rank effect to `out`."""
     for edge in range(len(out)):
         node_a, node_b, total = data.node_a[edge], data.node_b[edge], 0.0
         if state.active[node_a] and state.active[node_b]:
-            for dimension, weight in enumerate(state.lambdas):
-                total += (
-                    weight * state.positions[node_a, dimension] * state.positions[node_b, dimension]
-                )
+            for r, lambda_r in enumerate(state.lambdas):
+                total += lambda_r * state.positions[node_a, r] * state.positions[node_b, r]
         out[edge] = total

@@ -32,13 +32,14 @@ class Trace(NamedTuple):
 
 
 def empty_trace(draws: int, data: Data, state: State) -> Trace:
+    """A trace of zeros, for `run_sweeps` to fill."""
     return Trace(
-        np.zeros((draws, len(data.design))),
-        np.zeros((draws, len(data.covariates))),
-        np.zeros((draws, len(state.active)), np.int64),
-        np.zeros((draws, *state.positions.shape)),
-        np.zeros((draws, len(state.lambdas))),
-        np.zeros(draws),
+        effects=np.zeros((draws, len(data.design))),
+        coefficients=np.zeros((draws, len(data.covariates))),
+        active=np.zeros((draws, len(state.active)), np.int64),
+        positions=np.zeros((draws, *state.positions.shape)),
+        lambdas=np.zeros((draws, len(state.lambdas))),
+        noise_variance=np.zeros(draws),
     )
 
 
@@ -54,7 +55,7 @@ def sweep(
     opens: bool,
     closes: bool,
 ) -> None:
-    """`opens` and `closes` say whether it is the first of a cycle, and the last."""
+    """Update every parameter once. `opens` and `closes` mark a cycle's first and last sweep."""
     # These updates integrate the unstructured part out ...
     if opens:
         update_noise(data, prior, state, work, rng, tuning)
@@ -97,10 +98,10 @@ def run_sweeps(
         for number in range(first + draw * thin, first + (draw + 1) * thin):
             tuning = 1 / math.sqrt(number + 4) if number < warmup else 0.0
             # Under the paper's prior a dimension that is switched off early seldom returns.
-            hold = prior.paper and number < warmup // 2
+            hold_lambdas = prior.paper and number < warmup // 2
             opens = (number - first) % data.cycle == 0
             closes = (number + 1 - first) % data.cycle == 0 or number + 1 == end
-            sweep(data, prior, state, work, rng, tuning, hold, opens, closes)
+            sweep(data, prior, state, work, rng, tuning, hold_lambdas, opens, closes)
             if not math.isfinite(state.noise_variance[0] + state.rate[0]):
                 return False
         _record(state, work, trace, draw)
@@ -117,6 +118,6 @@ def _record(state: State, work: Workspace, trace: Trace, draw: int) -> None:
         trace.active[draw, node] = active
         for dimension in range(len(state.lambdas)):
             trace.positions[draw, node, dimension] = state.positions[node, dimension]
-    for dimension, weight in enumerate(state.lambdas):
-        trace.lambdas[draw, dimension] = weight
+    for dimension, lambda_r in enumerate(state.lambdas):
+        trace.lambdas[draw, dimension] = lambda_r
     trace.noise_variance[draw] = state.noise_variance[0]

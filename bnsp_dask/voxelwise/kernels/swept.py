@@ -20,7 +20,7 @@ load = loader(WIDTH)
 
 
 class Model(NamedTuple):
-    """Arrays on columns are padded to whole vectors."""
+    """The Gram matrix, swept on the model's columns. Arrays are padded to whole vectors."""
 
     gram: Floats  # (column, column), unswept
     rows: Floats  # (slot, column)
@@ -30,7 +30,7 @@ class Model(NamedTuple):
     unswept_cross: Floats
     cross: Floats  # in the model: the least-squares coefficient; outside: what is left of X'y
     multipliers: Floats  # (slot): scratch
-    spike: Floats  # zeros with a one in the middle; a window on it is a unit vector
+    impulse: Floats  # zeros with a one in the middle; a window on it is a unit vector
     counts: Integers  # columns and terms in the model
     explained: Floats  # R^2
     drift: Floats  # between two ways of computing the pivots
@@ -38,32 +38,34 @@ class Model(NamedTuple):
 
 @jit
 def new_model(problem: Problem) -> Model:
+    """Allocate a model, for `start_voxel` to set."""
     columns = len(problem.gram)
     padded = -(-columns // WIDTH) * WIDTH
     gram = aligned_zeros((padded, padded))
     for row in range(columns):
         for column in range(columns):
             gram[row, column] = problem.gram[row, column]
-    spike = np.zeros(2 * padded)
-    spike[padded] = 1.0
+    impulse = np.zeros(2 * padded)
+    impulse[padded] = 1.0
     return Model(
-        gram,
-        aligned_zeros((padded, padded)),
-        np.zeros(padded, np.int64),
-        aligned_zeros((padded,)),
-        aligned_zeros((padded,)),
-        aligned_zeros((padded,)),
-        aligned_zeros((padded,)),
-        aligned_zeros((padded,)),
-        spike,
-        np.zeros(2, np.int64),
-        np.zeros(1),
-        np.zeros(1),
+        gram=gram,
+        rows=aligned_zeros((padded, padded)),
+        members=np.zeros(padded, np.int64),
+        inside=aligned_zeros((padded,)),
+        diagonal=aligned_zeros((padded,)),
+        unswept_cross=aligned_zeros((padded,)),
+        cross=aligned_zeros((padded,)),
+        multipliers=aligned_zeros((padded,)),
+        impulse=impulse,
+        counts=np.zeros(2, np.int64),
+        explained=np.zeros(1),
+        drift=np.zeros(1),
     )
 
 
 @inline
 def start_voxel(model: Model, cross: Floats, voxel: int) -> None:
+    """Reset to the empty model, with this voxel's correlations."""
     for column in range(cross.shape[1]):
         model.unswept_cross[column] = cross[voxel, column]
     model.counts[0] = model.counts[1] = 0
@@ -100,6 +102,7 @@ def flip(problem: Problem, model: Model, term: int) -> None:
 
 @inline
 def slot_of(model: Model, column: int) -> int:
+    """Where in `rows` a column of the model is kept."""
     found = 0
     for slot in range(model.counts[0]):
         found = slot if model.members[slot] == column else found
@@ -142,15 +145,15 @@ def _pivot(model: Model, column: int, size: int, sign: float) -> None:
     for slot in range(size):
         model.multipliers[slot] = model.rows[slot, column] * inverse
     for start in range(0, padded, WIDTH):
-        in_process = load(model.spike, padded - column + start)
+        at_pivot = load(model.impulse, padded - column + start)
         row = load(model.rows, (size, start))
         for slot in range(size):
             multiplier = model.multipliers[slot]
             swept = load(model.rows, (slot, start)) - row * multiplier
-            store(model.rows, (slot, start), if_above(in_process, 0.0, sign * multiplier, swept))
+            store(model.rows, (slot, start), if_above(at_pivot, 0.0, sign * multiplier, swept))
         diagonal = load(model.diagonal, start) - row * row * inverse
         cross = load(model.cross, start) - row * coefficient
-        store(model.inside, start, load(model.inside, start) + in_process * sign)
-        store(model.diagonal, start, if_above(in_process, 0.0, -inverse, diagonal))
-        store(model.cross, start, if_above(in_process, 0.0, sign * coefficient, cross))
-        store(model.rows, (size, start), if_above(in_process, 0.0, -inverse, row * inverse))
+        store(model.inside, start, load(model.inside, start) + at_pivot * sign)
+        store(model.diagonal, start, if_above(at_pivot, 0.0, -inverse, diagonal))
+        store(model.cross, start, if_above(at_pivot, 0.0, sign * coefficient, cross))
+        store(model.rows, (size, start), if_above(at_pivot, 0.0, -inverse, row * inverse))
