@@ -24,7 +24,7 @@ def write_images(folder, rng, subjects=58, voxels=120_000, terms=24, gaps=0.0):
         values[gapped[(absent == subject).any(axis=0)]] = np.nan
         image = nib.Nifti1Image(values.reshape(mask.shape).astype("f4"), np.diag([2.0, 2, 2, 1]))
         image.to_filename(folder / f"sub-{subject:04}.nii")
-    _write_participants(folder, {f"snp{n}": own for n, own in enumerate(variants.T)})
+    _write_participants(folder, {f"snp{n}": each for n, each in enumerate(variants.T)})
     return "images", folder / "*.nii", "--participants", folder / "participants.tsv"
 
 

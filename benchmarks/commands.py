@@ -13,9 +13,9 @@ from distributed import Client
 
 import bnsp_dask as bnsp
 from benchmarks.cohorts import write_connectomes, write_images
+from benchmarks.real_data import folder_of
 
 COMMAND = (sys.executable, "-c", "from bnsp_dask.cli.main import main; main()")
-MICE = Path("../shared/data/mice32")
 
 
 def run(*arguments):
@@ -119,7 +119,9 @@ def network_fit(rng, folder):
 def noisy_network_fit(rng, folder):
     """The same where the edges explain less of the variance, on one worker and on two."""
     _simulated_network(rng, folder, 20, 5, "--draws", 10)
-    rows = {own: _simulated_network(rng, folder, 79, 68, explained=own) for own in (0.2, 0.5, 0.8)}
+    rows = {
+        each: _simulated_network(rng, folder, 79, 68, explained=each) for each in (0.2, 0.5, 0.8)
+    }
     rows["the last, one worker"] = {"seconds": fit_network(folder, "y", "--workers", 1)["seconds"]}
     return pd.DataFrame(rows).T
 
@@ -133,8 +135,9 @@ def many_regions(rng, folder):
     """Two chains of 500 + 500 sweeps."""
     short = ("--chains", 2, "--warmup", 500, "--draws", 500)
     rows = {"200 regions, 500 subjects": _simulated_network(rng, folder, 500, 200, *short)}
+    mice = folder_of("mice32")
     ingest(
-        ("connectomes", MICE / "connectomes.npz", "--participants", MICE / "participants.tsv"),
+        ("connectomes", mice / "connectomes.npz", "--participants", mice / "participants.tsv"),
         folder,
     )
     rows["mice32"] = fit_network(folder, "brain_volume_mm3", *short)

@@ -13,7 +13,8 @@ from scipy.linalg.blas import dsyrk
 from benchmarks.plain_gibbs import plain_gibbs
 from bnsp_dask.datasets.networks import low_rank_truth, simulate_subjects
 from bnsp_dask.network.chain import advance, dispersed_start
-from bnsp_dask.network.model import make_model
+from bnsp_dask.network.likelihoods import Normal
+from bnsp_dask.network.model import Sample, make_model
 from bnsp_dask.network.settings import NetworkSettings
 from bnsp_dask.numerics.diagnostics import diagnose
 from bnsp_dask.voxelwise.averaging import Averaging, average_models
@@ -69,7 +70,7 @@ def network_sweep(rng):
     regressors, rows = np.asfortranarray(sample.weights), {}
     for preset in ("default", "paper"):
         settings = NetworkSettings(response="y", rank=9, preset=preset)
-        model = make_model(sample, settings)
+        model = make_model(Sample(*sample, Normal("y")), settings)
         state = dispersed_start(model, 9, rng)
         advance(model, state, rng, range(1000), 1000)
         sweeps, products = [], []
@@ -99,7 +100,7 @@ def effective_draws(rng, data_sets=5, sweeps=20_000):
 
     for _ in range(data_sets):
         sample = simulate_subjects(rng, low_rank_truth(rng, 20, 2, 0.5), 70)
-        model, row, means = make_model(sample, settings), {}, []
+        model, row, means = make_model(Sample(*sample, Normal("y")), settings), {}, []
         for sampler in (ours, plain):
             sampler(model, dispersed_start(model, 2, rng), 1)
             seconds, effects = timed(sampler, model, dispersed_start(model, 2, rng), sweeps)
@@ -118,7 +119,7 @@ def table_11(rng):
     settings, seconds = NetworkSettings(response="y", preset="paper", standardize=False), {}
     for nodes, subjects in itertools.product((20, 40, 60, 80, 100), (70, 100, 150)):
         sample = simulate_subjects(rng, low_rank_truth(rng, nodes, 2, 0.5), subjects)
-        model = make_model(sample, settings)
+        model = make_model(Sample(*sample, Normal("y")), settings)
         state = dispersed_start(model, 5, rng)
         advance(model, state, rng, range(200), 200)
         seconds[nodes, subjects] = 50 * timed(advance, model, state, rng, range(200, 1200), 200)[0]

@@ -1,33 +1,38 @@
 """Does network regression mean what it says? Default settings, on fresh simulated data.
 
-    python -m benchmarks.network_study [LINE ...] [--cohorts FOLDER]
+    python -m benchmarks.network_study [LINE ...]
 
-The lines on real edges need a folder that holds hcp212/connectomes.npz and its participants.tsv.
+The lines on real edges need hcp212, in the folder that COHORTS names.
 """
 
 import argparse
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from bnsp_dask.network.predictive import edge_contributions, summarise_predictive
 from dask.system import CPU_COUNT
 
 import bnsp_dask as bnsp
-from bnsp_dask.datasets.networks import Truth, full_rank_truth, low_rank_truth, simulate_subjects
+from benchmarks.real_data import folder_of
+from bnsp_dask.datasets.networks import (
+    Subjects,
+    Truth,
+    full_rank_truth,
+    low_rank_truth,
+    simulate_subjects,
+)
 from bnsp_dask.execution.blas import single_threaded_blas
 from bnsp_dask.execution.seeds import generator
-from bnsp_dask.network.chain import sample_in_memory
-from bnsp_dask.network.convergence import verdict
-from bnsp_dask.network.model import Sample, make_model, trusted_range
+from bnsp_dask.network.evaluation.bayesian import fit_bayesian
+from bnsp_dask.network.evaluation.folds import Split
+from bnsp_dask.network.evaluation.study.trial import score_effects
+from bnsp_dask.network.likelihoods import Normal
+from bnsp_dask.network.model import Sample, trusted_range
 from bnsp_dask.network.settings import NetworkSettings
-from bnsp_dask.network.summaries import edge_qvalues, node_probabilities, summarise_edges
-from bnsp_dask.numerics.diagnostics import diagnose
 
-SETTINGS = NetworkSettings(response="y")
+SETTINGS, NORMAL = NetworkSettings(response="y"), Normal("y")
 # The cases of the paper's Tables 1 to 3.
 SIMULATIONS = {
     "noise": [partial(full_rank_truth, sparsity=1.0)],
@@ -47,32 +52,23 @@ LINES = [*SIMULATIONS, *(f"simulation-{n}-large" for n in "123"), "hcp-noise", "
 
 
 def measure(training, test, truth):
-    model = make_model(training, SETTINGS)
-    for draws in sample_in_memory(model, SETTINGS):
-        nodes = node_probabilities(draws["node_active"], draws["effective_rank"], "default")
-        converged = verdict(**diagnose(draws["edge_effect"]), node_probabilities=nodes)["converged"]
-        if converged:
-            break
-    edges = summarise_edges(draws["edge_effect"])
-    selected, real = (
-        edge_qvalues(edges, nodes.mean(axis=0), model.units, "default") <= SETTINGS.fdr,
-        truth.effects != 0,
-    )
     weights = np.clip(test.weights, *trusted_range(training.weights))
-    linear = edge_contributions(np.concatenate(draws["edge_effect"]), weights)
-    mean, lower, upper = summarise_predictive(
-        linear + draws["intercept"].reshape(-1, 1), draws["noise_sd"].ravel()
+    everyone = np.arange(len(training.response))
+    split = Split(
+        Sample(*training, NORMAL), everyone, weights, test.adjustment, effects_wanted=True
     )
-    naive = np.mean((test.response - training.response.mean()) ** 2)
+    fit = fit_bayesian(split, SETTINGS)
+    effects, scores = score_effects(fit, truth), NORMAL.score(test.response, fit.predictions, None)
     return {
-        "converged": converged,
-        "selects any": selected.any() or (nodes.mean(axis=0) > 0.5).any(),
-        "false share": (selected & ~real).sum() / max(selected.sum(), 1),
-        "true edges found": selected[real].mean() if real.any() else np.nan,
-        "error of effects": np.nanmean((edges["mean"] - truth.effects) ** 2),
-        "noise sd": draws["noise_sd"].mean(),
-        "error over mean's": np.mean((test.response - mean) ** 2) / naive,
-        "coverage": np.mean((lower <= test.response) & (test.response <= upper)),
+        "converged": fit.converged,
+        "selects any": fit.selected.any() or (fit.node_probabilities > 0.5).any(),
+        "false share": effects["false_share"],
+        "true edges found": effects["true_positive_rate"],
+        "error of effects": effects["error"],
+        "noise sd": fit.noise_sd,
+        "error over mean's": scores["mspe"]
+        / np.mean((test.response - training.response.mean()) ** 2),
+        "coverage": scores["coverage"],
     }
 
 
@@ -88,7 +84,7 @@ def real_edges_and_noise(folder, number):
     matrices = np.load(folder / "connectomes.npz")["matrices"]
     weights = rng.permutation(matrices[:, *np.triu_indices(68, 1)].astype(float))
     training, test = (
-        Sample(part, part[:, :0], rng.standard_normal(len(part)))
+        Subjects(part, part[:, :0], rng.standard_normal(len(part)))
         for part in np.split(weights, [80])
     )
     return measure(training, test, Truth(np.zeros(68, bool), np.zeros(weights.shape[1])))
@@ -102,12 +98,12 @@ def cross_validate(folder):
         return bnsp.validate(cohort, "VSPLOT", f"{scratch}/v.zarr", folds=5)["score"].to_pandas()
 
 
-def run(line, cohorts):
+def run(line):
     if line == "hcp":
-        return cross_validate(cohorts / "hcp212")
+        return cross_validate(folder_of("hcp212"))
     one, count = partial(simulated, line), 10 if line.endswith("large") else 40
     if line == "hcp-noise":
-        one, count = partial(real_edges_and_noise, cohorts / "hcp212"), 5
+        one, count = partial(real_edges_and_noise, folder_of("hcp212")), 5
     with single_threaded_blas(), ThreadPoolExecutor(CPU_COUNT) as pool:
         return pd.DataFrame(pool.map(one, range(count)), dtype=float).agg(["mean", "sem", "median"])
 
@@ -115,12 +111,11 @@ def run(line, cohorts):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("lines", nargs="*", default=LINES, help=", ".join(LINES))
-    parser.add_argument("--cohorts", type=Path, default=Path("../shared/data"))
     parser.add_argument("--max-draws", type=int, default=SETTINGS.max_draws)
     options = parser.parse_args()
     SETTINGS = NetworkSettings(response="y", max_draws=options.max_draws)
     for line in options.lines:
         print(
-            f"\n{line}\n{run(line, options.cohorts).to_string(float_format='{:.4g}'.format)}",
+            f"\n{line}\n{run(line).to_string(float_format='{:.4g}'.format)}",
             flush=True,
         )

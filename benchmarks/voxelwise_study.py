@@ -2,26 +2,26 @@
 
     python -m benchmarks.voxelwise_study [LINE ...] [--repeats 40] [--cohorts FOLDER]
 
-The lines on real noise need a folder that holds emotion30 and tracts77.
+The lines on real noise need emotion30 and tracts77, in the folder that COHORTS names.
 """
 
 import argparse
 import functools
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import NamedTuple
 
 import nibabel as nib
 import numpy as np
 import pandas as pd
-from bnsp_dask.voxelwise.smoothing import smoother, voxel_size
 from dask.system import CPU_COUNT
 from scipy import stats
 
+from benchmarks.real_data import folder_of
 from bnsp_dask.datasets.images import genotypes, smooth_noise
 from bnsp_dask.execution.blas import single_threaded_blas
 from bnsp_dask.execution.seeds import generator
 from bnsp_dask.numerics.discoveries import bayesian_qvalues, benjamini_hochberg
+from bnsp_dask.spaces.volume import Volume
 from bnsp_dask.voxelwise import learning
 from bnsp_dask.voxelwise.averaging import Averaging, average_models
 from bnsp_dask.voxelwise.pooling import permutation_count, pool_evidence
@@ -105,19 +105,25 @@ def simulate(line, rng):
 
 
 @functools.cache
-def read_real(line, folder):
+def smoother(trial, sd=None):
+    grid = {"shape": None, "affine": trial.affine, "space_code": 2}
+    space = Volume(dict(zip("ijk", trial.index.T, strict=True)), {"grid": grid})
+    return space.smoother(np.ones(space.size, bool), sd or space.spacing)
+
+
+def read_real(line):
     if line == "tracts77":
-        return pd.read_csv(folder / line / "fa.tsv", sep="\t", index_col=0).to_numpy(), None, None
-    images = [nib.load(path) for path in sorted((folder / line).glob("*.nii.gz"))]
+        return pd.read_csv(folder_of(line) / "fa.tsv", sep="\t", index_col=0).to_numpy(), None, None
+    images = [nib.load(path) for path in sorted((folder_of(line)).glob("*.nii.gz"))]
     values = np.array([image.get_fdata()[..., 0] for image in images])
     values[values == 0] = np.nan
     mask = np.isfinite(values).mean(axis=0) >= 0.8
     return values[:, mask], np.argwhere(mask), images[0].affine
 
 
-def real_noise(line, folder, rng):
-    values, index, affine = read_real(line, folder)
-    terms = [own[:, None] for own in genotypes(rng, len(values), 12).T if np.ptp(own)]
+def real_noise(line, rng):
+    values, index, affine = read_real(line)
+    terms = [each[:, None] for each in genotypes(rng, len(values), 12).T if np.ptp(each)]
     return Trial(
         terms, ["common"] * len(terms), values[:, :0], values, values[:0] > 0, index, affine
     )
@@ -125,14 +131,14 @@ def real_noise(line, folder, rng):
 
 def design_of(trial):
     return make_regressors(
-        np.hstack(trial.terms), [own.shape[1] for own in trial.terms], trial.adjustment
+        np.hstack(trial.terms), [each.shape[1] for each in trial.terms], trial.adjustment
     )
 
 
 def pooled(trial, rng):
     regressors, weights = (
         design_of(trial),
-        smoother(trial.index, trial.affine, voxel_size(trial.affine)),
+        smoother(trial),
     )
     screened, count = (
         screen_terms(regressors, lambda: [trial.values], weights, rng),
@@ -162,9 +168,7 @@ def bayesian(trial, rng, paper=False):
 
 
 def least_squares(trial, rng, smooth=False):
-    values = (
-        (smoother(trial.index, trial.affine, 1.0) @ trial.values.T).T if smooth else trial.values
-    )
+    values = (smoother(trial, 1.0) @ trial.values.T).T if smooth else trial.values
     regressors = np.column_stack([*trial.terms, np.ones(len(values))])
     estimates, squares, *_ = np.linalg.lstsq(regressors, values.astype(float))
     dof = len(regressors) - regressors.shape[1]
@@ -185,12 +189,12 @@ def rules_of(line):
     }
 
 
-def repeat(line, folder, number):
+def repeat(line, number):
     rng, rows = generator(0, line, number), []
-    trial = real_noise(line, folder, rng) if line in LINES[-2:] else simulate(line, rng)
+    trial = real_noise(line, rng) if line in LINES[-2:] else simulate(line, rng)
     for rule, qvalues in rules_of(line).items():
-        for term, (kind, own) in enumerate(zip(trial.kinds, qvalues(trial, rng), strict=True)):
-            found, row = own <= LEVEL, {"rule": rule, "kind": kind, "repeat": number}
+        for term, (kind, each) in enumerate(zip(trial.kinds, qvalues(trial, rng), strict=True)):
+            found, row = each <= LEVEL, {"rule": rule, "kind": kind, "repeat": number}
             if term < len(trial.truth):
                 row["false share"] = found[~trial.truth[term]].sum() / max(found.sum(), 1)
                 row["power"] = found[trial.truth[term]].mean()
@@ -200,9 +204,9 @@ def repeat(line, folder, number):
     return rows
 
 
-def run(line, folder, repeats):
+def run(line, repeats):
     with single_threaded_blas(), ThreadPoolExecutor(CPU_COUNT) as pool:
-        parts = pool.map(functools.partial(repeat, line, folder), range(repeats))
+        parts = pool.map(functools.partial(repeat, line), range(repeats))
         rows = pd.DataFrame([row for part in parts for row in part])
     by_repeat = rows.groupby(["rule", "kind", "repeat"]).mean()
     return by_repeat.groupby(["rule", "kind"]).agg(["mean", "sem"])
@@ -212,8 +216,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("lines", nargs="*", default=LINES, help=", ".join(LINES))
     parser.add_argument("--repeats", type=int, default=40)
-    parser.add_argument("--cohorts", type=Path, default=Path("../shared/data"))
     options = parser.parse_args()
     for line in options.lines:
-        table = run(line, options.cohorts, options.repeats)
+        table = run(line, options.repeats)
         print(f"\n{line}\n{table.to_string(float_format='{:.3f}'.format, na_rep='')}", flush=True)

@@ -37,4 +37,9 @@ class Accessor:
         raise AttributeError(f"There is no query {name!r}.")
 
     def __dir__(self) -> list[str]:
-        return [name for each in self._classes(True) for name in vars(each) if name[0] != "_"]
+        return [
+            name
+            for each in self._classes(True)
+            for name, member in vars(each).items()
+            if name[0] != "_" and callable(member)
+        ]

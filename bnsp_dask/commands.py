@@ -5,34 +5,38 @@ from typing import Any
 from bnsp_dask.cohort.settings import INGESTS
 from bnsp_dask.datasets.settings import DEMO
 from bnsp_dask.errors import as_key, named
-from bnsp_dask.options import Checked, Command, Execution, Replacing, ResultInput, option
+from bnsp_dask.options import (
+    Checked,
+    Command,
+    Execution,
+    Opened,
+    PathArgument,
+    Replacing,
+    ResultInput,
+    Written,
+    option,
+)
 from bnsp_dask.registry import ANALYSES
 
 
 class _Info(Checked):
-    store: Any = option(
-        ..., "A cohort or a result.", "STORE", positional=True, accepts="path or xarray.Dataset"
-    )
+    store: Opened = option(..., "A cohort or a result.")
 
 
 class _Export(Replacing):
-    out: Any = option(..., "The folder to write.", "DIR", accepts="path or URL")
+    out: Written = option(..., "The folder to write.")
 
 
 class _Report(Replacing):
-    out: Any = option(..., "The file to write.", "HTML", accepts="path or URL")
+    out: Written = option(..., "The file to write.")
 
 
 class _Run(Checked):
-    pipeline: Any = option(
-        ..., "A file that lists the steps.", "PIPELINE.toml", positional=True, accepts="path"
-    )
+    pipeline: PathArgument = option(..., "A file that lists the steps.")
     dry_run: bool = option(
         False, "Check the inputs on this machine, show the steps, and write nothing."
     )
-    out: Any = option(
-        None, "Where to write, in place of the file's out.", "DIR", accepts="path or URL"
-    )
+    out: Written = option(None, "Where to write, in place of the file's out.")
 
 
 def _in_a_pipeline(name: str, value: Any) -> str:

@@ -40,32 +40,26 @@ def split_names(names: Any) -> Any:
     return names
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(split_names)]
-Probability = Annotated[float, Field(gt=0, lt=1)]
-
-
 class Usage(NamedTuple):
-    """How an option is given, beyond its type."""
+    """How a value is given, where its type does not say. It goes in an `Annotated` type."""
 
-    metavar: str | None = None  # what stands for its value in --help
+    metavar: str = ""  # what stands for it in --help
+    accepts: str = ""  # in words, for an object that its reader checks
     positional: bool = False  # on the command line
-    accepts: str | None = None  # in words, for an object that its reader checks
     # A path that a pipeline watches: it holds subjects' data, or says where all their values lie.
     source: Literal["subjects", "layout"] | None = None
 
 
-def option(default: Any, description: str, metavar: str | None = None, **more: Any) -> Any:
-    """Declare an option. `more` is the rest of `Usage`, and pydantic's limits such as `ge=1`.
+Names = Annotated[tuple[str, ...], BeforeValidator(split_names), Usage("A,B", "str or list of str")]
+Probability = Annotated[float, Field(gt=0, lt=1)]
+Opened = Annotated[Any, Usage(accepts="path or xarray.Dataset", positional=True)]
+PathArgument = Annotated[Any, Usage(accepts="path", positional=True)]
+Written = Annotated[Any, Usage("PATH", "path or URL")]
 
-    A default of `...` makes the option required.
-    """
-    field = Field(
-        default,
-        description=description,
-        **{k: v for k, v in more.items() if k not in Usage._fields},
-    )
-    field.metadata.append(Usage(metavar, **{k: v for k, v in more.items() if k in Usage._fields}))
-    return field
+
+def option(default: Any, description: str, **limits: Any) -> Any:
+    """Declare an option, with pydantic's limits such as `ge=1`. A default of `...` requires it."""
+    return Field(default, description=description, **limits)
 
 
 class Option(NamedTuple):
@@ -73,7 +67,10 @@ class Option(NamedTuple):
 
     name: str
     field: FieldInfo
-    usage: Usage
+
+    @property
+    def usage(self) -> Usage:
+        return next((each for each in self.field.metadata if isinstance(each, Usage)), Usage())
 
     @property
     def alternatives(self) -> list[Any]:
@@ -82,10 +79,7 @@ class Option(NamedTuple):
 
     @property
     def type_in_words(self) -> str:
-        words = {tuple: "str or list of str"}
-        kinds = (
-            words.get(kind) or getattr(kind, "__name__", repr(kind)) for kind in self.alternatives
-        )
+        kinds = (getattr(kind, "__name__", repr(kind)) for kind in self.alternatives)
         bounds = [
             f"{word} {getattr(limit, key):g}"
             for limit in self.field.metadata
@@ -118,12 +112,8 @@ class Checked(BaseModel):
         names = dict.fromkeys(
             name for base in cls.__mro__ for name in inspect.get_annotations(base)
         )
-        fields = {name: cls.model_fields[name] for name in names if name in cls.model_fields}
-        return [
-            Option(name, field, next(each for each in field.metadata if isinstance(each, Usage)))
-            for name, field in fields.items()
-            if name not in cls.not_offered
-        ]
+        offered = cls.model_fields.keys() - set(cls.not_offered)
+        return [Option(name, cls.model_fields[name]) for name in names if name in offered]
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> Self:
@@ -194,23 +184,11 @@ class Settings(Checked):
 
 
 class CohortInput(Checked):
-    cohort: Any = option(
-        ...,
-        "The cohort, as an ingest wrote it.",
-        "COHORT",
-        positional=True,
-        accepts="path or xarray.Dataset",
-    )
+    cohort: Opened = option(..., "The cohort, as an ingest wrote it.")
 
 
 class ResultInput(Checked):
-    result: Any = option(
-        ...,
-        "The result of an analysis.",
-        "RESULT",
-        positional=True,
-        accepts="path or xarray.Dataset",
-    )
+    result: Opened = option(..., "The result of an analysis.")
 
 
 class Replacing(Checked):
@@ -218,14 +196,17 @@ class Replacing(Checked):
 
 
 class Output(Replacing):
-    out: Any = option(..., "The store to write.", "STORE", accepts="path or URL")
+    out: PathArgument = Annotated[Any, Usage(accepts="path", positional=True)]
+
+
+Written = option(..., "The store to write.")
 
 
 class Execution(Checked):
     workers: int | None = option(None, "Cores to use on this machine. By default all.", ge=1)
-    scheduler: str | None = option(None, "A running Dask scheduler to use instead.", "ADDRESS")
-    cluster: Any = option(
-        None, "A file that describes jobs to submit instead.", "FILE", accepts="path"
+    scheduler: str | None = option(None, "A running Dask scheduler to use instead.")
+    cluster: Annotated[Any, Usage("FILE", "path")] = option(
+        None, "A file that describes jobs to submit instead."
     )
 
 

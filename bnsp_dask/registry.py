@@ -12,9 +12,9 @@ from bnsp_dask.storage.variables import KINDS
 
 _FOLDERS = (
     "network",
+    "voxelwise",
     "network.evaluation.validation",
     "network.evaluation.study",
-    "voxelwise",
 )
 
 ANALYSES: list[Analysis] = [

@@ -1,5 +1,6 @@
 """Describing, exporting and reporting any store, through its analysis's own modules."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,6 +8,7 @@ import xarray as xr
 
 from bnsp_dask.cohort.opening import describe_cohort
 from bnsp_dask.commands import EXPORT, INFO, REPORT
+from bnsp_dask.errors import StatisticalWarning
 from bnsp_dask.options import documented
 from bnsp_dask.presentation.export import write_export
 from bnsp_dask.registry import analysis_of
@@ -113,8 +115,9 @@ def _whole(result: StoreLike) -> xr.Dataset:
     """Open a result, and refuse a part of one, which would be reported as if it were all."""
     if isinstance(result, xr.Dataset) and "fitted_fdr" in result.attrs:
         source, fdr = result.encoding.get("source"), result.attrs["settings"]["fdr"]
-        if source and result.identical(open_store(source).bnsp.with_fdr(fdr)):
-            return result
+        with warnings.catch_warnings(action="ignore", category=StatisticalWarning):  # given once
+            if source and result.identical(open_store(source).bnsp.with_fdr(fdr)):
+                return result
     return open_store(locate(result).url)
 
 

@@ -6,11 +6,11 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 
+from bnsp_dask.spaces.volume import Volume
 from bnsp_dask.storage.beginning import identify, start
 from bnsp_dask.storage.draft import Draft
 
 REFERENCE = Path(__file__).parent / "reference"
-SHARED = Path(__file__).parents[2] / "shared" / "data"
 AFFINE = np.array([[2.0, 0, 0, -10], [0, 2, 0, -20], [0, 0, 3, 5], [0, 0, 0, 1]])
 
 
@@ -58,3 +58,9 @@ def snapshot(folder):
     return {
         path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()
     }
+
+
+def volume_at(index, affine):
+    """The space of the voxels at these places in a grid."""
+    grid = {"shape": (index.max(axis=0) + 1).tolist(), "affine": affine.tolist(), "space_code": 2}
+    return Volume(dict(zip("ijk", index.T, strict=True)), {"grid": grid})

@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import dask
 import numpy as np
 import pytest
@@ -6,7 +9,7 @@ import bnsp_dask as bnsp
 from bnsp_dask.cli.main import main
 from bnsp_dask.execution.blas import single_threaded_blas
 from bnsp_dask.execution.cluster import connect
-from tests.cohorts import SHARED, as_images, participants, symmetric
+from tests.cohorts import as_images, participants, symmetric
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -36,10 +39,11 @@ def rng():
 
 
 @pytest.fixture
-def shared():
-    if not SHARED.exists():
-        pytest.skip("the real cohorts are not beside this checkout")
-    return SHARED
+def cohorts():
+    """The folder of real data sets that docs/data.md describes."""
+    if not (folder := os.environ.get("COHORTS")) or not Path(folder).is_dir():
+        pytest.skip("COHORTS does not name the folder of real data sets")
+    return Path(folder).resolve()
 
 
 @pytest.fixture

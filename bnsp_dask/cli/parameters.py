@@ -18,7 +18,14 @@ def described(command: Command) -> str:
     """Give a command's summary and its arguments' descriptions, which click does not list."""
     positional = (each for each in command.options.values() if each.usage.positional)
     return "\n\n".join(
-        [command.summary, *(f"{each.usage.metavar}: {_help(each)}" for each in positional)]
+        [command.summary, *(f"{_metavar(each)}: {_help(each)}" for each in positional)]
+    )
+
+
+def _metavar(option: Option) -> str:
+    words = {int: "N", float: "NUMBER", str: "TEXT", Any: option.name.upper()}
+    return option.usage.metavar or "|".join(
+        words.get(each, str(each)) for each in option.alternatives
     )
 
 
@@ -33,22 +40,20 @@ def _help(option: Option) -> str:
 
 
 def _argument(option: Option) -> click.Argument:
-    metavar, required = str(option.usage.metavar), option.field.is_required()
+    metavar, required = _metavar(option), option.field.is_required()
     if metavar.endswith("..."):
         return click.Argument([option.name], nargs=-1, metavar=metavar, callback=_listed)
     return click.Argument([option.name], required, metavar=metavar if required else f"[{metavar}]")
 
 
 def _flag(option: Option) -> click.Option:
-    flag, metavar = as_flag(option.name), option.usage.metavar
+    flag, metavar = as_flag(option.name), _metavar(option)
     shared: dict[str, Any] = {"help": _help(option), "required": option.field.is_required()}
     types = {each if isinstance(each, type) else type(each) for each in option.alternatives}
     if types == {bool}:
         return click.Option([f"{flag}/{as_flag(option.name, False)}"], default=None, **shared)
     if types == {tuple}:
         return click.Option([flag], multiple=True, metavar=metavar, callback=_names, **shared)
-    words = {int: "N", float: "NUMBER"}
-    metavar = metavar or "|".join(words.get(each, str(each)) for each in option.alternatives)
     return click.Option(
         [flag], type=types.pop() if types in ({int}, {float}) else str, metavar=metavar, **shared
     )

@@ -16,8 +16,8 @@ from bnsp_dask.storage.opening import Published, StoreLike, open_kind, open_stor
 from bnsp_dask.storage.variables import Variable, label
 
 _SUBJECTS = (
-    label("subject", "subject", "str", "Participant id, sorted within each ingest"),
-    label("participants/subject", "subject", "str", "Participant id, as in the root group"),
+    label("subject", "subject", "Participant id, sorted within each ingest"),
+    label("participants/subject", "subject", "Participant id, as in the root group"),
 )
 
 

@@ -2,11 +2,18 @@
 
 import importlib
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from bnsp_dask.options import Checked, Command, Execution, Names, Output, option
+from bnsp_dask.options import Checked, Command, Execution, Names, Output, Usage, option
 
-_TABLE, _IMAGE = "path or pandas.DataFrame", "path or nibabel image"
+_FRAME = "path or pandas.DataFrame"
+_Participants = Annotated[Any, Usage("TABLE", _FRAME, source="subjects")]
+_Genotypes = Annotated[Any, Usage("FILE", "path", source="subjects")]
+_Files = Annotated[Any, Usage("FILE...", "path, pattern, list or dict", True, "subjects")]
+_Features = Annotated[Any, Usage("FILE", _FRAME, True, "subjects")]
+_Ids = Annotated[Any, Usage("LIST", "path or list of str", source="subjects")]
+_Table = Annotated[Any, Usage("TABLE", _FRAME, source="layout")]
+_Image = Annotated[Any, Usage("IMG", "path or nibabel image", source="layout")]
 
 
 @dataclass(frozen=True)
@@ -36,18 +43,10 @@ class Destination(Output):
 
 
 class IngestSettings(Checked):
-    participants: Any = option(
-        ...,
-        "TSV, CSV or xlsx with a column participant_id.",
-        "TABLE",
-        accepts=_TABLE,
-        source="subjects",
-    )
-    categorical: Names = option((), "Columns whose numbers are codes.", "site,scanner")
-    genotypes: Any = option(
-        None, "PLINK .bed or .raw, or VCF.", "FILE", accepts="path", source="subjects"
-    )
-    variants: Names = option((), "The variants to read; rs2=A counts allele A.", "rs1,rs2")
+    participants: _Participants = option(..., "TSV, CSV or xlsx with a column participant_id.")
+    categorical: Names = option((), "Columns whose numbers are codes.")
+    genotypes: _Genotypes = option(None, "PLINK .bed or .raw, or VCF.")
+    variants: Names = option((), "The variants to read; rs2=A counts allele A.")
     coding: Literal["additive", "dominant", "recessive", "genotypic"] = option(
         "additive", "How fits code the variants."
     )
@@ -56,66 +55,26 @@ class IngestSettings(Checked):
 class FileSettings(IngestSettings):
     """The options of the ingests that take a file for each subject, or a stack."""
 
-    files: Any = option(
-        None,
-        "Files with an id in their path, or a stack.",
-        "FILE...",
-        positional=True,
-        accepts="path, pattern, list of them, or data in memory",
-        source="subjects",
-    )
-    subjects: Any = option(
-        None,
-        "A stack's ids, one a line, in its order.",
-        "LIST",
-        accepts="path or list of str",
-        source="subjects",
-    )
-    file_column: str | None = option(None, "A column of paths, in place of the files.", "COL")
+    files: _Files = option(None, "Files with an id in their path, or a stack.")
+    subjects: _Ids = option(None, "A stack's ids, one a line, in its order.")
+    file_column: str | None = option(None, "A column of paths, in place of the files.")
 
 
 class ConnectomeSettings(FileSettings):
-    nodes: Any = option(
-        None, "A table of the regions, or desikan68.", "TABLE", accepts=_TABLE, source="layout"
-    )
-    key: str | None = option(None, "The variable to read from .mat or .npz.", "NAME")
+    nodes: _Table = option(None, "A table of the regions, or desikan68.")
+    key: str | None = option(None, "The variable to read from .mat or .npz.")
     symmetrize: bool = option(False, "Take the mean of the two directions.")
     transform: Literal["log1p", "fisher-z"] | None = option(None, "Apply this to every weight.")
 
 
 class ImageSettings(FileSettings):
-    mask: Any = option(
-        None,
-        "Voxels to keep. By default those with a value in any subject.",
-        "IMG",
-        accepts=_IMAGE,
-        source="layout",
-    )
-    atlas: Any = option(
-        None,
-        "A label image in the same space, on any grid.",
-        "IMG",
-        accepts=_IMAGE,
-        source="layout",
-    )
-    atlas_labels: Any = option(
-        None,
-        "The atlas's table, with the columns index and name.",
-        "TABLE",
-        accepts=_TABLE,
-        source="layout",
-    )
+    mask: _Image = option(None, "Voxels to keep. By default those with a value in any subject.")
+    atlas: _Image = option(None, "A label image in the same space, on any grid.")
+    atlas_labels: _Table = option(None, "The atlas's table, with the columns index and name.")
 
 
 class TableSettings(IngestSettings):
-    file: Any = option(
-        ...,
-        "A row for each subject, and a column for each feature.",
-        "FILE",
-        positional=True,
-        accepts=_TABLE,
-        source="subjects",
-    )
+    file: _Features = option(..., "A row for each subject, and a column for each feature.")
 
 
 INGESTS = (

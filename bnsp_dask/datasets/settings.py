@@ -1,11 +1,20 @@
 """The options of the demo, and of a pipeline's simulated cohort."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
 from bnsp_dask.cohort.settings import IMAGES, Ingest
-from bnsp_dask.options import Checked, Command, Execution, Replacing, Settings, option, tables_of
+from bnsp_dask.options import (
+    Checked,
+    Command,
+    Execution,
+    PathArgument,
+    Replacing,
+    Settings,
+    option,
+    tables_of,
+)
 
 
 class Ball(Checked):
@@ -19,12 +28,12 @@ class Simulated(Settings):
     snps: int = option(21, "Variants, named snp01 onwards.", ge=0, le=99)
     resolution: int = option(3, "The voxels' size, in mm.", ge=2, le=8)
     effects: Annotated[dict[str, Ball], tables_of(Ball)] = option(
-        {}, "For some terms, a ball's centre, radius and effect.", accepts="table of tables"
+        {}, "For some terms, a ball's centre, radius and effect."
     )
 
 
 class DemoFolder(Replacing):
-    folder: Any = option("bnsp-demo", "Where to write.", "DIR", positional=True, accepts="path")
+    folder: PathArgument = option("bnsp-demo", "Where to write.")
 
 
 SIMULATED = Ingest("simulated", IMAGES.kind, Simulated, "bnsp_dask.datasets.simulated")

@@ -10,7 +10,8 @@ from bnsp_dask.errors import BnspError, listing
 from bnsp_dask.io.tables import TableLike, read_table
 from bnsp_dask.io.text import to_number
 from bnsp_dask.io.volumes import Volume
-from bnsp_dask.storage.variables import UNLABELLED
+
+UNLABELLED = "unlabelled"
 
 
 def read_region_names(labels: TableLike) -> dict[float, str]:

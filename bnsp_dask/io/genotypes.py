@@ -106,6 +106,8 @@ def _from_record(record: Any, wanted: Collection[str]) -> Iterator[Variant]:
             continue
         if len(record.ALT) > 1:
             raise BnspError(f"{name} has several alternative alleles. Split it with bcftools norm.")
+        if not {"GT", "DS"} & set(record.FORMAT):
+            raise BnspError(f"{name} has neither calls (GT) nor dosages (DS).")
         dosages: Any = np.nan
         if "GT" in record.FORMAT:
             # The last entry is the phase. A haploid call counts twice, as in PLINK.

@@ -1,5 +1,7 @@
 """Matrices and edge lists in delimited text."""
 
+import re
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,7 +20,7 @@ from bnsp_dask.io.text import (
 def parse_matrix(text: str) -> Matrix:
     """Parse a matrix, with or without labels, or a list of edges."""
     text = "\n".join("" if line.lstrip().startswith("#") else line for line in text.splitlines())
-    last_line = text.rstrip().rpartition("\n")[2]
+    last_line = re.sub(r'"[^"]*"', "", text.rstrip().rpartition("\n")[2])  # but for its names
     delimiter = next((mark for mark in DELIMITERS if mark in last_line), " ")
     rows = [row.cells for row in split_rows(text, delimiter)]
     if len(rows) < 2:

@@ -16,8 +16,8 @@ MAYBE_THOUSANDS = (
 # "None" is not here: it is a level in many a table.
 _MISSING = {"", "n/a", "na", "nan", "#n/a", "null", "."}
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-_FORMATTED = re.compile(r"[+-]?(\d{1,3}([.,' ]\d{3})+([.,]\d+)?|[\d.,]+ ?%)")
+_GROUPED = re.compile(r"[+\N{MINUS SIGN}-]?[1-9]\d{0,2}[.,]\d{3}")
+_FORMATTED = re.compile(r"[+\N{MINUS SIGN}-]?(\d{1,3}([.,' ]\d{3})+([.,]\d+)?|[\d.,]+ ?%)")
 
 
 class Row(NamedTuple):

@@ -7,10 +7,9 @@ import pandas as pd
 
 
 def as_tsv(table: pd.DataFrame) -> bytes:
-    """A table as TSV, with n/a for missing, and no cell that a spreadsheet would run."""
-    return (
-        table.map(_inert).to_csv(sep="\t", index=False, na_rep="n/a", float_format="%.8g").encode()
-    )
+    """Write a table as text, with no cell or heading that a spreadsheet would run."""
+    inert = table.map(_inert).rename(columns=_inert)
+    return inert.to_csv(sep="\t", index=False, na_rep="n/a", float_format="%.8g").encode()
 
 
 def _inert(cell: object) -> object:

@@ -92,7 +92,7 @@ def run_segment(
 
 
 def posterior_draws(model: Model, trace: Trace, rng: np.random.Generator) -> Draws:
-    """Put a trace in the user's units, on all edges and nodes. Edges that were left out hold NaN."""
+    """Put a trace in the user's units, on all edges and nodes. Unfitted edges hold NaN."""
     units, draws = model.units, len(trace.effects)
     effects = trace.effects * (units.response_scale / units.edge_scales)
     noise_sd = np.sqrt(trace.noise_variance) * units.response_scale

@@ -1,24 +1,25 @@
 """The options of network regression, and its row in the registry."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from bnsp_dask.analysis import Analysis
 from bnsp_dask.errors import named
 from bnsp_dask.options import (
-    Checked,
     CohortInput,
     Command,
     Execution,
     Names,
     Probability,
     Replacing,
+    ResultInput,
     Settings,
+    Written,
     option,
 )
 
 
 class SamplingSettings(Settings):
-    fdr: Probability = option(0.05, "False discovery rate of edges.", "RATE")
+    fdr: Probability = option(0.05, "False discovery rate of edges.")
     chains: int = option(4, "Independent chains.", ge=2, le=64)
     warmup: int = option(1000, "Sweeps to discard, per chain.", ge=0)
     draws: int | None = option(
@@ -33,14 +34,13 @@ class SamplingSettings(Settings):
 
 
 class NetworkSettings(SamplingSettings):
-    response: str = option(..., "The column to explain: numeric, or with two classes.", "COL")
+    response: str = option(..., "The column to explain: numeric, or with two classes.")
     positive: str | None = option(
         None,
         "The positive class. By default the later in sorted order.",
-        "CLASS",
         coerce_numbers_to_str=True,
     )
-    adjust: Names = option((), "Covariates that are in every model.", "age,sex")
+    adjust: Names = option((), "Covariates that are in every model.")
     rank: int = option(5, "Most latent dimensions.", ge=1, le=30)
     preset: Literal["default", "paper"] = option(
         "default", "Whose prior and selection rule to use."
@@ -48,26 +48,15 @@ class NetworkSettings(SamplingSettings):
     standardize: bool = option(True, "Bring the edges to one variance first.")
 
 
-class _Fitted(Checked):
-    result: Any = option(
-        ..., "A network result.", "RESULT", positional=True, accepts="path or xarray.Dataset"
-    )
-
-
 class _Table(Replacing):
-    out: Any = option(
-        None,
-        "A file for the table. Without one, the command prints it.",
-        "TSV",
-        accepts="path or URL",
-    )
+    out: Written = option(None, "A file for the table. Without one, the command prints it.")
 
 
 PREDICT = Command(
     "predict",
     "Predict a cohort's trait from a saved network fit.",
     "bnsp_dask.network.predict:predict",
-    (_Fitted, CohortInput, _Table, Execution),
+    (ResultInput, CohortInput, _Table, Execution),
     "bnsp_dask.network.predict:show_predictions",
 )
 ANALYSIS = Analysis(

@@ -17,14 +17,17 @@ class Edges(Space):
     drawing, cohort_kind, contents = "edges", "connectome cohort", "connectomes"
     unit, marker = "edge", "node_a"
     coordinates = (
-        label("node", "node", "str", "Region name"),
-        label("lobe", "node", "str", "Lobe of the region", optional=True),
-        *(label(a, "node", "float64", f"Centre of the region, {a} in mm", True) for a in "xyz"),
-        label("edge", "edge", "str", "The two regions, as a--b; upper triangle, row by row"),
-        label("node_a", "edge", "str", "The edge's earlier region"),
-        label("node_b", "edge", "str", "The edge's later region"),
+        label("node", "node", "Region name"),
+        label("lobe", "node", "Lobe of the region", optional=True),
+        *(
+            label(a, "node", f"Centre of the region, {a} in mm", "float64", optional=True)
+            for a in "xyz"
+        ),
+        label("edge", "edge", "The two regions, as a--b; upper triangle, row by row"),
+        label("node_a", "edge", "The edge's earlier region"),
+        label("node_b", "edge", "The edge's later region"),
     )
-    values = data("weight", "subject edge", "float64", "Connection weight as read; NaN if missing")
+    values = data("weight", "subject edge", "Connection weight as read; NaN if missing")
     attribute_names = ("transform",)
 
     @property

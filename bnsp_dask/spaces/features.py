@@ -12,8 +12,8 @@ from bnsp_dask.storage.variables import data, label
 class Features(Space):
     drawing, cohort_kind, contents = "features", "table cohort", "a table of features"
     unit = marker = "feature"
-    coordinates = (label("feature", "voxel", "str", "Column of a table of features"),)
-    values = data("value", "subject voxel", "float32", "Feature value as read; NaN if missing")
+    coordinates = (label("feature", "voxel", "Column of a table of features"),)
+    values = data("value", "subject voxel", "Feature value as read; NaN if missing", "float32")
     attribute_names = ("grid",)  # always null
 
     @property

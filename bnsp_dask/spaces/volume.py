@@ -11,9 +11,10 @@ from scipy import ndimage, sparse
 
 from bnsp_dask.arrays import Floats, Integers, Mask
 from bnsp_dask.errors import BnspError, listing, named
+from bnsp_dask.io.atlas import UNLABELLED
 from bnsp_dask.io.volumes import Grid, to_image
 from bnsp_dask.spaces.space import MappedSpace, select_maps
-from bnsp_dask.storage.variables import UNLABELLED, data, label
+from bnsp_dask.storage.variables import data, label
 
 _REACH = 2.01  # of the Gaussian, in sds
 _MOST_PAIRS = 2e8  # of neighbours
@@ -54,13 +55,13 @@ class Volume(MappedSpace):
     unit, marker = "voxel", "i"
     coordinates = (
         *(
-            label(a, "voxel", "int32", f"Index {a} of the voxel in the image, from 0")
+            label(a, "voxel", f"Index {a} of the voxel in the image, from 0", "int32")
             for a in "ijk"
         ),
-        *(label(a, "voxel", "float64", f"Centre of the voxel, {a} in mm (RAS)") for a in "xyz"),
-        label("region", "voxel", "str", f"Atlas region, or {UNLABELLED}", optional=True),
+        *(label(a, "voxel", f"Centre of the voxel, {a} in mm (RAS)", "float64") for a in "xyz"),
+        label("region", "voxel", f"Atlas region, or {UNLABELLED}", optional=True),
     )
-    values = data("value", "subject voxel", "float32", "Image value as read; NaN if missing")
+    values = data("value", "subject voxel", "Image value as read; NaN if missing", "float32")
     attribute_names = ("grid",)
     zeros = "missing"  # pipelines write it where they have no data
     geometry, position = ("i", "j", "k"), ("x", "y", "z")

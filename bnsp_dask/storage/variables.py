@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 FORMAT_VERSION = 1
-UNLABELLED = "unlabelled"
 
 # Set by the data, never by the cluster. Other dimensions are split only where a variable says so.
 CHUNKS = {"subject": 256, "voxel": 4096, "edge": 512}
@@ -33,13 +32,20 @@ KINDS: dict[str, Callable[[], tuple[Variable, ...]]] = {}
 
 
 def data(
-    path: str, dims: str, dtype: str, meaning: str, optional: bool = False, **chunks: int
+    path: str,
+    dims: str,
+    meaning: str,
+    dtype: str = "float64",
+    optional: bool = False,
+    **chunks: int,
 ) -> Variable:
     """Declare a data variable. `dims` are names between spaces."""
     return Variable(path, tuple(dims.split()), dtype, meaning, optional=optional, chunks=chunks)
 
 
-def label(path: str, dim: str, dtype: str, meaning: str, optional: bool = False) -> Variable:
+def label(
+    path: str, dim: str, meaning: str, dtype: str = "str", optional: bool = False
+) -> Variable:
     """Declare a coordinate."""
     return Variable(path, (dim,), dtype, meaning, coordinate=True, optional=optional)
 

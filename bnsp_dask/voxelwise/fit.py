@@ -190,14 +190,12 @@ class Fit(BaseFit):
         sizes = {"voxel": self.cohort.space.size} | {
             dim: len(values) for dim, values in labels.items()
         }
-        extras = (
-            (POOLING, self.smoothing),
-            (DIAGNOSTICS, settings.diagnostics),
-            (COMPARISON, settings.compare),
-        )
-        for entry in VARIABLES:
-            if not entry.optional or any(wanted and entry in group for group, wanted in extras):
-                draft.create(entry.path, sizes)
+        wanted = [entry for entry in VARIABLES if not entry.optional]
+        wanted += POOLING if self.smoothing else ()
+        wanted += DIAGNOSTICS if settings.diagnostics else ()
+        wanted += COMPARISON if settings.compare else ()
+        for entry in wanted:
+            draft.create(entry.path, sizes)
         draft.put(
             {"design_correlation": regressors.gram[regressors.nuisance :, regressors.nuisance :]}
         )

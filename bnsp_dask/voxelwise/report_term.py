@@ -7,11 +7,11 @@ import pandas as pd
 import xarray as xr
 
 from bnsp_dask.errors import listing
+from bnsp_dask.io.atlas import UNLABELLED
 from bnsp_dask.presentation.content import Section, counted, picture, table
 from bnsp_dask.spaces import space_of
 from bnsp_dask.spaces.features import Features
 from bnsp_dask.spaces.space import MappedSpace
-from bnsp_dask.storage.variables import UNLABELLED
 from bnsp_dask.voxelwise import map_tables, plots
 from bnsp_dask.voxelwise.variables import Attributes
 

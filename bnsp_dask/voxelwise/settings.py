@@ -9,19 +9,14 @@ from bnsp_dask.options import Names, Probability, Settings, option
 class VoxelwiseSettings(Settings):
     """Where a value is None, the preset or the data decide."""
 
-    terms: Names = option(
-        ..., "Covariates to average over; * is a wildcard.", "'age,snp*'", min_length=1
-    )
-    adjust: Names = option((), "Covariates that are in every model.", "age,sex")
-    fdr: float = option(0.10, "False discovery rate of each term's map.", "RATE", ge=0.001, lt=1)
+    terms: Names = option(..., "Covariates to average over; * is a wildcard.", min_length=1)
+    adjust: Names = option((), "Covariates that are in every model.")
+    fdr: float = option(0.10, "False discovery rate of each term's map.", ge=0.001, lt=1)
     preset: Literal["default", "paper"] = option(
         "default", "Whose priors, search and selection rule to use."
     )
     g: float | None = option(
-        None,
-        "Zellner's g. By default n; under the paper's preset max(n, terms²).",
-        gt=0,
-        le=1e8,
+        None, "Zellner's g. By default n; under the paper's preset max(n, terms²).", gt=0, le=1e8
     )
     inclusion: Literal["learned", "beta-binomial"] | Probability | None = option(
         None, "A term's prior probability. By default learned; under the paper's preset 0.5."
@@ -30,18 +25,13 @@ class VoxelwiseSettings(Settings):
         None, "How to search the models. By default auto; under the paper's preset birth-death."
     )
     zeros: Literal["missing", "value"] | None = option(
-        None,
-        "What a zero is. By default missing in images, unless zeros are common.",
+        None, "What a zero is. By default missing in images, unless zeros are common."
     )
-    min_coverage: float = option(
-        0.8, "Share of the subjects that a voxel needs.", "SHARE", gt=0, le=1
-    )
+    min_coverage: float = option(0.8, "Share of the subjects that a voxel needs.", gt=0, le=1)
     spatial: bool | None = option(
         None, "Pool evidence over neighbours. By default on; under the paper's preset off."
     )
-    smoothing: float | None = option(
-        None, "Sd of the pooling, in mm. By default one voxel.", "MM", gt=0
-    )
+    smoothing: float | None = option(None, "Sd of the pooling, in mm. By default one voxel.", gt=0)
     connectivity: Literal[6, 18, 26] = option(26, "Neighbours that join a voxel's cluster.")
     min_cluster: int = option(20, "Fewest voxels in a cluster.", ge=1)
     split_signs: bool = option(True, "Keep opposite effects in separate clusters.")

@@ -15,77 +15,57 @@ from bnsp_dask.voxelwise.settings import VoxelwiseSettings
 _map = functools.partial(data, term=1, coefficient=1)
 # Each term's is written whole by one task, so these have long chunks, and few files.
 _whole_map = functools.partial(_map, voxel=64 * CHUNKS["voxel"])
-_PLACES = {
-    entry.path: entry._replace(optional=True)
-    for space in SPACES
-    if "voxel" in space.values.dims
-    for entry in space.coordinates
-}
+_PLACES = [entry for space in SPACES if "voxel" in space.values.dims for entry in space.coordinates]
 
 POOLING = (
-    _whole_map(
-        "z_score", "term voxel", "float32", "The voxel's own evidence in the pooled test", True
-    ),
+    _whole_map("z_score", "term voxel", "The voxel's own evidence in the pooled test", "float32"),
 )
 DIAGNOSTICS = (
-    _map("acceptance", "voxel", "float32", "Share of the chain's proposals that it took", True),
+    _map("acceptance", "voxel", "Share of the chain's proposals that it took", "float32"),
     _map(
         "frequency_correlation",
         "voxel",
-        "float32",
         "Of visits with posterior weights, over the 500 best models visited",
-        True,
+        "float32",
     ),
 )
 COMPARISON = (
-    label("model", "model", "str", "The average over models, or the one with all terms", True),
-    label("test_share", "test_share", "float64", "Share of the subjects held out", True),
-    _map("dic", "model voxel", "float64", "Approximate deviance information criterion", True),
-    _map("bic", "model voxel", "float64", "Bayesian information criterion", True),
-    _map("lps", "model test_share voxel", "float64", "Minus the mean log predictive density", True),
-    _map("full_effect_mean", "coefficient voxel", "float64", "Effect in the full model", True),
-    _map(
-        "full_significant",
-        "coefficient voxel",
-        "bool",
-        "Whether its 95% interval excludes zero",
-        True,
-    ),
+    label("model", "model", "The average over models, or the one with all terms"),
+    label("test_share", "test_share", "Share of the subjects held out", "float64"),
+    _map("dic", "model voxel", "Approximate deviance information criterion"),
+    _map("bic", "model voxel", "Bayesian information criterion"),
+    _map("lps", "model test_share voxel", "Minus the mean log predictive density"),
+    _map("full_effect_mean", "coefficient voxel", "Effect in the full model"),
+    _map("full_significant", "coefficient voxel", "Whether its 95% interval excludes zero", "bool"),
 )
 VARIABLES = (
-    *_PLACES.values(),
-    label("term", "term", "str", "Covariate that may enter the model"),
-    label("coefficient", "coefficient", "str", "A numeric term, or a level as term[level]"),
-    label("term_of", "coefficient", "str", "The term that the coefficient belongs to"),
-    label("other_coefficient", "other_coefficient", "str", "The coefficients once more"),
+    *(entry._replace(optional=True) for entry in _PLACES),
+    label("term", "term", "Covariate that may enter the model"),
+    label("coefficient", "coefficient", "A numeric term, or a level as term[level]"),
+    label("term_of", "coefficient", "The term that the coefficient belongs to"),
+    label("other_coefficient", "other_coefficient", "The coefficients once more"),
     _map(
         "design_correlation",
         "coefficient other_coefficient",
-        "float64",
         "Correlation of two columns of the design, after adjustment",
     ),
-    _map("prior_probability", "term", "float64", "Prior inclusion probability, learned or given"),
-    _map("pip", "term voxel", "float64", "Posterior inclusion probability"),
-    _map("pip_error", "term voxel", "float32", "Monte Carlo standard error of pip; 0 if exact"),
+    _map("prior_probability", "term", "Prior inclusion probability, learned or given"),
+    _map("pip", "term voxel", "Posterior inclusion probability"),
+    _map("pip_error", "term voxel", "Monte Carlo standard error of pip; 0 if exact", "float32"),
+    _whole_map("qvalue", "term voxel", "Least false discovery rate that selects the voxel"),
     _whole_map(
-        "qvalue", "term voxel", "float64", "Least false discovery rate that selects the voxel"
+        "significant", "term voxel", "Whether the q-value is within the chosen rate", "bool"
     ),
-    _whole_map(
-        "significant", "term voxel", "bool", "Whether the q-value is within the chosen rate"
-    ),
-    _whole_map("cluster", "term voxel", "int32", "Cluster number, from the largest; 0 if in none"),
+    _whole_map("cluster", "term voxel", "Cluster number, from the largest; 0 if in none", "int32"),
     _map(
         "effect_mean",
         "coefficient voxel",
-        "float64",
         "Model-averaged effect, in image units per unit of the covariate",
     ),
-    _map("effect_sd", "coefficient voxel", "float64", "Standard deviation of that effect"),
-    _map("model_size", "voxel", "float64", "Mean number of terms in the model"),
-    _map("n_subjects", "voxel", "int32", "Subjects fitted at the voxel; 0 if it was not fitted"),
-    *POOLING,
-    *DIAGNOSTICS,
-    *COMPARISON,
+    _map("effect_sd", "coefficient voxel", "Standard deviation of that effect"),
+    _map("model_size", "voxel", "Mean number of terms in the model"),
+    _map("n_subjects", "voxel", "Subjects fitted at the voxel; 0 if it was not fitted", "int32"),
+    *(entry._replace(optional=True) for entry in POOLING + DIAGNOSTICS + COMPARISON),
 )
 
 

@@ -19,7 +19,7 @@ spec:
               - {type: DisruptionTarget, status: "True"}
           # Trying again cures neither a mistake in the input nor chains that did not converge.
           - action: FailJob
-            onExitCodes: {containerName: run, operator: In, values: [2, 3]}
+            onExitCodes: {containerName: run, operator: In, values: [2, 3, 70]}
       template:
         metadata:
           labels:

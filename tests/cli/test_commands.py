@@ -1,7 +1,9 @@
+import importlib.metadata
 import subprocess
 import sys
 
 import pytest
+from fsspec.implementations.local import LocalFileSystem
 
 import bnsp_dask as bnsp
 from bnsp_dask.execution.progress import progress
@@ -37,8 +39,11 @@ def test_a_fit_that_has_not_converged_exits_with_3(command, connectome_cohort, t
     [
         ("info nowhere.zarr", "nowhere.zarr does not exist"),
         ("ingest images a.nii --participants p.tsv --out c.zarr", "p.tsv cannot be read"),
-        ("network c --response y --out r --workers 0", "at least 1"),
-        ("voxelwise c --terms a --out r --inclusion 2", "inclusion is '2'"),
+        (
+            "network c --response y --out r --workers 0",
+            "--workers is 0, but should be greater than or equal to 1",
+        ),
+        ("voxelwise c --terms a --out r --inclusion 2", "--inclusion is '2'"),
     ],
 )
 def test_a_mistake_exits_with_2(arguments, message, command, tmp_path, monkeypatch):
@@ -62,3 +67,65 @@ def test_a_terminal_gets_a_bar_with_the_time_remaining(capsys, monkeypatch):
     printed = capsys.readouterr().err
     assert " 4/10" in printed
     assert "-:--:--" in printed
+
+
+def test_the_version_is_the_packages(command):
+    assert command("--version") == (0, f"bnsp-dask {bnsp.__version__}\n")
+    assert bnsp.__version__ == importlib.metadata.version("bnsp-dask")
+
+
+@pytest.mark.parametrize("imports", ["import bnsp_dask, xarray", "import xarray, bnsp_dask"])
+def test_importing_the_package_is_enough_for_the_accessor(imports, network_result):
+    code = f"{imports}; print(len(xarray.open_zarr({str(network_result)!r}).bnsp.edges()))"
+    assert subprocess.check_output([sys.executable, "-W", "error", "-c", code], text=True) == "28\n"
+
+
+def test_nothing_that_a_worker_runs_loads_matplotlib():
+    code = (
+        "import sys, bnsp_dask as bnsp; [getattr(bnsp, name) for name in bnsp.__all__ if name != 'plots'];"
+        "print('bnsp_dask.voxelwise.tasks' in sys.modules, 'matplotlib' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "True False\n"
+
+
+@pytest.mark.parametrize("arguments", ["--traceback info nowhere", "info nowhere --traceback"])
+def test_the_traceback_behind_an_error_is_shown_on_request(arguments, command):
+    assert "Traceback" not in command("info", "nowhere")[1]
+    status, printed = command(*arguments.split())
+    assert status == 2
+    assert "in open_store" in printed
+
+
+def test_a_traceback_reaches_into_the_worker(command, image_cohort, tmp_path, monkeypatch):
+    def refuse(regressors, batches):
+        raise bnsp.BnspError("refused")
+
+    monkeypatch.setattr("bnsp_dask.voxelwise.tasks.sum_over_subjects", refuse)
+    printed = command(
+        "--traceback", "voxelwise", image_cohort, "--terms", "age", "--out", tmp_path
+    )[1]
+    assert "in sum_block" in printed
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "words"),
+    [(TypeError("oops"), 70, "a bug in bnsp-dask"), (OSError(5, "I/O error"), 75, "again")],
+)
+def test_only_a_failure_of_storage_is_worth_trying_again(
+    error, status, words, command, image_cohort, monkeypatch
+):
+    def fail(*arguments):
+        raise error
+
+    monkeypatch.setattr(LocalFileSystem, "cat_file", fail)
+    found, printed = command("info", image_cohort)
+    assert found == status
+    assert words in printed.splitlines()[-1]
+    assert ("Traceback" in printed) == (status == 70)
+
+
+def test_a_caution_is_a_note_whatever_the_warning_filters(command, image_cohort, tmp_path):
+    options = ("--terms", "age", "--no-spatial", "--inclusion", 0.5, "--out", tmp_path)
+    status, printed = command("voxelwise", image_cohort, *options)
+    assert status == 0
+    assert printed.count("Note: The Bayesian rule") == 1

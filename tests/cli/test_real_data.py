@@ -9,10 +9,10 @@ pytestmark = pytest.mark.real_data
 
 
 @pytest.fixture
-def ingest(command, shared, tmp_path):
+def ingest(command, cohorts, tmp_path):
     def run(kind, name, pattern):
-        table, out = shared / name / "participants.tsv", tmp_path / "cohort.zarr"
-        files = (shared / name).glob(pattern)
+        table, out = cohorts / name / "participants.tsv", tmp_path / "cohort.zarr"
+        files = (cohorts / name).glob(pattern)
         assert command("ingest", kind, *files, "--participants", table, "--out", out)[0] == 0
         return out
 
@@ -32,24 +32,24 @@ def test_emotion30_peaks_in_right_ventrolateral_prefrontal_cortex(command, inges
     assert np.linalg.norm(nib.affines.apply_affine(effect.affine, peak) - (52, 24, 22)) < 6
 
 
-def test_emotion30s_first_cluster_is_named_by_an_atlas_on_another_grid(shared, tmp_path):
+def test_emotion30s_first_cluster_is_named_by_an_atlas_on_another_grid(cohorts, tmp_path):
     cohort = bnsp.ingest_images(
-        shared / "emotion30" / "*.nii.gz",
-        shared / "emotion30" / "participants.tsv",
+        cohorts / "emotion30" / "*.nii.gz",
+        cohorts / "emotion30" / "participants.tsv",
         tmp_path / "cohort.zarr",
-        atlas=shared / "atlas" / "atlas-desikankilliany.nii.gz",
-        atlas_labels=shared / "atlas" / "atlas-desikankilliany.csv",
+        atlas=cohorts / "atlas" / "atlas-desikankilliany.nii.gz",
+        atlas_labels=cohorts / "atlas" / "atlas-desikankilliany.csv",
     )
     first = bnsp.fit_voxelwise(cohort, "rvlpfc", tmp_path / "maps.zarr").bnsp.clusters().iloc[0]
     assert np.linalg.norm(first[["x", "y", "z"]].to_numpy(float) - (52, 24, 22)) < 15
     assert "parsopercularis R" in first["regions"]
 
 
-def test_frontal48_reports_its_convergence_and_finds_no_edge_for_age(command, ingest, tmp_path):
+def test_frontal48_converges_and_finds_no_edge_for_age(command, ingest, tmp_path):
     cohort, out = ingest("connectomes", "frontal48", "*.csv"), tmp_path / "age.zarr"
     status, printed = command("network", cohort, "--response", "Age", "--out", out)
     result = bnsp.open_store(out)
-    assert status == (0 if result.attrs["converged"] else 3)
+    assert status == 0
     assert f"largest R-hat {result.attrs['max_rhat']:.3f}" in printed
     assert not result.edge_selected.any()
 
@@ -64,13 +64,13 @@ def test_tracts77_finds_age_with_its_gaps(ingest, tmp_path):
     ("pattern", "regions"),
     [
         ("mrtrix/phantom*", 4),
-        ("mrtrix/100206*", None),
+        ("mrtrix/100206*", 200),
         ("ndmg/*ses-1*adj.csv", 70),
         ("ndmg/*.edgelist", 332),
     ],
 )
-def test_real_pipelines_files_keep_their_weights(pattern, regions, shared, tmp_path):
-    (path,) = (shared / "formats").glob(pattern)
+def test_real_pipelines_files_keep_their_weights(pattern, regions, cohorts, tmp_path):
+    (path,) = (cohorts / "formats").glob(pattern)
     cohort = bnsp.ingest_connectomes({"1": path}, pd.DataFrame({"id": ["1"]}), tmp_path / "c")
     saved = np.loadtxt(path.read_text().replace(",", " ").splitlines())
     total = (
@@ -79,21 +79,21 @@ def test_real_pipelines_files_keep_their_weights(pattern, regions, shared, tmp_p
         else saved[saved[:, 0] != saved[:, 1], 2].sum()
     )
     assert cohort.weight.values.sum() == pytest.approx(total)
-    assert cohort.sizes["node"] == (regions or len(saved))
+    assert cohort.sizes["node"] == regions
 
 
-def test_a_real_bids_table_reads_and_a_real_analyze_pair_is_refused(shared, tmp_path):
-    table = shared / "formats" / "bids" / "participants.tsv"
+def test_a_real_bids_table_reads_and_a_real_analyze_pair_is_refused(cohorts, tmp_path):
+    table = cohorts / "formats" / "bids" / "participants.tsv"
     with pytest.raises(bnsp.BnspError, match="does not record left and right"):
         bnsp.ingest_images(
-            {"sub-10159": shared / "formats" / "analyze" / "*.hdr"}, table, tmp_path / "c"
+            {"sub-10159": cohorts / "formats" / "analyze" / "*.hdr"}, table, tmp_path / "c"
         )
 
 
 @pytest.mark.parametrize("name", ["hcp212", "mice32"])
-def test_real_stacks_are_stored_as_they_are(name, ingest, shared):
+def test_real_stacks_are_stored_as_they_are(name, ingest, cohorts):
     cohort = bnsp.open_store(ingest("connectomes", name, "*.npz"))
-    stack = np.load(shared / name / "connectomes.npz")
+    stack = np.load(cohorts / name / "connectomes.npz")
     upper = np.triu_indices(cohort.sizes["node"], 1)
     stored = cohort.weight.sel(subject=stack["subject_ids"].tolist())
     np.testing.assert_array_equal(stored, stack["matrices"][:, *upper])

@@ -79,10 +79,10 @@ def test_an_append_that_dies_leaves_the_earlier_cohort_usable(key, tmp_path, mon
     out, write = tmp_path / "c", Location.write
     before = features(out, np.s_[:20]).load()
 
-    def die_at_key(location, own, content):
-        if own == key:
+    def die_at_key(location, written, content):
+        if written == key:
             raise KeyboardInterrupt
-        write(location, own, content)
+        write(location, written, content)
 
     with monkeypatch.context() as patch:
         patch.setattr(Location, "write", die_at_key)

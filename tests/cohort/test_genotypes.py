@@ -108,19 +108,21 @@ def test_prediction_needs_the_fits_allele_and_transform(files, rng):
 
     fit = bnsp.fit_network(ingest("a", variants="rs1"), "age", files / "r", adjust="rs1", draws=20)
     assert bnsp.predict(fit, files / "a").prediction.count() == 29
-    with pytest.raises(bnsp.BnspError, match="--variants rs1=A"):
+    with pytest.raises(bnsp.BnspError, match="variants='rs1=A'"):
         bnsp.predict(fit, ingest("b", variants="rs1=G"))
     with pytest.raises(bnsp.BnspError, match="this with log1p"):
         bnsp.predict(fit, ingest("c", variants="rs1", transform="log1p"))
 
 
 @pytest.mark.real_data
-def test_607_real_variants_read_the_same_from_all_three_formats(shared):
-    folder = shared / "formats" / "genotypes"
+def test_607_real_variants_read_the_same_from_all_three_formats(cohorts):
+    folder = cohorts / "formats" / "genotypes"
     names = pd.read_csv(folder / "LCT.bim", sep="\t", header=None)[1]
     subjects, from_raw = read_genotypes(folder / "LCT.raw", names)
     assert len(from_raw) == 607
     for name in ("LCT.bed", "LCT.vcf.gz"):
-        own, variants = read_genotypes(folder / name, [f"{v.name}={v.counted}" for v in from_raw])
-        assert own == subjects
+        people, variants = read_genotypes(
+            folder / name, [f"{v.name}={v.counted}" for v in from_raw]
+        )
+        assert people == subjects
         np.testing.assert_array_equal([v.dosages for v in variants], [v.dosages for v in from_raw])

@@ -11,7 +11,7 @@ def test_a_failed_run_is_not_retried_in_vain():
     unit = configparser.ConfigParser(interpolation=None)
     unit.read(DEPLOY / "systemd/bnsp@.service")
     assert unit["Service"]["Restart"] == "on-failure"
-    assert unit["Service"]["RestartPreventExitStatus"] == "2 3"
+    assert unit["Service"]["RestartPreventExitStatus"] == "2 3 70"
 
 
 @pytest.mark.service

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import bnsp_dask as bnsp
 from bnsp_dask.execution.runner import Runner, Stage
-from bnsp_dask.network.tasks import Job
+from bnsp_dask.network.tasks import NetworkTasks
 from bnsp_dask.storage.beginning import identify
 from bnsp_dask.storage.location import Location
 from tests.cohorts import begin
@@ -30,7 +30,7 @@ def note(log, number):
         print(number, file=lines)
 
 
-def test_a_stage_resumes_and_grows_and_keeps_each_strand_in_order(draft, tmp_path):
+def test_a_stage_resumes_and_grows_and_keeps_each_sequence_in_order(draft, tmp_path):
     log = tmp_path / "log"
     task = functools.partial(note, log)
     (tmp_path / "fail-5").touch()
@@ -42,14 +42,14 @@ def test_a_stage_resumes_and_grows_and_keeps_each_strand_in_order(draft, tmp_pat
         for count in (8, 12):
             runner.run(draft, Stage("Counting", count, task, sequences=2))
     order = list(map(int, log.read_text().split()))
-    for strand in range(2):
-        assert [n for n in order if n % 2 == strand] == list(range(strand, 12, 2))
+    for sequence in range(2):
+        assert [n for n in order if n % 2 == sequence] == list(range(sequence, 12, 2))
 
 
 def test_an_interrupted_chain_ends_as_an_uninterrupted_one(
     connectome_cohort, network_result, tmp_path, monkeypatch
 ):
-    sample, out = Job.sample, tmp_path / "r.zarr"
+    sample, out = NetworkTasks.sample, tmp_path / "r.zarr"
 
     @functools.wraps(sample)
     def fail_after_writing(job, number):
@@ -58,7 +58,7 @@ def test_an_interrupted_chain_ends_as_an_uninterrupted_one(
             raise bnsp.BnspError("interrupted")
 
     with monkeypatch.context() as patch:
-        patch.setattr(Job, "sample", fail_after_writing)
+        patch.setattr(NetworkTasks, "sample", fail_after_writing)
         with pytest.raises(bnsp.BnspError, match="interrupted"):
             bnsp.fit_network(connectome_cohort, "score", out, adjust="age,site")
     for group in (None, "posterior"):

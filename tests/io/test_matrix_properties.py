@@ -15,8 +15,7 @@ from tests.io.strategies import dialects, junk, numbers, words
 DIALECTS = dialects("\t;, ").filter(
     lambda dialect: (dialect.delimiter, dialect.decimal) != (" ", ",")
 )
-# A name with a comma or a semicolon can be taken for the delimiter: see the expected failure.
-NAMES = words.map(lambda name: name.replace(",", "_").replace(";", "_"))
+NAMES = words
 WEIGHTS = numbers | st.sampled_from(["0", "1", "2", "NaN"])
 COMMENTS = st.sampled_from(["", "# made by a tool; 1, 2\n"])
 
@@ -65,7 +64,6 @@ def test_a_matrix_reads_back_unless_its_decimals_could_be_thousands(
     assert not found.listed
 
 
-@pytest.mark.xfail(strict=True, reason="a mark inside quotes is taken for the delimiter")
 @pytest.mark.parametrize(("delimiter", "name"), [(" ", "pole, left"), (",", "pole; left")])
 def test_the_last_regions_name_may_hold_another_delimiter(delimiter, name):
     rows = [['"a"', "0", "1", "2"], ['"b"', "1", "0", "3"], [f'"{name}"', "2", "3", "0"]]

@@ -91,7 +91,6 @@ def test_one_cell_that_cannot_be_thousands_settles_its_column(path, cells, diale
         assert list(read_table(path, [KEY])["x"]) == list(map(float, cells))
 
 
-@pytest.mark.xfail(strict=True, reason="the check for thousands knows only the hyphen")
 def test_a_true_minus_sign_does_not_settle_a_column(path):
     path.write_bytes(f"{KEY}\tx\na\t\N{MINUS SIGN}1,250\n".encode())
     with pytest.raises(BnspError, match="decimals or thousands"):

@@ -30,7 +30,6 @@ def test_a_tsv_reads_back_and_no_cell_starts_a_formula(rows):
             assert float(found_number) == pytest.approx(number, rel=1e-7, abs=0)
 
 
-@pytest.mark.xfail(strict=True, reason="only the cells under the header are made inert")
 def test_no_columns_name_starts_a_formula():
     assert as_tsv(pd.DataFrame({"=1+1": [0]})) == b"'=1+1\n0\n"
 

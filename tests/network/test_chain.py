@@ -5,8 +5,9 @@ import pytest
 from scipy import optimize, stats
 
 from bnsp_dask.datasets.networks import low_rank_truth, simulate_subjects
-from bnsp_dask.network.chain import advance, dispersed_start, posterior_draws, sample_in_memory
-from bnsp_dask.network.convergence import verdict
+from bnsp_dask.network.chain import advance, dispersed_start, posterior_draws
+from bnsp_dask.network.convergence import ChainsInMemory, judge, sample_until_converged
+from bnsp_dask.network.likelihoods import Normal, Probit
 from bnsp_dask.network.model import Sample, edge_scales, make_model
 from bnsp_dask.network.positions import aligned_positions
 from bnsp_dask.network.schedule import make_schedule
@@ -15,10 +16,12 @@ from bnsp_dask.network.summaries import edge_qvalues, node_probabilities
 from bnsp_dask.numerics.diagnostics import diagnose
 from tests.cohorts import symmetric
 
+NORMAL = Normal("y")
 
-def sample(subjects, rng, draws, **options):
+
+def sample(subjects, rng, draws, likelihood=NORMAL, **options):
     settings = NetworkSettings(response="y", **options)
-    model = make_model(subjects, settings)
+    model = make_model(Sample(*subjects, likelihood), settings)
     state = dispersed_start(model, settings.rank, rng)
     advance(model, state, rng, range(1000), 1000)
     trace = advance(model, state, rng, range(1000, 1000 + draws), 1000)
@@ -55,7 +58,7 @@ def test_with_many_subjects_the_posterior_is_least_squares(standardize, rng):
     noise_sd = np.sqrt(squares / (subjects - 13))
     errors = noise_sd * np.sqrt(np.diag(np.linalg.inv(design.T @ design)))
 
-    draws = sample(Sample(weights, adjustment, response), rng, 4000, standardize=standardize)
+    draws = sample((weights, adjustment, response), rng, 4000, standardize=standardize)
     ours = np.column_stack(
         [draws[name] for name in ("intercept", "adjustment_effect", "edge_effect")]
     )
@@ -74,7 +77,7 @@ def test_with_many_subjects_a_binary_posterior_is_the_probit_likelihood(rng):
     linear = design @ best.x
     information = stats.norm.pdf(linear) ** 2 / stats.norm.cdf(linear) / stats.norm.sf(linear)
     errors = np.sqrt(np.diag(np.linalg.inv(design.T * information @ design)))
-    draws = sample(Sample(weights, adjustment, labels * 1.0, binary=True), rng, 1000)
+    draws = sample((weights, adjustment, labels * 1.0), rng, 1000, Probit("y", ["0", "1"]))
     ours = np.column_stack(
         [draws[name] for name in ("intercept", "adjustment_effect", "edge_effect")]
     )
@@ -91,8 +94,10 @@ def test_units_and_the_order_of_subjects_and_nodes_change_nothing(rng):
     settings = NetworkSettings(response="y", draws=2000)
 
     def effects(weights, response):
-        model = make_model(Sample(weights, weights[:, :0], response), settings)
-        draws = next(sample_in_memory(model, settings))["edge_effect"]
+        model = make_model(Sample(weights, weights[:, :0], response, NORMAL), settings)
+        sample_until_converged(chains := ChainsInMemory(model, settings))
+        draws = chains.draws("edge_effect")["edge_effect"]
+        assert diagnose(draws)["ess"].min() > 200
         return draws.mean(axis=(0, 1)), draws.std(axis=(0, 1)) / np.sqrt(diagnose(draws)["ess"])
 
     mean, error = effects(weights, subjects.response)
@@ -117,9 +122,9 @@ def test_positions_are_recovered_through_any_rotation_order_and_scale(rng):
     truth = np.linalg.qr(rng.normal(size=(12, 3))).Q * [3, 2, 1]  # the second is negative
     positions, weights = np.zeros((50, 12, 4)), np.zeros((50, 4))
     for draw in range(50):
-        own, order, scales = truth.copy(), rng.permutation(4), rng.uniform(0.2, 5, 4)
-        own[:, ::2] = own[:, ::2] @ stats.ortho_group.rvs(2, random_state=rng)
-        positions[draw] = (np.column_stack([own, rng.normal(size=12)]) / scales)[:, order]
+        turned, order, scales = truth.copy(), rng.permutation(4), rng.uniform(0.2, 5, 4)
+        turned[:, ::2] = turned[:, ::2] @ stats.ortho_group.rvs(2, random_state=rng)
+        positions[draw] = (np.column_stack([turned, rng.normal(size=12)]) / scales)[:, order]
         weights[draw] = (scales**2 * [1, -1, 1, 0])[order]
     found = aligned_positions(positions, weights)
     assert list(found["dimension_sign"][:3]) == [1, -1, 1]
@@ -136,6 +141,7 @@ def test_a_schedule_tiles_the_sweeps_and_its_windows_are_even_and_small(seed):
     ranges = [segment.sweeps for segment in schedule.segments]
     assert [each.start for each in ranges] == [0] + [each.stop for each in ranges[:-1]]
     assert 0 <= warmup + length - ranges[-1].stop < 2 * ranges[-1].step
+    assert schedule.checks
     for done in schedule.checks:
         sweeps = schedule.window(done).sweeps
         assert len(set(np.diff(sweeps))) == 1
@@ -146,7 +152,7 @@ def test_a_schedule_tiles_the_sweeps_and_its_windows_are_even_and_small(seed):
 def test_edges_that_are_constant_or_have_gaps_are_left_out(rng):
     weights = rng.normal(size=(30, 10))
     weights[:, :4], weights[7, 5] = 0.1, np.nan  # all of the first node's edges, and one more
-    draws = sample(Sample(weights, weights[:, :0], rng.normal(size=30)), rng, 50)
+    draws = sample((weights, weights[:, :0], rng.normal(size=30)), rng, 50)
     assert list(np.flatnonzero(np.isnan(draws["edge_effect"]).any(axis=0))) == [0, 1, 2, 3, 5]
     assert not draws["node_active"][:, 0].any()
 
@@ -169,6 +175,7 @@ def test_the_papers_rule_selects_the_large_means_and_never_skips_a_larger_one():
         )
         assert (np.diff(qvalues[np.argsort(np.abs(means))]) <= 1e-12).all()
         assert (qvalues[np.abs(truth) > 1] <= 0.05).all()
+        assert (qvalues[truth == 0] <= 0.05).mean() < 0.1
 
 
 def test_edges_between_influential_nodes_are_favoured_but_need_their_own_evidence():
@@ -182,8 +189,8 @@ def test_edges_between_influential_nodes_are_favoured_but_need_their_own_evidenc
 
 def test_the_verdict_sees_one_stuck_edge_and_one_disputed_node(rng):
     effects, agreed = rng.normal(size=(4, 1000, 40)), np.full((4, 3), 0.5)
-    assert verdict(**diagnose(effects), node_probabilities=agreed)["converged"]
+    assert judge(**diagnose(effects), by_chain=agreed).converged
     disputed = np.array([[1.0], [1.0], [1.0], [0.0]])
-    assert not verdict(**diagnose(effects), node_probabilities=disputed)["converged"]
+    assert not judge(**diagnose(effects), by_chain=disputed).converged
     effects[0, :, 0] += 1
-    assert not verdict(**diagnose(effects), node_probabilities=agreed)["converged"]
+    assert not judge(**diagnose(effects), by_chain=agreed).converged

@@ -4,12 +4,15 @@ from scipy import optimize, stats
 from scipy.special import softmax
 from sklearn import linear_model
 
-from bnsp_dask.network.evaluation.bayesian import predict_bayesian
+from bnsp_dask.network.evaluation.competitors import COMPETITORS
 from bnsp_dask.network.evaluation.folds import assign_folds, split_off
-from bnsp_dask.network.evaluation.penalised import Solver, make_columns, predict_penalised
+from bnsp_dask.network.evaluation.penalised import ScikitSolver, Solver, fit_penalised, make_columns
 from bnsp_dask.network.kernels.proximal import Penalty
+from bnsp_dask.network.likelihoods import Normal, Probit
 from bnsp_dask.network.model import Sample, edge_scales
 from bnsp_dask.network.settings import NetworkSettings
+
+SETTINGS = NetworkSettings(response="y")
 
 
 def make_split(rng, count, edges, binary=False, covariates=0, effects=(1, -0.7)):
@@ -18,15 +21,18 @@ def make_split(rng, count, edges, binary=False, covariates=0, effects=(1, -0.7))
     response = stats.zscore(weights)[:, : len(effects)] @ effects + rng.normal(size=count + 50)
     response = (response > 0) * 1.0 if binary else response + adjustment.sum(axis=1)
     rows = np.arange(count + 50)
-    return split_off(Sample(weights, adjustment, response, binary), rows, rows >= count), response[
-        count:
-    ]
+    return split_off(
+        Sample(weights, adjustment, response, Probit("y", ["0", "1"]) if binary else Normal("y")),
+        rows,
+        rows >= count,
+    ), response[count:]
 
 
-def solve(method, split, penalty):
+def solve(method, split, penalty, solver=Solver):
     training = split.training
     rows = np.arange(len(training.response))
-    solver = Solver(make_columns(method, split), training.response, training.binary, rows)
+    logistic = training.likelihood.classifies
+    solver = solver(make_columns(method, split), training.response, logistic, rows)
     linear = solver.linear_predictor(penalty)[len(rows) :]
     assert solver.converged
     return linear
@@ -58,7 +64,7 @@ def scaled(split):
         ),
     ],
 )
-def test_ridge_and_lasso_match_scikit_learn(method, binary, penalty, oracle, rng):
+def test_our_solver_matches_scikit_learn(method, binary, penalty, oracle, rng):
     split, _ = make_split(rng, 40, 45, binary)
     training, tested = scaled(split)
     oracle.fit(training - training.mean(axis=0), split.training.response)
@@ -106,9 +112,9 @@ def test_tuning_is_as_good_as_scikit_learns(method, oracle, rng):
         split, observed = make_split(rng, 60, 28)
         training, tested = scaled(split)
         theirs = oracle.fit(training, split.training.response).predict(tested)
-        ours = predict_penalised(method, split, rng).predictions.prediction
+        ours = fit_penalised(method, split, SETTINGS, rng).predictions.prediction
         ratios.append(np.mean((ours - observed) ** 2) / np.mean((theirs - observed) ** 2))
-    assert np.mean(ratios) < 1.02 + 3 * stats.sem(ratios)
+    assert np.mean(ratios) < 1.02 + 3 * min(stats.sem(ratios), 0.03)
 
 
 def test_the_baseline_is_least_squares_with_its_intervals(rng):
@@ -119,7 +125,7 @@ def test_the_baseline_is_least_squares_with_its_intervals(rng):
     estimate, (squares,), *_ = np.linalg.lstsq(design, split.training.response)
     leverage = np.einsum("ni,ij,nj->n", new, np.linalg.inv(design.T @ design), new)
     law = stats.t(27, new @ estimate, np.sqrt(squares / 27 * (1 + leverage)))
-    found = predict_penalised("baseline", split, rng).predictions
+    found = fit_penalised("baseline", split, SETTINGS, rng).predictions
     np.testing.assert_allclose(found, [law.mean(), *law.interval(0.95)])
 
 
@@ -146,7 +152,9 @@ def test_the_bayesian_competitors_match_importance_sampling(method, rng):
         weights @ means
     )
 
-    found = predict_bayesian(method, split, NetworkSettings(response="y", draws=20_000)).predictions
+    found = (
+        COMPETITORS[method].fit(split, NetworkSettings(response="y", draws=20_000), rng).predictions
+    )
     posterior_sd = np.mean(found.upper - found.lower) / 4
     assert np.abs(found.prediction - expected).max() < 6 * posterior_sd / np.sqrt(8000)
 
@@ -165,3 +173,18 @@ def test_folds_test_everyone_once_keep_groups_whole_and_spread_the_classes(seed)
         alone = assign_folds(labels, binary, np.arange(count), folds, rng)
         assert np.ptp(np.bincount(alone, minlength=folds)) <= 1
     assert np.ptp(np.bincount(alone[labels == 1], minlength=folds)) <= 1
+
+
+@pytest.mark.parametrize(
+    ("method", "binary", "penalty"),
+    [
+        ("ridge", False, Penalty(0.5, 0.0, 0.0)),
+        ("lasso", False, Penalty(0.0, 0.1, 0.0)),
+        ("ridge", True, Penalty(0.5, 0.0, 0.0)),
+    ],
+)
+def test_scikit_learn_spares_the_adjustment_as_our_solver_does(method, binary, penalty, rng):
+    split, _ = make_split(rng, 40, 45, binary, covariates=2)
+    np.testing.assert_allclose(
+        solve(method, split, penalty, ScikitSolver), solve(method, split, penalty), atol=5e-3
+    )

@@ -6,7 +6,7 @@ import xarray as xr
 
 import bnsp_dask as bnsp
 from bnsp_dask.network import convergence
-from bnsp_dask.network.chain import sample_in_memory
+from bnsp_dask.network.likelihoods import Normal
 from bnsp_dask.network.model import Sample, make_model
 from bnsp_dask.network.settings import NetworkSettings
 
@@ -51,7 +51,10 @@ def test_one_worker_gives_what_two_do(connectome_cohort, network_result, tmp_pat
 
 
 def test_a_short_run_warns_and_its_chains_differ(connectome_cohort, tmp_path):
-    with pytest.warns(bnsp.ConvergenceWarning, match="effective draws"):
+    with (
+        pytest.warns(bnsp.ConvergenceWarning, match="effective draws"),
+        pytest.warns(bnsp.StatisticalWarning, match="even in pure noise"),
+    ):
         result = bnsp.fit_network(
             connectome_cohort, "score", tmp_path / "r.zarr", warmup=0, draws=20, preset="paper"
         )
@@ -64,9 +67,13 @@ def test_the_fit_on_dask_is_the_fit_in_memory(connectome_cohort, tmp_path):
     result = bnsp.fit_network(connectome_cohort, out=tmp_path / "r.zarr", **options)
     assert (result.attrs["thinning"], result.attrs["draws"]) == (3, 1366)
     scores = bnsp.open_store(connectome_cohort, "participants").score.values
-    sample = Sample(bnsp.open_store(connectome_cohort).weight.values, np.zeros((60, 0)), scores)
+    sample = Sample(
+        bnsp.open_store(connectome_cohort).weight.values, np.zeros((60, 0)), scores, Normal("score")
+    )
     settings = NetworkSettings(**options)
-    (draws,) = sample_in_memory(make_model(sample, settings), settings)
+    chains = convergence.ChainsInMemory(make_model(sample, settings), settings)
+    convergence.sample_until_converged(chains)
+    draws = chains.draws("edge_effect", "noise_sd")
     stored = bnsp.open_store(tmp_path / "r.zarr", "posterior")
     np.testing.assert_allclose(stored.edge_effect, draws["edge_effect"], rtol=1e-5, atol=1e-8)
     np.testing.assert_allclose(stored.noise_sd, draws["noise_sd"], rtol=1e-8)
@@ -81,6 +88,7 @@ def test_chains_are_extended_until_they_converge_or_reach_the_cap(
     assert [result.attrs[name] for name in ("sweeps", "thinning", "draws")] == [6000, 4, 1125]
     with pytest.warns(bnsp.ConvergenceWarning):
         tables = [path for path in bnsp.export(result, tmp_path / "out") if path.endswith(".tsv")]
+    assert len(tables) == 4
     assert not any(pd.read_csv(path, sep="\t")["converged"].any() for path in tables)
 
 
@@ -110,7 +118,7 @@ def test_a_binary_trait_is_recognised_and_its_positive_class_sets_the_sign(binar
         ({"response": "case", "preset": "paper"}, "numeric traits only"),
         ({"response": "snp*"}, "one column"),
         ({"response": "score", "adjust": "score"}, "score can be computed"),
-        ({"response": "score", "rank": 0}, "rank is 0"),
+        ({"response": "score", "rank": 0}, "`rank` is 0"),
     ],
 )
 def test_a_bad_request_is_named_before_anything_is_written(

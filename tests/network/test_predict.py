@@ -39,8 +39,8 @@ def test_predictions_follow_the_draws_whatever_the_order_of_regions(
     for end, level in ((found.lower, 0.025), (found.upper, 0.975)):
         reached = stats.norm.cdf(end.values[:, None], linear, draws.noise_sd.values).mean(axis=1)
         np.testing.assert_allclose(reached, level, atol=1e-6)
-    observed = table["truth"].to_numpy() + rng.normal(0, 2, 300)
-    assert 0.88 < ((found.lower < observed) & (observed < found.upper)).mean() < 0.995
+    noise = stats.norm(table["truth"].to_numpy(), 2)
+    assert 0.91 < (noise.cdf(found.upper) - noise.cdf(found.lower)).mean() < 0.985
     written = pd.read_csv(tmp_path / "p.tsv", sep="\t")
     assert list(written.columns) == ["participant_id", "prediction", "lower", "upper"]
 
@@ -85,9 +85,9 @@ def test_a_wild_weight_is_capped_and_a_cohort_in_other_units_is_refused(
 ):
     table, weights = new[0][:4], new[1][:4].copy()
     weights[0, 0] = 1e6
-    assert (
-        bnsp.predict(network_result, ingest(table, weights, tmp_path / "a")).prediction.max() < 150
-    )
+    with pytest.warns(bnsp.StatisticalWarning, match="capped.* in: sub-01"):
+        found = bnsp.predict(network_result, ingest(table, weights, tmp_path / "a"))
+    assert 50 < found.prediction[0] < 150
     with pytest.raises(bnsp.BnspError, match="same units"):
         bnsp.predict(network_result, ingest(table, 1000 * weights, tmp_path / "b"))
 
@@ -98,3 +98,12 @@ def test_another_file_is_not_replaced_unasked(command, network_result, connectom
     arguments = ("predict", network_result, connectome_cohort, "--out", out)
     assert (command(*arguments)[0], out.read_text()) == (2, "precious")
     assert command(*arguments, "--overwrite")[0] == command(*arguments)[0] == 0
+
+
+def test_without_a_file_the_command_prints_the_table(
+    command, network_result, connectome_cohort, tmp_path
+):
+    command("predict", network_result, connectome_cohort, "--out", tmp_path / "p.tsv")
+    assert (tmp_path / "p.tsv").read_text() in command(
+        "predict", network_result, connectome_cohort
+    )[1]

@@ -50,9 +50,9 @@ def test_diagnostics_are_arvizs(memory, rng):
     draws[0, :, 1] += 0.3
     draws[0, :, 2] *= 2
     found = diagnose(draws)
-    for index, own in enumerate(np.moveaxis(draws, -1, 0)):
-        assert found["rhat"][index] == pytest.approx(float(arviz.rhat(own)), abs=1e-4)
-        assert found["ess"][index] == pytest.approx(float(arviz.ess(own)), rel=0.03)
+    for index, quantity in enumerate(np.moveaxis(draws, -1, 0)):
+        assert found["rhat"][index] == pytest.approx(float(arviz.rhat(quantity)), abs=1e-4)
+        assert found["ess"][index] == pytest.approx(float(arviz.ess(quantity)), rel=0.03)
 
 
 def test_wishart_has_scipys_moments(rng):

@@ -8,7 +8,7 @@ import pytest
 import bnsp_dask as bnsp
 from tests.projects import CHECKOUT
 
-pytestmark = pytest.mark.filterwarnings("ignore::bnsp_dask.ConvergenceWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::bnsp_dask.StatisticalWarning")
 
 
 def run_small(name, folder, *changes):
@@ -16,16 +16,21 @@ def run_small(name, folder, *changes):
     text = re.sub(r"repeats = \d+", "repeats = 1", text)
     text = re.sub(r"max_draws = \d+", "chains = 2\nwarmup = 40\ndraws = 40", text)
     for old, new in changes:
-        text = re.sub(old, new, text)
+        text, count = re.subn(old, new, text)
+        assert count, old
     (folder / "p.toml").write_text(text)
-    return {name: bnsp.open_store(own) for name, own in bnsp.run(folder / "p.toml").store.items()}
+    return {
+        name: bnsp.open_store(store) for name, store in bnsp.run(folder / "p.toml").store.items()
+    }
 
 
 @pytest.mark.slow
 def test_the_network_papers_simulations(tmp_path):
     results = run_small("network-paper-simulations", tmp_path, (r" }", ", nodes = 8 }"))
     errors = results["simulations"].score.sel(metric="error")
-    assert (errors.shape, bool((errors >= 0).all())) == ((16, 1, 6), True)
+    assert errors.shape == (16, 1, 6)
+    assert errors.notnull().all()
+    assert errors.median() < 0.1  # the effects are about 1
     shared = results["sensitivity"].node_active == results["simulations"].node_active.sel(
         case="sim1-case5"
     )
@@ -38,6 +43,7 @@ def test_a_plan_of_sample_sizes(tmp_path):
     lengths = run_small("sample-size", tmp_path, *changes)["power"].score.sel(
         metric="interval_length"
     )
+    assert lengths[0].mean() > lengths[-1].mean()
     assert lengths.values.mean() == pytest.approx(2 * 1.96 * 4, rel=0.3)
 
 
@@ -58,9 +64,9 @@ def test_the_voxelwise_papers_protocol(tmp_path):
 
 @pytest.mark.real_data
 @pytest.mark.parametrize("cohort", ["frontal48", "hcp212"])
-def test_the_network_papers_protocol_on_real_cohorts(cohort, shared, tmp_path, monkeypatch):
-    monkeypatch.setenv("COHORTS", str(shared))
-    changes = [(r"folds = \d+\n", ""), ("methods =", "folds = 2\nmethods =")]
+def test_the_network_papers_protocol_on_real_cohorts(cohort, cohorts, tmp_path, monkeypatch):
+    monkeypatch.setenv("COHORTS", str(cohorts))
+    changes = [(r"(folds = \d+\n)?", ""), ("methods =", "folds = 2\nmethods =")]
     changes += [
         (r"\[network.rank-1[02]\][^[]*\[validate[^]]*\][^]]*\][^[]*", ""),
         ("out =", "report = false\nout ="),

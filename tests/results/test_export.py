@@ -45,7 +45,9 @@ def test_each_map_has_a_sidecar_and_no_name_steers_a_path_or_a_formula(rng, tmp_
     )
     written = set(map(Path, bnsp.export(maps, tmp_path / "out")))
     assert {path.parent for path in written} == {tmp_path / "out"}
-    for path in (path for path in written if path.suffix == ".gz"):
+    images = [path for path in written if path.suffix == ".gz"]
+    assert len(images) == 3 * 7 + 3
+    for path in images:
         assert json.loads(path.with_suffix("").with_suffix(".json").read_text())["Description"]
     assert json.loads((tmp_path / "out/term-x_stat-pip_statmap.json").read_text())["Term"] == "../x"
     terms = pd.read_csv(tmp_path / "out" / "terms.tsv", sep="\t")["term"]

@@ -63,6 +63,7 @@ def test_the_cluster_table_gives_size_peak_effect_and_regions(maps):
     assert len(maps.sel(term="age").bnsp.clusters()) == 2
     assert lowered["regions"].startswith("right (")
     small = maps.sel(term="age").where((maps.i > 9) & (maps.j > 7) & (maps.k > 5), drop=True)
+    assert small.sizes["voxel"] == 8
     assert small.significant.all()
     assert not small.cluster.any()
 
@@ -91,9 +92,9 @@ def test_options_that_are_off_store_nothing_and_say_how_to_get_them(voxelwise_re
     maps = bnsp.open_store(voxelwise_result)
     assert not {"dic", "lps", "acceptance", "region"} & set(maps.variables)
     for query, option in (
-        ("model_fit", "--compare"),
-        ("chain_summary", "--diagnostics"),
-        ("regions", "--atlas"),
+        ("model_fit", "compare=True"),
+        ("chain_summary", "diagnostics=True"),
+        ("regions", "`atlas`"),
     ):
         with pytest.raises(bnsp.BnspError, match=option):
             getattr(maps.bnsp, query)()

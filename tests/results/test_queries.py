@@ -1,4 +1,4 @@
-import logging
+import pickle
 
 import nibabel as nib
 import numpy as np
@@ -57,7 +57,7 @@ def test_one_term_reads_only_its_own_chunks(maps, chunks_read):
 def test_every_variable_has_a_description(maps, network, network_result):
     posterior = bnsp.open_store(network_result, "posterior")
     for result in (maps, network, posterior, maps.bnsp.with_fdr(0.2), network.bnsp.with_fdr(0.2)):
-        assert all(own.attrs["description"] for own in result.variables.values())
+        assert all(variable.attrs["description"] for variable in result.variables.values())
 
 
 def test_a_point_gives_the_voxel_that_holds_it(maps):
@@ -90,7 +90,7 @@ def test_an_image_and_a_volume_lie_on_the_inputs_grid(maps):
         (lambda maps: maps.to_nifti("pip", term="aeg"), "no term 'aeg'"),
         (lambda maps: maps.to_nifti("effect_mean", term="age"), "is on coefficient"),
         (lambda maps: maps.at(x=np.nan, y=0, z=0), "must be numbers"),
-        (lambda maps: maps.edges(), "network fit"),
+        (lambda maps: maps.edges(), "needs a network result"),
         (lambda maps: maps.with_fdr(5), "between 0 and 1"),
         (lambda maps: maps.with_fdr(0.005), "100 permutations no q-value is below 0.0099"),
     ],
@@ -143,7 +143,14 @@ def test_another_level_gives_the_clusters_of_a_refit(spatial, rng, tmp_path):
     assert isinstance(again.bnsp.to_nifti("cluster", term="age"), nib.Nifti1Image)
 
 
-def test_a_level_that_wants_more_permutations_is_noted(maps, caplog):
-    with caplog.at_level(logging.WARNING):
+def test_a_level_that_wants_more_permutations_is_a_warning_at_the_callers_line(maps):
+    with pytest.warns(bnsp.StatisticalWarning, match="would use 500") as caught:
         maps.bnsp.with_fdr(0.02)
-    assert "would use 500" in caplog.text
+    assert caught[0].filename == __file__
+
+
+def test_a_dataset_lists_its_own_queries_and_survives_pickling(maps, network, image_cohort):
+    assert {"clusters", "at", "with_fdr"} <= set(dir(maps.bnsp))
+    assert set(dir(network.bnsp)) == {"edges", "edge_matrix", "lobes", "with_fdr"}
+    assert set(dir(bnsp.open_store(image_cohort).bnsp)) == {"at", "to_nifti", "to_volume"}
+    assert pickle.loads(pickle.dumps(network)).bnsp.edges().equals(network.bnsp.edges())

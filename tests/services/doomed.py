@@ -9,20 +9,33 @@ import sys
 from zarr.storage import LocalStore
 
 from bnsp_dask.cli.main import main
+from bnsp_dask.storage.location import Location
 
 
-def watched(change):
-    async def watch(store, key, *value):
-        path = f"{change.__name__} {store.root}/{key}"
-        if re.search(sys.argv[1], path):
-            os.kill(os.getpid(), signal.SIGKILL)
-        await change(store, key, *value)
-        if "/work/done/" in path:
-            os.write(1, f"finished {path}\n".encode())
+def die_at(change):
+    if re.search(sys.argv[1], change):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def watched(verb, method):
+    def watch(location, key, *content):
+        die_at(change := f"{verb} {location}/{key}")
+        method(location, key, *content)
+        if "/work/done/" in change:
+            os.write(1, f"finished {change}\n".encode())
 
     return watch
 
 
+async def set_chunk(store, key, value, set_key=LocalStore.set):
+    die_at(f"set {store.root}/{key}")
+    await set_key(store, key, value)
+
+
 if __name__ == "__main__":
-    LocalStore.set, LocalStore.delete = watched(LocalStore.set), watched(LocalStore.delete)
+    Location.write, Location.delete = (
+        watched("set", Location.write),
+        watched("delete", Location.delete),
+    )
+    LocalStore.set = set_chunk
     main(sys.argv[2:])

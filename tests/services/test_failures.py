@@ -35,25 +35,28 @@ DEATHS = {
 }
 
 
-def assert_unfinished_stores_do_not_open(out):
-    for store in out.rglob("*.zarr"):
-        if not (store / "zarr.json").exists():
-            with pytest.raises(FileNotFoundError):
-                xr.open_zarr(store)
-            with pytest.raises(bnsp.BnspError, match="unfinished"):
-                bnsp.open_store(store)
+def count_unfinished_stores(out):
+    """None of them may open."""
+    stores = [store for store in out.rglob("*.zarr") if not (store / "zarr.json").exists()]
+    for store in stores:
+        with pytest.raises(FileNotFoundError):
+            xr.open_zarr(store)
+        with pytest.raises(bnsp.BnspError, match="unfinished"):
+            bnsp.open_store(store)
+    return len(stores)
 
 
 @pytest.mark.parametrize("name", DEATHS)
 def test_a_driver_killed_at_any_point_resumes_and_redoes_nothing(name, project, expected, tmp_path):
-    finished = []
+    finished, unfinished = [], 0
     for death in [*DEATHS[name], "never$"]:
         command = [sys.executable, Path(__file__).with_name("doomed.py"), death]
         command += ["run", project / f"{name}.toml", "--out", tmp_path]
         ran = subprocess.run(command, capture_output=True, text=True, timeout=300)
         assert ran.returncode == (0 if death == "never$" else -signal.SIGKILL), (death, ran.stderr)
         finished += [line for line in ran.stdout.splitlines() if line.startswith("finished")]
-        assert_unfinished_stores_do_not_open(tmp_path)
+        unfinished += count_unfinished_stores(tmp_path)
+    assert unfinished == 4
     assert len(finished) == len(set(finished)) > 20
     for step, store in expected[name].items():
         assert_identical(latest(tmp_path, step), store)
@@ -68,15 +71,22 @@ def test_a_write_that_the_disk_refuses_is_explained_and_the_run_resumes(
     status, printed = finish(bnsp_process(*arguments, preexec_fn=limit))
     assert status == 75
     assert "cannot be written: File too large" in printed
-    assert_unfinished_stores_do_not_open(tmp_path)
+    assert count_unfinished_stores(tmp_path) == 1
     status, printed = finish(bnsp_process(*arguments))
     assert (status, "Resuming" in printed) == (0, True)
     assert_identical(latest(tmp_path), expected["voxelwise"]["result"])
 
 
 def test_two_runs_at_once_leave_one_right_result(project, expected, tmp_path):
-    runs = [bnsp_process("run", project / "voxelwise.toml", "--out", tmp_path) for _ in range(2)]
-    assert sorted(finish(run)[0] for run in runs) in ([0, 75], [0, 0])
+    arguments = ("run", project / "voxelwise.toml", "--out", tmp_path)
+    first = bnsp_process(*arguments)
+    wait_until(lambda: any(tmp_path.glob("cohorts/*")))
+    first.send_signal(signal.SIGSTOP)  # so that it cannot end before the second has looked
+    try:
+        assert finish(bnsp_process(*arguments))[0] == 75
+    finally:
+        first.send_signal(signal.SIGCONT)
+    assert finish(first)[0] == 0
     assert_identical(latest(tmp_path), expected["voxelwise"]["result"])
 
 
@@ -87,8 +97,8 @@ def test_every_socket_of_a_default_run_is_on_loopback_and_sigterm_ends_it(projec
         driver = psutil.Process(run.pid)
         for process in (driver, *driver.children(recursive=True)):
             with contextlib.suppress(psutil.NoSuchProcess):
-                for own in process.net_connections("inet"):
-                    addresses.update(end.ip for end in (own.laddr, own.raddr) if end)
+                for connection in process.net_connections("inet"):
+                    addresses.update(end.ip for end in (connection.laddr, connection.raddr) if end)
         return any(tmp_path.rglob("checkpoints"))
 
     wait_until(is_sampling)

@@ -53,9 +53,9 @@ class Bucket:
 @pytest.fixture
 def bucket(request, monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    own = Bucket(f"study-{abs(hash(request.node.name))}")
-    yield own
-    own.stop()
+    served = Bucket(f"study-{abs(hash(request.node.name))}")
+    yield served
+    served.stop()
 
 
 @pytest.mark.parametrize("name", PIPELINES)

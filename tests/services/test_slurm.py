@@ -114,7 +114,7 @@ def test_both_analyses_run_as_jobs_under_tls(slurm, project, expected, tmp_path)
     logs = [log.read_text() for log in (tmp_path / "jobs").glob("*.err")]
     assert any("tls://127.0.0.1" in log for log in logs)
     assert not any("tcp://" in log for log in logs)
-    assert not list((tmp_path / "jobs").glob("keys-*"))
+    assert {path.suffix for path in (tmp_path / "jobs").iterdir()} == {".err", ".out"}  # no keys
     wait_until(lambda: not ask("squeue", "--noheader"), 60)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import bnsp_dask as bnsp
-from bnsp_dask.storage.variables import FORMAT_VERSION, VARIABLES
+from bnsp_dask.storage.variables import FORMAT_VERSION, KINDS, variables_of
 from tests.cohorts import as_images, participants, symmetric
 
 HEADING = "## Variables\n"
@@ -20,10 +20,10 @@ HEADING = "## Variables\n"
 
 def variable_tables():
     lines = [HEADING]
-    for kind, table in VARIABLES.items():
+    for kind in KINDS:
         lines += [f"### {kind.capitalize()}\n", "| Variable | Dimensions | Type | Meaning |"]
         lines.append("|---|---|---|---|")
-        for entry in table:
+        for entry in variables_of(kind):
             notes = "".join(
                 f", {note}" for note in ("coordinate", "optional") if getattr(entry, note)
             )

@@ -73,3 +73,14 @@ def test_a_url_with_a_credential_is_refused_without_showing_it(url, command, ima
         status, printed = command(*arguments)
         assert status == 2
         assert "hunter2" not in printed
+
+
+def test_a_failing_disk_is_not_taken_for_a_dead_rival(place, monkeypatch):
+    def fail(*arguments):
+        raise bnsp.UnavailableError("the disk is gone")
+
+    (place / LEASES).write_json("rival", {"host": "theirs", "pid": 1, "system": ["theirs"]})
+    monkeypatch.setattr(leases, "_is_renewed", fail)
+    with pytest.raises(bnsp.UnavailableError, match="disk is gone"), lease(place):
+        pass
+    assert (place / LEASES).children() == ["rival"]

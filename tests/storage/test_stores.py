@@ -9,7 +9,7 @@ import xarray as xr
 import bnsp_dask as bnsp
 from bnsp_dask.storage.location import Location
 from bnsp_dask.storage.opening import open_kind
-from bnsp_dask.storage.variables import FORMAT_VERSION, VARIABLES
+from bnsp_dask.storage.variables import FORMAT_VERSION, KINDS, variables_of
 from tests.cohorts import begin, snapshot
 from tests.storage.specification import variable_tables
 
@@ -24,10 +24,10 @@ def test_plain_xarray_reads_the_tables_variables_with_no_warning(name, request):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         attrs = xr.open_zarr(store).attrs
-        table = VARIABLES[attrs["kind"]]
+        table = variables_of(attrs["kind"])
         groups = {entry.group: xr.open_zarr(store, group=entry.group or None) for entry in table}
     for entry in table:
-        if not entry.optional:
+        if not entry.optional or entry.name in groups[entry.group]:
             found = groups[entry.group][entry.name]
             assert (found.dims, found.attrs["description"]) == (entry.dims, entry.meaning)
             assert (entry.name in groups[entry.group].coords) == entry.coordinate
@@ -45,10 +45,11 @@ def test_the_specification_is_the_table():
 
 def test_every_frozen_store_opens_whole():
     stores = {path: bnsp.open_store(path).load() for path in FORMAT.glob("v*/*.zarr")}
-    assert {store.attrs["kind"] for store in stores.values()} == set(VARIABLES)
+    assert {store.attrs["kind"] for store in stores.values()} == set(KINDS)
     for path in stores:
         assert xr.open_datatree(path, engine="zarr").load().nbytes
-        assert bnsp.info(path).get("Subjects", "20") == "20"
+        heading, text = ("Methods", "bnsp") if path.stem == "study" else ("Subjects", "20")
+        assert bnsp.info(path)[heading] == text
 
 
 def test_the_same_run_is_done_and_another_needs_overwrite(image_cohort, tmp_path):
@@ -71,7 +72,7 @@ def test_overwrite_spares_cohorts_and_what_is_not_ours(image_cohort, tmp_path):
     xr.Dataset({"pip": 1}).to_zarr(tmp_path / "theirs.zarr", consolidated=False)
     before = snapshot(tmp_path), snapshot(image_cohort)
     for out in (tmp_path, tmp_path / "thesis.tex", tmp_path / "theirs.zarr", image_cohort):
-        with pytest.raises(bnsp.BnspError, match="Choose another --out"):
+        with pytest.raises(bnsp.BnspError, match="Choose another `out`"):
             bnsp.fit_voxelwise(image_cohort, "age", out, overwrite=True)
     assert before == (snapshot(tmp_path), snapshot(image_cohort))
 

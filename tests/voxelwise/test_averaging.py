@@ -44,7 +44,8 @@ def assert_matches_oracle(method, terms, widths, adjustment, y, g, inclusion):
         (found.effect_mean, mean, np.sqrt(full_size)),
         (squares, mean**2 + sd**2, full_size),
     ):
-        allowed = 5 * ours.std(axis=1) / np.sqrt(repeats) + slack * scale + 1e-12
+        noise = np.minimum(ours.std(axis=1), 0.1 * scale)  # a wild sampler earns no wider a pass
+        allowed = 5 * noise / np.sqrt(repeats) + slack * scale + 1e-12
         assert (np.abs(ours.mean(axis=1) - exact) <= allowed).all()
     if method == "exact":
         np.testing.assert_allclose(found.effect_sd[:, 0], sd, rtol=1e-6, atol=1e-12)

@@ -59,14 +59,16 @@ def test_criteria_scores_and_the_full_model_match_brute_force(count, tolerance, 
     training, densities, _ = zip(
         *(textbook(terms, fixed, y, tested, m, 50) for m in models), strict=True
     )
-    weights, trained = (softmax(own + sizes * np.log(0.3 / 0.7)) for own in (evidence, training))
+    weights, trained = (softmax(logs + sizes * np.log(0.3 / 0.7)) for logs in (evidence, training))
     dic, bic = ((sizes + 1) * cost - 2 * np.array(evidence) for cost in (2, np.log(50)))
     for ours, averaged, full in (
         (found["dic"], weights @ dic, dic[-1]),
         (found["bic"], weights @ bic, bic[-1]),
         (found["lps"][:, 0], -np.log(trained @ densities).mean(), -np.log(densities[-1]).mean()),
     ):
-        assert ours[0].mean() == pytest.approx(averaged, abs=tolerance or 4.5 * stats.sem(ours[0]))
+        assert ours[0].mean() == pytest.approx(
+            averaged, abs=tolerance or 4.5 * min(stats.sem(ours[0]), 0.05)
+        )
         np.testing.assert_allclose(ours[1], full)
     np.testing.assert_allclose(found["full_effect_mean"][:, 0], laws[-1].mean())
     assert list(found["full_significant"][:, 0]) == list(

@@ -8,13 +8,13 @@ import functools
 
 import numpy as np
 import pytest
-from bnsp_dask.voxelwise.simulation import smooth_noise
-from bnsp_dask.voxelwise.smoothing import smoother
 from scipy import stats
 
+from bnsp_dask.datasets.images import smooth_noise
 from bnsp_dask.voxelwise.pooling import pool_evidence
 from bnsp_dask.voxelwise.screening import screen_terms
 from bnsp_dask.voxelwise.sums import make_regressors
+from tests.cohorts import volume_at
 
 pytestmark = pytest.mark.slow
 
@@ -76,7 +76,7 @@ def fit(terms, values, weights, rng):
 @functools.cache
 def qvalues(scenario):
     """Each term's q-values on (repeat, voxel)."""
-    weights = smoother(INDEX, np.eye(4), 1.0)
+    weights = volume_at(INDEX, np.eye(4)).smoother(MASK.ravel(), 1.0)
     generators = map(np.random.default_rng, range(REPEATS))
     fits = [fit(*SCENARIOS[scenario](rng), weights, rng) for rng in generators]
     return {term: np.array([found[term] for found in fits]) for term in fits[0]}

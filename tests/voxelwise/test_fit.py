@@ -74,24 +74,27 @@ def test_where_zeros_are_common_the_user_must_choose(kind, rng, tmp_path):
     values = rng.poisson(3, (30, 20)) if kind == "counts" else rng.random((30, 20)) < 0.4
     values = values * (rng.random((30, 20)) if kind == "mostly zero" else 1)
     cohort = cohort_of(values, participants(rng, 30), tmp_path)
-    with pytest.raises(bnsp.BnspError, match="--zeros value"):
+    with pytest.raises(bnsp.BnspError, match="zeros='value'"):
         bnsp.fit_voxelwise(cohort, "age", tmp_path / "maps.zarr")
     maps = bnsp.fit_voxelwise(cohort, "age", tmp_path / "maps.zarr", zeros="value")
     assert (maps.n_subjects == 30).all()
 
 
 @pytest.mark.slow
-def test_a_hole_in_one_carrier_of_a_rare_allele_is_no_discovery(rng, tmp_path, caplog):
+def test_a_hole_in_one_carrier_of_a_rare_allele_is_no_discovery(rng, tmp_path):
     table, values = participants(rng, 40), rng.normal(0.5, 0.05, (40, 12, 12, 12))
     table["rare"] = [1, 1] + [0] * 38
     values[0, 3:8, 3:8, 3:8] = 0
     cohort = bnsp.ingest_images(as_images(values, table["participant_id"]), table, tmp_path / "c")
     hole = (cohort.value[0] == 0).values
-    maps = bnsp.fit_voxelwise(cohort, "age,rare", tmp_path / "missing").sel(term="rare")
+    assert hole.sum() == 125
+    with pytest.warns(
+        bnsp.StatisticalWarning, match="only 2 subjects differ from the rest in rare"
+    ):
+        maps = bnsp.fit_voxelwise(cohort, "age,rare", tmp_path / "missing").sel(term="rare")
+        fooled = bnsp.fit_voxelwise(cohort, "age,rare", tmp_path / "value", zeros="value")
     assert not maps.significant[hole].any()
     assert (maps.n_subjects[hole] == 39).all()
-    assert "only 2 subjects differ from the rest in rare" in caplog.text
-    fooled = bnsp.fit_voxelwise(cohort, "age,rare", tmp_path / "value", zeros="value")
     assert fooled.pip.sel(term="rare")[hole].mean() > 0.9
 
 
@@ -119,7 +122,7 @@ def test_without_pooling_the_rule_is_the_bayesian_one_on_fitted_voxels(rng, tmp_
     maps = (
         bnsp.fit_voxelwise(cohort, "age,snp1", tmp_path / "m", spatial=False).sel(term="age").load()
     )
-    expected = [np.mean(1 - maps.pip[maps.pip >= own]) for own in maps.pip.dropna("voxel")]
+    expected = [np.mean(1 - maps.pip[maps.pip >= each]) for each in maps.pip.dropna("voxel")]
     np.testing.assert_allclose(maps.qvalue.dropna("voxel"), expected)
     assert maps.qvalue[10:12].isnull().all()
 
@@ -130,24 +133,29 @@ def test_more_terms_than_subjects_and_linked_pairs_are_named(rng, tmp_path):
     table = participants(rng, 30)[["participant_id"]].join(variants)
     table["rs1"] = table["rs0"].where(table.index > 0, (table["rs0"] + 1) % 2)
     values = rng.normal(size=(30, 80)) + 2 * np.outer(table["rs7"], np.arange(80) < 30)
-    maps = bnsp.fit_voxelwise(cohort_of(values, table, tmp_path), "rs*", tmp_path / "m").load()
+    with pytest.warns(bnsp.StatisticalWarning):
+        maps = bnsp.fit_voxelwise(cohort_of(values, table, tmp_path), "rs*", tmp_path / "m").load()
     assert maps.attrs["cautions"][0].startswith("rs0 and rs1 are linked")
     assert maps.significant.sel(term="rs7")[:30].all()
     assert maps.pip.sel(term="rs7")[:30].mean() > 0.9
 
 
 @pytest.mark.slow
-def test_tangled_terms_are_named_and_enumerated(rng, tmp_path, caplog):
+def test_collinear_terms_are_named_and_enumerated(rng, tmp_path):
     table = reference("covariates").iloc[:, :18]
     table["total"] = table["snp01"] + table["snp05"] + table["snp09"]
     cohort = cohort_of(rng.normal(size=(58, 4)), table, tmp_path)
-    assert bnsp.fit_voxelwise(cohort, "*", tmp_path / "maps.zarr").attrs["method"] == "exact"
-    assert "snp01, snp05, snp09, total are collinear" in caplog.text
+    with pytest.warns(bnsp.StatisticalWarning) as caught:
+        assert bnsp.fit_voxelwise(cohort, "*", tmp_path / "maps.zarr").attrs["method"] == "exact"
+    assert "snp01, snp05, snp09, total are collinear, or nearly so." in [
+        str(each.message) for each in caught
+    ]
 
 
 def test_the_preset_is_the_papers(rng, tmp_path):
     cohort = cohort_of(rng.normal(size=(58, 4)), reference("covariates"), tmp_path)
-    attrs = bnsp.fit_voxelwise(cohort, "*", tmp_path / "maps.zarr", preset="paper").attrs
+    with pytest.warns(bnsp.StatisticalWarning):
+        attrs = bnsp.fit_voxelwise(cohort, "*", tmp_path / "maps.zarr", preset="paper").attrs
     assert (attrs["g"], attrs["inclusion"], attrs["method"]) == (576, 0.5, "birth-death")
 
 
@@ -161,9 +169,9 @@ def test_the_preset_is_the_papers(rng, tmp_path):
         ({"terms": "twin", "adjust": "snp1"}, "twin can be computed"),
         ({"terms": "age", "adjust": "age"}, "both a term and adjusted"),
         ({"terms": "age,note"}, "note has 20"),
-        ({"terms": "age", "diagnostics": True}, "--method birth-death"),
-        ({"terms": "age", "smoothing": 1e4}, "Lower --smoothing"),
-        ({"terms": "age", "fdr": 5}, "fdr is 5, but should be less than 1"),
+        ({"terms": "age", "diagnostics": True}, "method='birth-death'"),
+        ({"terms": "age", "smoothing": 1e4}, "Lower `smoothing`"),
+        ({"terms": "age", "fdr": 5}, "`fdr` is 5, but should be less than 1"),
         ({"terms": "age", "method": "fast"}, "'informed' or 'birth-death'"),
     ],
 )

@@ -38,7 +38,7 @@ class Case(Checked):
 
 class StudySettings(SamplingSettings):
     cases: Annotated[dict[str, Case], tables_of(Case)] = option(
-        ..., "The designs to simulate, by name.", accepts="dict of dict", min_length=1
+        ..., "The designs to simulate, by name.", min_length=1
     )
     repeats: int = option(5, "Data sets to simulate for each case.", ge=1, le=1000)
     methods: Methods = option(("bnsp", "ridge", "lasso"), METHODS_HELP)

@@ -16,17 +16,17 @@ METRICS = {
     "effective_rank": "Posterior mean of the effective rank",
 }
 VARIABLES = (
-    label("case", "case", "str", "Name of the simulated design"),
-    label("repeat", "repeat", "int32", "Number of the data set"),
-    label("method", "method", "str", "Way of fitting"),
-    label("metric", "metric", "str", "Measure against the truth"),
-    label("node", "node", "int32", "Number of the region, from 1"),
-    label("rank", "rank", "int32", "Number of latent dimensions in use"),
-    data("score", "case repeat method metric", "float64", "NaN where the method has no such score"),
-    data("fit_converged", "case repeat method", "bool", "Whether the fit converged"),
-    data("node_active", "case repeat node", "bool", "Whether the region truly matters"),
-    data("node_probability", "case repeat method node", "float64", "Probability that it does"),
-    data("rank_probability", "case repeat method rank", "float64", "Probability of each rank"),
+    label("case", "case", "Name of the simulated design"),
+    label("repeat", "repeat", "Number of the data set", "int32"),
+    label("method", "method", "Way of fitting"),
+    label("metric", "metric", "Measure against the truth"),
+    label("node", "node", "Number of the region, from 1", "int32"),
+    label("rank", "rank", "Number of latent dimensions in use", "int32"),
+    data("score", "case repeat method metric", "NaN where the method has no such score"),
+    data("fit_converged", "case repeat method", "Whether the fit converged", "bool"),
+    data("node_active", "case repeat node", "Whether the region truly matters", "bool"),
+    data("node_probability", "case repeat method node", "Probability that it does"),
+    data("rank_probability", "case repeat method rank", "Probability of each rank"),
 )
 
 

@@ -31,8 +31,8 @@ class ValidationSettings(NetworkSettings):
 
     folds: int = option(10, "Parts to split the subjects into.", ge=2)
     repeats: int = option(1, "Different splits into folds.", ge=1, le=1000)
-    groups: str | None = option(None, "Keep families or sites in one fold.", "COL")
-    methods: Methods = option(("bnsp", "ridge", "lasso", "baseline"), METHODS_HELP, "bnsp,ridge")
+    groups: str | None = option(None, "Keep families or sites in one fold.")
+    methods: Methods = option(("bnsp", "ridge", "lasso", "baseline"), METHODS_HELP)
 
     @property
     def shape(self) -> tuple[int, int, int]:

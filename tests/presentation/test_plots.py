@@ -4,7 +4,6 @@ import sys
 import numpy as np
 import pytest
 import xarray as xr
-from bnsp_dask.reporting.voxelwise import MOST_TERMS_DRAWN
 from matplotlib.text import Text
 
 import bnsp_dask as bnsp
@@ -12,8 +11,10 @@ from bnsp_dask import plots
 from bnsp_dask.io.nodes import read_nodes
 from bnsp_dask.presentation.anatomy import template
 from bnsp_dask.presentation.content import picture
-from bnsp_dask.presentation.volume import montage
-from tests.reporting.pages import ODD_NAMES
+from bnsp_dask.presentation.volume import draw_map
+from bnsp_dask.spaces import space_of
+from bnsp_dask.voxelwise.report import MOST_TERMS_DRAWN
+from tests.presentation.pages import ODD_NAMES
 
 
 def words(figure):
@@ -52,9 +53,9 @@ def test_left_is_drawn_on_the_left_however_it_is_stored(maps, flipped):
 
 def test_only_images_in_mni_space_are_drawn_over_the_template(maps):
     in_mni = maps.assign_attrs(grid=maps.attrs["grid"] | {"space_code": 4})
-    own, standard = plots.slices(maps, "site"), plots.slices(in_mni, "age")
-    assert "Over the mask" in own.get_supxlabel()
-    assert len(np.unique(own.axes[0].images[0].get_array().compressed())) == 1
+    each, standard = plots.slices(maps, "site"), plots.slices(in_mni, "age")
+    assert "Over the mask" in each.get_supxlabel()
+    assert len(np.unique(each.axes[0].images[0].get_array().compressed())) == 1
     assert "Over the MNI template" in standard.get_supxlabel()
     assert standard.axes[0].get_title().endswith("(left)")
 
@@ -73,7 +74,9 @@ def test_the_matrix_is_ordered_by_lobe_with_selected_edges_above(network):
     figure = plots.edge_matrix(network.assign_coords(lobe=("node", list("bbbaaaaa"))))
     shown = figure.axes[0].images[0].get_array()
     assert shown[5, 6] == shown[6, 5] == network.edge_mean.sel(edge="node1--node2")
-    assert np.triu(~shown.mask).sum() == network.edge_selected.sum()
+    order = [3, 4, 5, 6, 7, 0, 1, 2]
+    selected = network.bnsp.edge_matrix("edge_selected").to_numpy()[np.ix_(order, order)]
+    np.testing.assert_array_equal(np.triu(~shown.mask), np.triu(selected))
     assert [label.get_text() for label in figure.axes[0].get_yticklabels()] == ["a", "b"]
 
 
@@ -112,7 +115,7 @@ def test_a_plot_of_the_wrong_result_names_the_right_one(maps, feature_result, va
         (lambda: plots.slices(feature_result, "=1+1"), "needs images"),
         (lambda: plots.slices(maps, "agee"), "Did you mean 'age'"),
         (lambda: plots.slices(maps, "site", "effect_mean"), "z_score or pip"),
-        (lambda: plots.model_fit(maps), "--compare"),
+        (lambda: plots.model_fit(maps), "compare=True"),
         (lambda: plots.predictions(validations["case"]), "roc_curves"),
         (lambda: plots.roc_curves(validations["score"]), "predictions"),
     ):
@@ -127,9 +130,11 @@ def test_a_page_of_the_densest_maps_is_under_20_megabytes(rng):
     index = np.argwhere(volume > 0)
     places = zip("ijkxyz", [*index.T, *(index + affine[:3, 3]).T], strict=True)
     grid = {"shape": volume.shape, "affine": affine, "space_code": 4}
-    maps = xr.Dataset(coords={axis: ("voxel", own) for axis, own in places}, attrs={"grid": grid})
+    maps = xr.Dataset(coords={axis: ("voxel", each) for axis, each in places}, attrs={"grid": grid})
     values = np.where(rng.random(len(index)) < 0.7, rng.uniform(-1, 1, len(index)), np.nan)
-    size = len(picture(montage(maps, values, np.empty((0, 3)), "z", {"cmap": "RdBu_r"}), "").png)
+    size = len(
+        picture(draw_map(space_of(maps), values, "z", {"cmap": "RdBu_r"}, np.empty((0, 3))), "").png
+    )
     assert size * (MOST_TERMS_DRAWN + 5) < 20e6
 
 

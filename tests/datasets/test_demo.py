@@ -34,5 +34,6 @@ def test_the_demo_finds_what_it_planted_when_installed_from_a_wheel_and_from_git
 
     again = bnsp.demo(tmp_path / "wheel")
     real = again.voxelwise_findings.query("planted > 0")
+    assert len(real) == 3
     assert (real["found"] > 0.9 * real["planted"]).all()
     assert list(real["estimate"]) == pytest.approx(list(real["planted effect"]), rel=0.1)

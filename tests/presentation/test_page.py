@@ -4,7 +4,7 @@ import pytest
 import zarr
 
 import bnsp_dask as bnsp
-from tests.reporting.pages import ODD_NAMES, Page
+from tests.presentation.pages import ODD_NAMES, Page
 
 
 def page_of(result, folder):
@@ -32,7 +32,8 @@ def test_a_network_report_runs_from_findings_to_methods(network_result, tmp_path
 
 
 def test_an_image_report_states_the_level_that_it_shows(voxelwise_result, tmp_path):
-    maps = bnsp.open_store(voxelwise_result).bnsp.with_fdr(0.02)
+    with pytest.warns(bnsp.StatisticalWarning, match="100 permutations"):
+        maps = bnsp.open_store(voxelwise_result).bnsp.with_fdr(0.02)
     text = page_of(maps, tmp_path).text
     assert f"age: {int(maps.significant.sel(term='age').sum())} voxels, where values rise" in text
     assert "false discovery rate of 2%" in text
@@ -54,7 +55,8 @@ def test_odd_names_stay_text(feature_result, tmp_path):
 
 def test_no_findings_are_not_called_no_effect(feature_result, tmp_path):
     cohort = feature_result.encoding["source"].replace("maps.zarr", "cohort.zarr")
-    maps = bnsp.fit_voxelwise(cohort, ODD_NAMES[2:], tmp_path / "maps", inclusion=0.01)
+    with pytest.warns(bnsp.StatisticalWarning, match="prior was not learned"):
+        maps = bnsp.fit_voxelwise(cohort, ODD_NAMES[2:], tmp_path / "maps", inclusion=0.01)
     text = page_of(maps, tmp_path).text
     assert "No term has a significant feature" in text
     assert "does not show that there is no effect" in text
@@ -91,7 +93,7 @@ def test_only_this_results_report_is_replaced(validations, connectome_cohort, co
         ((score, "--out", out), "not this result's report"),
         ((score, "--out", notes), "not this result's report"),
         ((score, "--out", out.parent, "--overwrite"), "is a folder"),
-        ((connectome_cohort, "--out", out), "not a connectome cohort"),
+        ((connectome_cohort, "--out", out), "kind is 'connectome cohort'"),
     ):
         status, printed = command("report", *arguments)
         assert (status, message in printed) == (2, True)

@@ -3,7 +3,7 @@ import pytest
 
 import bnsp_dask as bnsp
 from tests.cohorts import participants
-from tests.reporting.pages import ODD_NAMES
+from tests.presentation.pages import ODD_NAMES
 
 
 @pytest.fixture(scope="session")
@@ -17,7 +17,8 @@ def feature_result(tmp_path_factory):
         features[f"of {name}"] = effect * table[name] + rng.normal(size=40)
     table.loc[0, ODD_NAMES[0]] = np.nan
     cohort = bnsp.ingest_table(features, table, folder / "cohort.zarr")
-    return bnsp.fit_voxelwise(cohort, "*", folder / "maps.zarr", compare=True, inclusion=0.05)
+    with pytest.warns(bnsp.StatisticalWarning, match="prior was not learned"):
+        return bnsp.fit_voxelwise(cohort, "*", folder / "maps.zarr", compare=True, inclusion=0.05)
 
 
 @pytest.fixture(scope="session")

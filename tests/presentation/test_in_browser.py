@@ -6,10 +6,10 @@ import pytest
 import bnsp_dask as bnsp
 from bnsp_dask.io.nodes import read_nodes
 from tests.cohorts import as_images, ids, participants, symmetric
-from tests.reporting.browser import chromium, faults_of
-from tests.reporting.pages import ODD_NAMES, Page
+from tests.presentation.browser import chromium, faults_of
+from tests.presentation.pages import ODD_NAMES, Page
 
-pytestmark = pytest.mark.filterwarnings("ignore::bnsp_dask.ConvergenceWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::bnsp_dask.StatisticalWarning")
 MEGABYTE = 1e6
 
 
@@ -67,13 +67,13 @@ def test_a_network_with_coordinates_and_odd_names(shown, rng, tmp_path):
 
 
 @pytest.mark.real_data
-def test_emotion30(shown, shared, tmp_path):
+def test_emotion30(shown, cohorts, tmp_path):
     cohort = bnsp.ingest_images(
-        shared / "emotion30" / "*.nii.gz",
-        shared / "emotion30" / "participants.tsv",
+        cohorts / "emotion30" / "*.nii.gz",
+        cohorts / "emotion30" / "participants.tsv",
         tmp_path / "cohort",
-        atlas=shared / "atlas" / "atlas-desikankilliany.nii.gz",
-        atlas_labels=shared / "atlas" / "atlas-desikankilliany.csv",
+        atlas=cohorts / "atlas" / "atlas-desikankilliany.nii.gz",
+        atlas_labels=cohorts / "atlas" / "atlas-desikankilliany.csv",
     )
     text = shown(bnsp.fit_voxelwise(cohort, "*", tmp_path / "maps"))
     assert "in parsopercularis R" in text
@@ -81,8 +81,8 @@ def test_emotion30(shown, shared, tmp_path):
 
 
 @pytest.mark.real_data
-def test_tracts77(shown, shared, tmp_path):
-    folder = shared / "tracts77"
+def test_tracts77(shown, cohorts, tmp_path):
+    folder = cohorts / "tracts77"
     cohort = bnsp.ingest_table(folder / "fa.tsv", folder / "participants.tsv", tmp_path / "cohort")
     text = shown(bnsp.fit_voxelwise(cohort, "Age,Gender", tmp_path / "maps"))
     assert "Term: Age" in text
@@ -93,8 +93,8 @@ def test_tracts77(shown, shared, tmp_path):
 @pytest.mark.parametrize(
     ("name", "trait", "sweeps"), [("hcp212", "VSPLOT", 200), ("mice32", "brain_volume_mm3", 20)]
 )
-def test_real_connectomes_before_they_converge(name, trait, sweeps, shown, shared, tmp_path):
-    files = shared / name / "connectomes.npz", shared / name / "participants.tsv"
+def test_real_connectomes_before_they_converge(name, trait, sweeps, shown, cohorts, tmp_path):
+    files = cohorts / name / "connectomes.npz", cohorts / name / "participants.tsv"
     cohort = bnsp.ingest_connectomes(*files, tmp_path / "cohort")
     result = bnsp.fit_network(cohort, trait, tmp_path / "n", chains=2, warmup=sweeps, draws=sweeps)
     text = shown(result)

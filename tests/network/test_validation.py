@@ -37,8 +37,10 @@ def test_a_binary_trait_gets_stratified_repeats(command, connectome_cohort, tmp_
     assert (status, "positive class is yes" in printed) == (0, True)
     assert list(result.method.values) == ["bnsp", "ridge", "lasso", "baseline"]
     by_repeat = [
-        np.mean([roc_auc_score(result.observed[fold == n], own[fold == n]) for n in range(3)])
-        for own, fold in zip(result.prediction.loc["bnsp"].values, result.fold.values, strict=True)
+        np.mean([roc_auc_score(result.observed[fold == n], predicted[fold == n]) for n in range(3)])
+        for predicted, fold in zip(
+            result.prediction.loc["bnsp"].values, result.fold.values, strict=True
+        )
     ]
     assert result.score.loc["baseline", "auc"] == 0.5
     assert result.score.loc["bnsp", "auc"] == pytest.approx(np.mean(by_repeat))
@@ -56,7 +58,8 @@ def test_nothing_of_a_tested_subject_reaches_the_fit(rng, tmp_path):
         matrices = dict(zip(table["participant_id"], symmetric(weights), strict=True))
         cohort = bnsp.ingest_connectomes(matrices, table, tmp_path / f"{name}.zarr")
         options = {"adjust": "age,site", "folds": 3, "workers": workers}
-        return bnsp.validate(cohort, "y", tmp_path / f"{name}-v.zarr", **options).load()
+        with pytest.warns(bnsp.StatisticalWarning, match="lonely"):
+            return bnsp.validate(cohort, "y", tmp_path / f"{name}-v.zarr", **options).load()
 
     before = run("before", 1)
     table.loc[0, ["y", "age"]], weights[0] = 1000, 50
@@ -67,7 +70,7 @@ def test_nothing_of_a_tested_subject_reaches_the_fit(rng, tmp_path):
     )
 
 
-def test_a_rare_edge_and_an_unseen_levels_name_do_not_sway_predictions(rng, tmp_path, caplog):
+def test_a_rare_edge_and_an_unseen_levels_name_do_not_sway_predictions(rng, tmp_path):
     table, weights = participants(rng, 40), rng.normal(size=(40, 10))
     table["y"] = weights[:, 0] + 3 * (table["site"] == "B") + rng.normal(size=40)
     weights[:, 9] = [1, 5000] + [0] * 38
@@ -77,8 +80,8 @@ def test_a_rare_edge_and_an_unseen_levels_name_do_not_sway_predictions(rng, tmp_
         matrices = dict(zip(table["participant_id"], symmetric(weights), strict=True))
         cohort = bnsp.ingest_connectomes(matrices, table, tmp_path / name)
         options = {"adjust": "site", "folds": 8, "methods": "ridge,baseline"}
-        results.append(bnsp.validate(cohort, "y", tmp_path / f"{name}-v", **options).prediction)
-    assert "site[Z]" in caplog.text
+        with pytest.warns(bnsp.StatisticalWarning, match=rf"average level: site\[{name}\]"):
+            results.append(bnsp.validate(cohort, "y", tmp_path / f"{name}-v", **options).prediction)
     assert abs(results[0]).max() < 10
     np.testing.assert_allclose(results[1:], [results[0]] * 2, atol=1e-2)
 
@@ -87,9 +90,9 @@ def test_a_rare_edge_and_an_unseen_levels_name_do_not_sway_predictions(rng, tmp_
     ("options", "message"),
     [
         ({"groups": "site"}, "only 3 groups of site"),
-        ({"groups": "site", "adjust": "site", "folds": 3}, "both --groups and adjusted"),
+        ({"groups": "site", "adjust": "site", "folds": 3}, "both `groups` and adjusted"),
         ({"folds": 61}, "only 60 subjects"),
-        ({"methods": "bnsp,forest"}, "'network-lasso' or 'baseline'"),
+        ({"methods": "bnsp,forest"}, "network-lasso, baseline"),
         ({"response": "case", "methods": "bnsp-paper"}, "numeric traits only"),
     ],
 )
@@ -97,3 +100,18 @@ def test_a_bad_request_is_named(options, message, connectome_cohort, tmp_path):
     with pytest.raises(bnsp.BnspError, match=message):
         bnsp.validate(connectome_cohort, out=tmp_path / "v", **({"response": "score"} | options))
     assert not (tmp_path / "v").exists()
+
+
+def test_without_standardising_an_edge_of_small_scale_counts_for_less(rng, tmp_path):
+    table, weights = participants(rng, 60), rng.normal(size=(60, 45))
+    table["y"] = weights[:, 0] + 0.3 * rng.normal(size=60)
+    weights[:, 0] /= 1000
+    matrices = dict(zip(table["participant_id"], symmetric(weights), strict=True))
+    cohort, options = (
+        bnsp.ingest_connectomes(matrices, table, tmp_path / "c"),
+        {"folds": 3, "methods": "lasso"},
+    )
+    scaled = bnsp.validate(cohort, "y", tmp_path / "scaled", **options)
+    raw = bnsp.validate(cohort, "y", tmp_path / "raw", standardize=False, **options)
+    assert scaled.score.loc["lasso", "r2"] > 0.8
+    assert raw.score.loc["lasso", "r2"] < 0.2
