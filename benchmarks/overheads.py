@@ -20,10 +20,13 @@ from bnsp_dask.storage.location import Location
 def task_costs(rng, folder, count=2000):
     """Empty tasks on worker processes. The driver and the scheduler share this process."""
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with Client(n_workers=2, threads_per_worker=1, **loopback) as client, runner.Runner() as each:
-        draft = each.begin(Location.of(folder / "s"), identify("network result", "", {}), False)
+    with (
+        Client(n_workers=2, threads_per_worker=1, **loopback) as client,
+        runner.Runner() as running,
+    ):
+        draft = running.begin(Location.of(folder / "s"), identify("network result", "", {}), False)
         before = time.process_time(), sum(client.run(time.process_time).values())
-        each.run(draft, runner.Stage("Nothing", count, abs))
+        running.run(draft, runner.Stage("Nothing", count, abs))
         after = time.process_time(), sum(client.run(time.process_time).values())
     costs = (pd.Series(after) - before) * 1e3 / count
     return costs.set_axis(["driver and scheduler", "worker"]).to_frame("CPU ms per task")
@@ -55,7 +58,7 @@ def _activity():
         {frame.f_globals["__name__"] for frame, _ in traceback.walk_stack(top)}
         for top in sys._current_frames().values()
     ]
-    modules = set().union(*(each for each in stacks if "bnsp_dask.execution.runner" in each))
+    modules = set().union(*(stack for stack in stacks if "bnsp_dask.execution.runner" in stack))
     if any(name.startswith("bnsp_dask.storage") for name in modules):
         return "storage"
     return "computing" if "bnsp_dask.voxelwise.tasks" in modules else "Dask and the driver"

@@ -45,9 +45,9 @@ def draw_node(node, edge_of, effects, variances, positions, active, signs, preci
 @numba.njit
 def draw_signs(products, effects, variances, signs, rng):
     for dimension in range(len(products)):
-        each = products[dimension]
-        left = (effects - signs @ products + signs[dimension] * each) / variances
-        match, size = left @ each, (each / variances) @ each
+        product = products[dimension]
+        left = (effects - signs @ products + signs[dimension] * product) / variances
+        match, size = left @ product, (product / variances) @ product
         logs = np.array([-match - size / 2, 1.01 * math.log(dimension + 1), match - size / 2])
         signs[dimension] = np.argmax(logs - np.log(rng.standard_exponential(3))) - 1
 
@@ -64,9 +64,9 @@ def plain_gibbs(data, prior, state, rng, sweeps):
         mixing = gamma(rng, 1.0, 1 / prior.noise_scale**2 + 1 / noise)
         squares = residual @ residual + (departure / variances) @ departure
         noise = 1 / gamma(rng, (data.dof + len(design) + 1) / 2, mixing + squares / 2)
-        for edge, each in enumerate(np.abs(departure) / math.sqrt(rate * noise)):
+        for edge, size in enumerate(np.abs(departure) / math.sqrt(rate * noise)):
             variances[edge] = reciprocal_inverse_gaussian(
-                rng.standard_normal(), rng.random(), each, rate
+                rng.standard_normal(), rng.random(), size, rate
             )
         rate, spreads = gamma(rng, len(design) + 1.0, 1 + variances.sum() / 2), noise * variances
         positions, active, precision = state.positions, state.active, state.precision

@@ -1,6 +1,6 @@
 """Does each term's map keep its false discovery rate? Default settings, on fresh data.
 
-    python -m benchmarks.voxelwise_study [LINE ...] [--repeats 40] [--cohorts FOLDER]
+    python -m benchmarks.voxelwise_study [LINE ...] [--repeats 40]
 
 The lines on real noise need emotion30 and tracts77, in the folder that COHORTS names.
 """

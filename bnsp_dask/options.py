@@ -196,10 +196,7 @@ class Replacing(Checked):
 
 
 class Output(Replacing):
-    out: PathArgument = Annotated[Any, Usage(accepts="path", positional=True)]
-
-
-Written = option(..., "The store to write.")
+    out: Written = option(..., "The store to write.")
 
 
 class Execution(Checked):

@@ -10,8 +10,8 @@ INTRODUCTION = """# Options
 
 Each name is a Python argument. On the command line it is a flag, with `-` for `_`, and an option
 that is `True` by default is turned off as in `--no-standardize`. The options of an ingest or an
-analysis are also a [pipeline's](pipelines.md) keys, but for its input, its output and where it runs.
-This page is made from the code, by `python -m tests.options_page`.
+analysis are also a [pipeline's](pipelines.md) keys, but for its input, its output and where it
+runs. This page is made from the code, by `python -m tests.options_page`.
 """
 
 

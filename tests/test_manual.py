@@ -37,7 +37,8 @@ def test_the_commands_and_code_of_the_tutorials_run(tmp_path):
     blocks = [("sh", "bnsp demo")]
     for page in ("tutorial-network", "tutorial-voxelwise", "queries", "reports", "studies"):
         text = (CHECKOUT / "docs" / f"{page}.md").read_text()
-        assert (found := re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL)), page
+        found = re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL)
+        assert found, page
         blocks += found
     for language, code in blocks:
         command = ["bash", "-ec"] if language == "sh" else [sys.executable, "-c"]

@@ -17,7 +17,7 @@ spec:
           - action: Ignore
             onPodConditions:
               - {type: DisruptionTarget, status: "True"}
-          # Trying again cures neither a mistake in the input nor chains that did not converge.
+          # Trying again cures no mistake in the input, no unconverged chain and no bug.
           - action: FailJob
             onExitCodes: {containerName: run, operator: In, values: [2, 3, 70]}
       template:

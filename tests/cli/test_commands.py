@@ -82,7 +82,8 @@ def test_importing_the_package_is_enough_for_the_accessor(imports, network_resul
 
 def test_nothing_that_a_worker_runs_loads_matplotlib():
     code = (
-        "import sys, bnsp_dask as bnsp; [getattr(bnsp, name) for name in bnsp.__all__ if name != 'plots'];"
+        "import sys, bnsp_dask as bnsp;"
+        "[getattr(bnsp, name) for name in bnsp.__all__ if name != 'plots'];"
         "print('bnsp_dask.voxelwise.tasks' in sys.modules, 'matplotlib' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "True False\n"

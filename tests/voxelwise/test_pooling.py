@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from scipy import ndimage, stats
 
 from bnsp_dask.voxelwise.evidence import correlate, with_permutations
