@@ -180,6 +180,11 @@ class Probit(Likelihood):
         )
 
 
+def likelihood_of(trait: str, classes: list[str] | None) -> Likelihood:
+    """Recognise a result's likelihood from its attributes."""
+    return Probit(trait, classes) if classes else Normal(trait)
+
+
 def code_trait(column: pd.Series, positive: str | None) -> tuple[Likelihood, Floats]:
     """Choose the likelihood that suits a column, and give the response as numbers."""
     name, values = str(column.name), [as_level(value) for value in sorted(column.unique())]

@@ -6,7 +6,7 @@ import xarray as xr
 
 from bnsp_dask.design.attributes import CodingAttributes
 from bnsp_dask.errors import named
-from bnsp_dask.network.likelihoods import Likelihood, Normal, Probit
+from bnsp_dask.network.likelihoods import Likelihood, likelihood_of
 from bnsp_dask.network.settings import NetworkSettings
 from bnsp_dask.spaces.edges import Edges
 from bnsp_dask.storage.variables import data, label
@@ -70,7 +70,7 @@ class TraitAttributes(CodingAttributes):
 
     @property
     def likelihood(self) -> Likelihood:
-        return Probit(self.response, self.classes) if self.classes else Normal(self.response)
+        return likelihood_of(self.response, self.classes)
 
     @property
     def remedy(self) -> str:

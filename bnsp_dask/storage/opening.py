@@ -43,7 +43,7 @@ def open_store(store: PathLike, group: str = "") -> xr.Dataset:
     store : path or URL
         A store that an ingest or an analysis wrote.
     group : str, default ''
-        'participants' for a cohort's table, or 'posterior' for a network result's draws.
+        'participants' for a cohort's table, or 'posterior' for a network fit's draws.
 
     Returns
     -------

@@ -89,7 +89,7 @@ def test_an_append_that_dies_leaves_the_earlier_cohort_usable(key, tmp_path, mon
         with pytest.raises(KeyboardInterrupt):
             features(out, np.s_[100:], append=True)
     xr.testing.assert_equal(xr.open_zarr(out), before)
-    assert (bnsp.fit_voxelwise(out, "age", tmp_path / "m", inclusion=0.5).n_subjects == 20).all()
+    assert (bnsp.fit_voxelwise(out, "age", tmp_path / "m").n_subjects == 20).all()
     features(out, np.s_[20:25], append=True)
     features(tmp_path / "whole", np.s_[:25])
     assert_same(out, tmp_path / "whole")

@@ -87,7 +87,8 @@ def test_a_fit_codes_the_variant_imputes_its_missing_calls_and_says_so(coding, c
     genetics = {"genotypes": files / "g.bed", "variants": "rs1", "coding": coding}
     cohort = bnsp.ingest_table(features, table, files / "c", **genetics)
     assert bnsp.open_store(files / "c", "participants").rs1.isnull().sum() == 3
-    maps = bnsp.fit_voxelwise(cohort, "rs1", files / "m", inclusion=0.5)
+    with pytest.warns(bnsp.StatisticalWarning):
+        maps = bnsp.fit_voxelwise(cohort, "rs1", files / "m", inclusion=0.5)
     assert maps.attrs["subjects_left_out"] == {"sub-01": "no rs1"}
     assert bnsp.info(maps)["Variants"] == f"rs1 (counts A, {coding}; imputed calls: 2)"
     coded = pd.DataFrame(codes).reindex(COUNTS[::-1, 0])

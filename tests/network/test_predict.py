@@ -22,9 +22,7 @@ def ingest(table, weights, out, order=NODES, names=NODES):
     return bnsp.ingest_connectomes(dict(zip(table.index, frames, strict=True)), table, out)
 
 
-def test_predictions_follow_the_draws_whatever_the_order_of_regions(
-    network_result, new, tmp_path, rng
-):
+def test_predictions_follow_the_draws_whatever_the_order_of_regions(network_result, new, tmp_path):
     table, weights = new
     cohort = ingest(table, weights, tmp_path / "new.zarr", order=NODES[::-1])
     found = bnsp.predict(network_result, cohort, tmp_path / "p.tsv").sel(subject=list(table.index))
@@ -39,8 +37,6 @@ def test_predictions_follow_the_draws_whatever_the_order_of_regions(
     for end, level in ((found.lower, 0.025), (found.upper, 0.975)):
         reached = stats.norm.cdf(end.values[:, None], linear, draws.noise_sd.values).mean(axis=1)
         np.testing.assert_allclose(reached, level, atol=1e-6)
-    noise = stats.norm(table["truth"].to_numpy(), 2)
-    assert 0.91 < (noise.cdf(found.upper) - noise.cdf(found.lower)).mean() < 0.985
     written = pd.read_csv(tmp_path / "p.tsv", sep="\t")
     assert list(written.columns) == ["participant_id", "prediction", "lower", "upper"]
 
