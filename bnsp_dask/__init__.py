@@ -23,8 +23,10 @@ if TYPE_CHECKING:  # for editors; the names come from the commands
     from bnsp_dask.network.fit import fit_network
     from bnsp_dask.network.predict import predict
     from bnsp_dask.pipelines.run import run
+    from bnsp_dask.pipelines.withdraw import withdraw
     from bnsp_dask.results import export, info, report
     from bnsp_dask.storage.opening import open_store
+    from bnsp_dask.verifying import verify
     from bnsp_dask.voxelwise.fit import fit_voxelwise
 
 # Loaded on first use, so that `bnsp --help` does not wait for NumPy, Dask and numba.

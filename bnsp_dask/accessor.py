@@ -25,7 +25,9 @@ class Accessor:
 
         kind, labels = self._dataset.attrs.get("kind"), self._dataset.coords
         owners = [each.load("tables") for each in ANALYSES if (each.kind == kind) == applying]
-        owners += [space for space in SPACES if (space.marker in labels) == applying]
+        owners += [
+            space for space in SPACES if space.is_of(labels, self._dataset.attrs) == applying
+        ]
         return [owner.Queries for owner in owners if hasattr(owner, "Queries")]
 
     def __getattr__(self, name: str) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, field_validator
 
 from bnsp_dask.errors import ConvergenceWarning, warn
-from bnsp_dask.options import CohortInput, Command, Execution, Output, Settings
+from bnsp_dask.options import CohortInput, Command, Execution, Output, Settings, TableChanges
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Analysis:
     variables  `VARIABLES`, the table of its store, and `Attributes`, a `ResultAttributes`
     fit        the public function, and `Fit`, a `fitting.BaseFit`
     tables     `describe` for `bnsp info`, `export_files`, and `Queries` for `.bnsp`
-    plots      the figures in its `__all__`, for `bnsp.plots`
+    plots      the figures in its `__all__`, if any, for `bnsp.plots`
     report     `content`, for the page
     =========  ================================================================================
     """
@@ -34,13 +34,21 @@ class Analysis:
     settings: type[Settings]
     dimension: str | None  # on which its cohort's values lie; None if it takes no cohort
     other_commands: tuple[Command, ...] = ()
+    # A clause for each change, since format 1, to what the same inputs and settings give.
+    changes: tuple[str, ...] = ()
+
+    @property
+    def revision(self) -> int:
+        return 1 + len(self.changes)
 
     @property
     def command(self) -> Command:
         function, models = f"{self.package}.fit:{self.function}", (self.settings, Output, Execution)
         if self.dimension is None:
             return Command(None, self.summary, function, models)
-        return Command(self.name, self.summary, function, (CohortInput, *models))
+        return Command(
+            self.name, self.summary, function, (CohortInput, models[0], TableChanges, *models[1:])
+        )
 
     def load(self, module: Literal["variables", "fit", "tables", "plots", "report"]) -> Any:
         return importlib.import_module(f"{self.package}.{module}")
@@ -59,6 +67,7 @@ class ResultAttributes(BaseModel):
     kind: str
     format_version: int
     settings: Settings
+    revision: int = 1
     input_fingerprint: str
     fingerprint: str
     versions: dict[str, str]

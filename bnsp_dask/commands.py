@@ -9,6 +9,7 @@ from bnsp_dask.options import (
     Checked,
     Command,
     Execution,
+    Names,
     Opened,
     PathArgument,
     Replacing,
@@ -23,11 +24,15 @@ class _Info(Checked):
     store: Opened = option(..., "A cohort or a result.")
 
 
-class _Export(Replacing):
+class Sharing(Replacing):
+    name_participants: bool = option(False, "Give the ids of those left out, and not only counts.")
+
+
+class _Export(Sharing):
     out: Written = option(..., "The folder to write.")
 
 
-class _Report(Replacing):
+class _Report(Sharing):
     out: Written = option(..., "The file to write.")
 
 
@@ -37,6 +42,12 @@ class _Run(Checked):
         False, "Check the inputs on this machine, show the steps, and write nothing."
     )
     out: Written = option(None, "Where to write, in place of the file's out.")
+
+
+class _Withdrawal(_Run):
+    ids: Names = option(..., "The participants who have withdrawn.", min_length=1)
+    dry_run: bool = option(False, "List what would be removed, and remove nothing.")
+    out: Written = option(None, "Where the pipeline wrote, in place of the file's out.")
 
 
 def _in_a_pipeline(name: str, value: Any) -> str:
@@ -51,6 +62,20 @@ RUN = Command(
     (_Run, Execution),
     "bnsp_dask.pipelines.run:show_steps",
     _in_a_pipeline,
+)
+WITHDRAW = Command(
+    "withdraw",
+    "Remove a pipeline's cohorts and results that hold some participants.",
+    "bnsp_dask.pipelines.withdraw:withdraw",
+    (_Withdrawal,),
+    "bnsp_dask.pipelines.withdraw:show_removals",
+)
+VERIFY = Command(
+    "verify",
+    "Read all of a store, and name whatever is damaged.",
+    "bnsp_dask.verifying:verify",
+    (_Info, Execution),
+    "bnsp_dask.results:show_lines",
 )
 INFO = Command(
     "info",
@@ -78,7 +103,9 @@ COMMANDS = [
     *(ingest.command for ingest in INGESTS),
     *(each for analysis in ANALYSES for each in (analysis.command, *analysis.other_commands)),
     RUN,
+    WITHDRAW,
     INFO,
+    VERIFY,
     EXPORT,
     REPORT,
 ]

@@ -14,7 +14,7 @@ from typing import Any
 
 Spelling = Callable[[str, Any], str]
 # The marks are Unicode noncharacters, so no name in a user's data is taken for an option.
-_NAMED = re.compile("\ufdd0(.*?)\ufdd1")
+_NAMED = re.compile(r'\ufdd0(\["\w+", .*?\])\ufdd1')
 
 
 def without_secrets(text: str) -> str:
@@ -66,6 +66,14 @@ class BnspError(_Message, ValueError):
 
 class UnavailableError(BnspError):
     """A disk, a server or a cluster failed, or a store is busy. The same call may work later."""
+
+
+class DamagedError(BnspError):
+    """A store's file is missing, or is not what was written."""
+
+
+class EditedError(BnspError):
+    """A file that we wrote has been changed since, so replacing it would lose the user's work."""
 
 
 class StatisticalWarning(_Message, UserWarning):

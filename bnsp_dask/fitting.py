@@ -8,12 +8,14 @@ import xarray as xr
 
 from bnsp_dask.analysis import Analysis, ResultAttributes
 from bnsp_dask.cohort.opening import Cohort, open_cohort
-from bnsp_dask.errors import StatisticalWarning, warn
+from bnsp_dask.design.design import Design
+from bnsp_dask.errors import BnspError, StatisticalWarning, warn
 from bnsp_dask.execution.runner import Runner
-from bnsp_dask.options import CohortInput, Execution, Output
-from bnsp_dask.storage.beginning import identify
+from bnsp_dask.options import Execution, Output, Settings, TableChanges
+from bnsp_dask.storage.beginning import OR_REPLACE, identify
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.location import Location
+from bnsp_dask.storage.metadata import read_attributes
 from bnsp_dask.storage.opening import open_store
 
 
@@ -24,6 +26,7 @@ class BaseFit(ABC):
     """
 
     cohort: Cohort
+    design: Design
     size: str  # of the work, in words
     task_bytes: int  # the memory that the largest task needs
     cautions: Sequence[str] = ()  # what is worth knowing before the work starts
@@ -31,7 +34,7 @@ class BaseFit(ABC):
     @property
     def inputs(self) -> str:
         """A digest of what decides the result, the settings aside."""
-        return self.cohort.store.fingerprint
+        return self.cohort.inputs(self.design)
 
     def check_values(self) -> None:  # noqa: B027  (an analysis may have none)
         """Make the checks that read bulk data. They come before an earlier store is replaced."""
@@ -41,30 +44,90 @@ class BaseFit(ABC):
         """Run the stages, write every variable, and give the root attributes."""
 
 
+def identify_run(analysis: Analysis, fit: BaseFit, settings: Settings) -> dict[str, Any]:
+    return identify(
+        analysis.kind, fit.inputs, settings.model_dump(), settings.chosen, analysis.revision
+    )
+
+
+def changes_since(
+    earlier: Mapping[str, Any] | None, analysis: Analysis, fit: BaseFit, settings: Settings
+) -> list[str] | None:
+    """List how this release computes otherwise than the one that wrote a finished result.
+
+    None if that result is not of the same inputs and settings. An option that is newer than it
+    counts as having had its default.
+    """
+    if earlier is None or (earlier["kind"], earlier["input_fingerprint"]) != (
+        analysis.kind,
+        fit.inputs,
+    ):
+        return None
+    stored = {
+        name: value
+        for name, value in earlier["settings"].items()
+        if name in analysis.settings.model_fields
+    }
+    try:
+        if analysis.settings.of(stored) != settings:
+            return None
+    except BnspError:  # today's limits rule them out
+        return None
+    if (revision := earlier.get("revision", 1)) > analysis.revision:
+        return ["it is from a later release"]
+    return list(analysis.changes[revision - 1 :])
+
+
 def run_analysis(analysis: Analysis, arguments: Mapping[str, Any]) -> xr.Dataset:
     """Do all that an analysis's public function does, from its arguments."""
-    settings, output = analysis.settings.among(arguments), Output.among(arguments)
-    with Runner(**Execution.among(arguments).model_dump()) as runner:
-        out, cohort = Location.of(output.out), None
+    given = analysis.command.check(arguments)
+    settings, output, cohort = given[analysis.settings], given[Output], None
+    with Runner(**given[Execution].model_dump()) as runner:
+        out = Location.of(output.out)
         if analysis.dimension is not None:
-            cohort = open_cohort(CohortInput.among(arguments).cohort, analysis.dimension)
+            cohort = open_cohort(arguments["cohort"], analysis.dimension, given[TableChanges])
         fit: BaseFit = analysis.load("fit").Fit(cohort, settings)
-        for caution in fit.cautions:
-            warn(StatisticalWarning(caution))
-        identity = identify(analysis.kind, fit.inputs, settings.model_dump())
-        reads = [] if cohort is None else [cohort.store.location]
+        warned: list[str] = []
+
+        def last_check() -> None:
+            fit.check_values()
+            _warn_once(fit.cautions, warned)
+
+        earlier = None if output.overwrite else read_attributes(out)
+        if changes := changes_since(earlier, analysis, fit, settings):
+            raise BnspError(
+                f"{out} still opens, but this release would compute it otherwise: "
+ f"{'; '.join(changes)}. {OR_REPLACE}"
+            )
+        identity = identify_run(analysis, fit, settings)
+        if earlier is not None and changes is not None:
+            identity["fingerprint"] = earlier["fingerprint"]  # format 1 made it another way
+        sources = () if cohort is None else cohort.sources
         if draft := runner.begin(
-            out, identity, output.overwrite, reads, fit.check_values, fit.task_bytes
+            out,
+            identity,
+            output.overwrite,
+            sources=sources,
+            reads=sources[:1],
+            last_check=last_check,
+            task_bytes=fit.task_bytes,
         ):
             found = fit.run(runner, draft)
+            if cohort is not None:
+                draft.put(fit.design.variables)
             draft.publish(
                 found.model_dump(mode="json", exclude=set(identity), exclude_unset=True)
                 | {"seed": settings.seed}
             )
-    result = open_store(out.url)
+        result = open_store(out.url)
     attributes = analysis.attributes(result)
-    for caution in attributes.list_cautions(result):
-        if caution not in fit.cautions:
-            warn(StatisticalWarning(caution))
+    _warn_once([*fit.cautions, *attributes.list_cautions(result)], warned)
     attributes.warn_unless_converged()
     return result
+
+
+def _warn_once(cautions: Sequence[str], warned: list[str]) -> None:
+    for caution in cautions:
+        if caution not in warned:
+            warned.append(caution)
+            warn(StatisticalWarning(caution))

@@ -54,6 +54,8 @@ Names = Annotated[tuple[str, ...], BeforeValidator(split_names), Usage("A,B", "s
 Probability = Annotated[float, Field(gt=0, lt=1)]
 Opened = Annotated[Any, Usage(accepts="path or xarray.Dataset", positional=True)]
 PathArgument = Annotated[Any, Usage(accepts="path", positional=True)]
+ParticipantsTable = Annotated[Any, Usage("TABLE", "path or pandas.DataFrame", source="subjects")]
+Coding = Literal["additive", "dominant", "recessive", "genotypic"]
 Written = Annotated[Any, Usage("PATH", "path or URL")]
 
 
@@ -158,7 +160,8 @@ class Checked(BaseModel):
         reasons = (
             fault["msg"].removeprefix("Value error, ").removeprefix("Input ") for fault in faults
         )
-        return f" is {values[name]!r}, but {', or '.join(reasons)}."
+        shown = list(values[name]) if isinstance(values[name], tuple) else values[name]
+        return f" is {shown!r}, but {', or '.join(reasons).rstrip('.')}.".replace("?.", "?")
 
 
 def tables_of(model: type[Checked]) -> BeforeValidator:
@@ -177,6 +180,11 @@ class Settings(Checked):
 
     seed: int = option(0, "Seed of the random numbers.", ge=0)
 
+    @property
+    def chosen(self) -> dict[str, Any]:
+        """The settings that are not at their defaults."""
+        return self.model_dump(mode="json", exclude_defaults=True)
+
     @classmethod
     def as_stored(cls, stored: Mapping[str, Any]) -> Self:
         """Take a result's settings unchecked: it must open even if today's limits are others."""
@@ -185,6 +193,16 @@ class Settings(Checked):
 
 class CohortInput(Checked):
     cohort: Opened = option(..., "The cohort, as an ingest wrote it.")
+
+
+class TableChanges(Checked):
+    """Changes to a cohort's participants for one fit, with no new ingest."""
+
+    participants: ParticipantsTable = option(
+        None, "A table whose columns are added, or replace the cohort's, by id."
+    )
+    categorical: Names = option((), "Columns whose numbers are codes.")
+    coding: Coding | None = option(None, "How to code the variants. By default as at ingest.")
 
 
 class ResultInput(Checked):
@@ -222,6 +240,18 @@ class Command:
     def options(self) -> dict[str, Option]:
         return {each.name: each for model in self.models for each in model.options()}
 
+    def check(self, arguments: Mapping[str, Any]) -> dict[type, Any]:
+        """Check all of a call's arguments, with one error for every fault. Gives them by model."""
+        checked, faults = {}, []
+        for model in self.models:
+            try:
+                checked[model] = model.among(arguments)
+            except BnspError as error:
+                faults.append(error.marked)
+        if faults:
+            raise BnspError("\n".join(faults))
+        return checked
+
 
 def documented(command: Command, variables: str = "") -> Callable[[Function], Function]:
     """Fill in `{parameters}` and `{variables}` in a public function's numpydoc docstring."""
@@ -234,7 +264,7 @@ def documented(command: Command, variables: str = "") -> Callable[[Function], Fu
                 f"{name} : {each.type_in_words}"
                 + ("" if required else f", default {each.field.default!r}")
             )
-            lines.append(textwrap.indent(textwrap.fill(str(each.field.description), 84), "    "))
+            lines.append(textwrap.indent(textwrap.fill(str(each.field.description), 84, break_on_hyphens=False), "    "))
         text = inspect.cleandoc(function.__doc__ or "").replace("{parameters}", "\n".join(lines))
         function.__doc__ = text.replace("{variables}", textwrap.indent(variables, "    ").lstrip())
         return function

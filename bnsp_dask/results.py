@@ -4,17 +4,21 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+import pandas as pd
 import xarray as xr
 
 from bnsp_dask.cohort.opening import describe_cohort
 from bnsp_dask.commands import EXPORT, INFO, REPORT
+from bnsp_dask.design.attributes import DesignAttributes, who_was_left_out, without_ids
 from bnsp_dask.errors import StatisticalWarning
 from bnsp_dask.options import documented
 from bnsp_dask.presentation.export import write_export
 from bnsp_dask.registry import analysis_of
+from bnsp_dask.storage.access import write_file
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.location import Location, PathLike
-from bnsp_dask.storage.opening import WORK, StoreLike, locate, open_store, read_attributes
+from bnsp_dask.storage.metadata import WORK, read_attributes
+from bnsp_dask.storage.opening import Published, StoreLike, open_whole, store_behind
 from bnsp_dask.storage.variables import is_cohort
 
 
@@ -37,14 +41,17 @@ def info(store: StoreLike) -> dict[str, str]:
     >>> bnsp.info("bnsp-demo/network.zarr")["Response"]
     'memory'
     """
-    location = locate(store)
-    if read_attributes(location) is None and (identity := read_attributes(location / WORK)):
-        return _progress(Draft(location, identity["kind"], identity["fingerprint"]))
-    dataset = open_store(location.url)
+    INFO.check(locals())
+    if not isinstance(store, xr.Dataset):
+        location = Location.of(store)
+        if read_attributes(location) is None and (identity := read_attributes(location / WORK)):
+            return _progress(Draft(location, identity["kind"], identity["fingerprint"]))
+    published = open_whole(store)
+    dataset, location = published.dataset(), published.location
     kind = dataset.attrs["kind"]
     lines = {"Store": f"{location} ({kind}, format {dataset.attrs['format_version']})"}
     if is_cohort(kind):
-        lines |= describe_cohort(location)
+        lines |= describe_cohort(published)
     else:
         lines |= analysis_of(kind).load("tables").describe(dataset)
     return {heading: text for heading, text in lines.items() if text}
@@ -58,8 +65,12 @@ def _progress(draft: Draft) -> dict[str, str]:
 
 
 @documented(EXPORT)
-def export(result: StoreLike, out: PathLike, *, overwrite: bool = False) -> list[str]:
+def export(
+    result: StoreLike, out: PathLike, *, name_participants: bool = False, overwrite: bool = False
+) -> list[str]:
     """Write a result's maps and tables into a folder.
+
+    An earlier export is replaced whole or not at all, and never if a file of it was changed.
 
     Parameters
     ----------
@@ -77,16 +88,25 @@ def export(result: StoreLike, out: PathLike, *, overwrite: bool = False) -> list
     >>> any(path.endswith("edges.tsv") for path in files)
     True
     """
-    dataset = open_store(locate(result).url)
-    analysis = analysis_of(dataset.attrs["kind"])
-    files = analysis.load("tables").export_files(dataset)
-    paths = write_export(Location.of(out), files, dataset.attrs, overwrite)
+    *_, options = EXPORT.check(locals()).values()
+    store = open_whole(result)
+    dataset, analysis = store.dataset(), analysis_of(store.attributes["kind"])
+    files = dict(analysis.load("tables").export_files(dataset))
+    if variants := dataset.attrs.get("variants"):
+        files["variants.tsv"] = pd.DataFrame(variants).T.rename_axis("variant").reset_index()
+    if options.name_participants and (reasons := who_was_left_out(store)) is not None:
+        files["left_out.tsv"] = reasons.rename_axis("participant_id").reset_index(name="reason")
+    paths = write_export(
+        Location.of(out), files, without_ids(dataset.attrs), store.location, options.overwrite
+    )
     analysis.attributes(dataset).warn_unless_converged()
     return paths
 
 
 @documented(REPORT)
-def report(result: StoreLike, out: PathLike, *, overwrite: bool = False) -> None:
+def report(
+    result: StoreLike, out: PathLike, *, name_participants: bool = False, overwrite: bool = False
+) -> None:
     """Write a result as one HTML file that needs no other file, and no network.
 
     `result` is a whole store, or what ``.bnsp.with_fdr`` made of one.
@@ -100,25 +120,32 @@ def report(result: StoreLike, out: PathLike, *, overwrite: bool = False) -> None
     >>> import bnsp_dask as bnsp
     >>> bnsp.report("bnsp-demo/network.zarr", "network.html")
     """
-    from bnsp_dask.presentation import page  # matplotlib is slow to import
+    *_, options = REPORT.check(locals()).values()
+    from bnsp_dask.presentation import page, subjects  # matplotlib is slow to import
 
-    dataset, place = _whole(result), Location.of(out)
+    (store, dataset), place = _whole(result), Location.of(out)
     analysis = analysis_of(dataset.attrs["kind"])
     attributes = analysis.attributes(dataset)
-    page.require_replaceable(place, attributes, overwrite)
+    page.require_replaceable(place, attributes, options.overwrite)
     content = analysis.load("report").content(dataset)
-    page.write_page(place, content, attributes, attributes.list_cautions(dataset))
+    if isinstance(attributes, DesignAttributes):
+        named = who_was_left_out(store) if options.name_participants else None
+        content.sections.append(subjects.left_out_section(attributes, named))
+    made = page.render(content, attributes, attributes.list_cautions(dataset))
+    page.require_replaceable(place, attributes, options.overwrite)  # drawing takes a while
+    write_file(place, made, [store.location], personal=options.name_participants)
     attributes.warn_unless_converged()
 
 
-def _whole(result: StoreLike) -> xr.Dataset:
+def _whole(result: StoreLike) -> tuple[Published, xr.Dataset]:
     """Open a result, and refuse a part of one, which would be reported as if it were all."""
     if isinstance(result, xr.Dataset) and "fitted_fdr" in result.attrs:
-        source, fdr = result.encoding.get("source"), result.attrs["settings"]["fdr"]
+        store, fdr = store_behind(result), result.attrs["settings"]["fdr"]
         with warnings.catch_warnings(action="ignore", category=StatisticalWarning):  # given once
-            if source and result.identical(open_store(source).bnsp.with_fdr(fdr)):
-                return result
-    return open_store(locate(result).url)
+            if result.identical(store.dataset().bnsp.with_fdr(fdr)):
+                return store, result
+    store = open_whole(result)
+    return store, store.dataset()
 
 
 def show_lines(lines: Mapping[str, str], arguments: Any = None) -> str:

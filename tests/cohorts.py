@@ -1,5 +1,7 @@
 """Small cohorts for tests."""
 
+import json
+from bnsp_dask.storage.metadata import with_checksum
 from pathlib import Path
 
 import nibabel as nib
@@ -64,3 +66,10 @@ def volume_at(index, affine):
     """The space of the voxels at these places in a grid."""
     grid = {"shape": (index.max(axis=0) + 1).tolist(), "affine": affine.tolist(), "space_code": 2}
     return Volume(dict(zip("ijk", index.T, strict=True)), {"grid": grid})
+
+
+def rewrite_attributes(store, **changes):
+    """Make a store look as if it had been written with these root attributes."""
+    root = json.loads((store / "zarr.json").read_text())
+    root["attributes"] |= changes
+    (store / "zarr.json").write_text(json.dumps(with_checksum(root) if "checksum" in root["attributes"] else root))

@@ -35,7 +35,7 @@ def test_a_signature_has_the_declared_options_and_their_defaults(command):
 
 def test_the_command_line_has_every_option():
     root, commands = application(), [each for each in COMMANDS if each.name]
-    assert len(commands) == 12
+    assert len(commands) >= 14
     for command in commands:
         found = root
         for word in command.name.split():

@@ -86,17 +86,19 @@ def _invoke(command: Command, /, **arguments: Any) -> None:
 
 
 def _run(command: Command, arguments: dict[str, Any]) -> int:
-    """Call the function and print its value. Our warnings become notes, each shown once."""
-    seen: dict[str, StatisticalWarning] = {}
+    """Call the function and print its value. Our warnings become notes."""
+    unconverged: list[str] = []
     show_others = warnings.showwarning
 
     def show(warning: Any, *details: Any) -> None:
-        if not isinstance(warning, StatisticalWarning):
-            show_others(warning, *details)
-        elif (text := spelled(warning.marked, command.spelling)) not in seen:
-            seen[text] = warning
-            if not isinstance(warning, ConvergenceWarning):
+        if isinstance(warning, StatisticalWarning):
+            text = spelled(warning.marked, command.spelling)
+            if isinstance(warning, ConvergenceWarning):
+                unconverged.append(text)
+            else:
                 _note(f"Note: {text}")
+        else:
+            show_others(warning, *details)
 
     for name, option in command.options.items():
         if arguments[name] is None:
@@ -105,8 +107,7 @@ def _run(command: Command, arguments: dict[str, Any]) -> int:
         warnings.showwarning = cast(Any, show)
         value = pkgutil.resolve_name(command.function)(**arguments)
         click.echo(pkgutil.resolve_name(command.show)(value, arguments))
-    unconverged = [text for text, each in seen.items() if isinstance(each, ConvergenceWarning)]
-    for text in unconverged:  # last, where it cannot be missed
+    for text in dict.fromkeys(unconverged):  # last, where it cannot be missed
         _note(text)
     return NOT_CONVERGED if unconverged else 0
 

@@ -42,7 +42,7 @@ def _help(option: Option) -> str:
 def _argument(option: Option) -> click.Argument:
     metavar, required = _metavar(option), option.field.is_required()
     if metavar.endswith("..."):
-        return click.Argument([option.name], nargs=-1, metavar=metavar, callback=_listed)
+        return click.Argument([option.name], nargs=-1, metavar=f"[{metavar}]", callback=_listed)
     return click.Argument([option.name], required, metavar=metavar if required else f"[{metavar}]")
 
 

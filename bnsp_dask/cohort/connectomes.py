@@ -10,15 +10,16 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from bnsp_dask.cohort.intake import Intake, make_intake, require_same_labels
 from bnsp_dask.cohort.nodes import Regions, agree_on_nodes
 from bnsp_dask.cohort.request import Files, given_sources, read_request
-from bnsp_dask.cohort.rows import Rows, digest, fault_of, survey
+from bnsp_dask.cohort.rows import ReadLabels, Rows, digest, fault_of, survey
 from bnsp_dask.cohort.settings import (
     CONNECTOMES,
     ConnectomeSettings,
     Destination,
 )
-from bnsp_dask.cohort.writing import Intake, ingest, make_intake
+from bnsp_dask.cohort.writing import ingest
 from bnsp_dask.errors import BnspError, refuse_if_any
 from bnsp_dask.execution.runner import Runner
 from bnsp_dask.io.connectomes import MatrixReader
@@ -27,8 +28,8 @@ from bnsp_dask.io.nodes import read_nodes
 from bnsp_dask.io.subjects import Source, SubjectList, find_sources, join
 from bnsp_dask.io.tables import TableLike
 from bnsp_dask.options import documented
-from bnsp_dask.storage.beginning import fingerprint
-from bnsp_dask.storage.location import Location, PathLike
+from bnsp_dask.storage.location import PathLike
+from bnsp_dask.storage.metadata import fingerprint
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +46,7 @@ def ingest_connectomes(
     transform: str | None = None,
     subjects: SubjectList | None = None,
     file_column: str | None = None,
+    columns: str | Sequence[str] = (),
     categorical: str | Sequence[str] = (),
     genotypes: PathLike | None = None,
     variants: str | Sequence[str] = (),
@@ -89,7 +91,7 @@ def check(runner: Runner, settings: ConnectomeSettings, destination: Destination
     key, transform, nodes = settings.key, settings.transform, settings.nodes
     read = MatrixReader(key, settings.symmetrize, transform)
     given = None if nodes is None else read_nodes(nodes)
-    stored = None if request.earlier is None else request.earlier["node"].values.tolist()
+    stored = None if request.earlier is None else request.earlier.read("node").tolist()
     joined = join(_sources(settings, request.table, read), request.table)
     found: dict[str, Any] = {}
     for batch in survey(runner, joined.sources, partial(_inspect, read), 32):
@@ -98,6 +100,7 @@ def check(runner: Runner, settings: ConnectomeSettings, destination: Destination
     refuse_if_any(faults, "Some matrices cannot be used:")
     seen = {str(source): found[source.subject][0] for source in joined.sources}
     table, labels = agree_on_nodes(seen, given, stored)
+    require_same_labels(request, joined, table, "node")
     if any(each.listed for each in seen.values()):
         logger.warning("In edge lists, a pair that is not listed has the weight 0.")
     read_rows = partial(_read_rows, read, dict(zip(table.index, labels, strict=True)))
@@ -139,13 +142,13 @@ def _labels(nodes: pd.DataFrame) -> dict[str, Any]:
 
 
 def _read_rows(
-    read: MatrixReader, labels: dict[str, str], sources: Sequence[Source], store: Location
+    read: MatrixReader, labels: dict[str, str], sources: Sequence[Source], stored: ReadLabels
 ) -> Iterator[tuple[str, NDArray[Any]]]:
     """Read each source's edges in the store's order.
 
     `labels` are what the files call each region, in the order of unlabelled matrices.
     """
-    wanted = [labels[node] for node in np.asarray((store / "node").array()[:]).tolist()]
+    wanted = [labels[node] for node in stored("node")]
     node_a, node_b = np.triu_indices(len(wanted), 1)
     for source, matrix in zip(sources, read(sources), strict=True):
         if isinstance(matrix, BnspError):

@@ -8,20 +8,22 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from bnsp_dask.cohort.intake import Intake, make_intake, require_same_labels
 from bnsp_dask.cohort.request import read_request
-from bnsp_dask.cohort.rows import Rows, digest
+from bnsp_dask.cohort.rows import ReadLabels, Rows, digest
 from bnsp_dask.cohort.settings import (
     TABLE,
     Destination,
     TableSettings,
 )
-from bnsp_dask.cohort.writing import Intake, ingest, make_intake
+from bnsp_dask.cohort.writing import ingest
 from bnsp_dask.errors import BnspError, listing
 from bnsp_dask.execution.runner import Runner
+from bnsp_dask.io.paths import on_disk
 from bnsp_dask.io.subjects import ID_COLUMNS, Source, join
 from bnsp_dask.io.tables import TableLike, read_table
 from bnsp_dask.options import documented
-from bnsp_dask.storage.location import Location, PathLike
+from bnsp_dask.storage.location import PathLike
 
 
 @documented(TABLE.command)
@@ -30,6 +32,7 @@ def ingest_table(
     participants: TableLike,
     out: PathLike,
     *,
+    columns: str | Sequence[str] = (),
     categorical: str | Sequence[str] = (),
     genotypes: PathLike | None = None,
     variants: str | Sequence[str] = (),
@@ -71,15 +74,17 @@ def check(runner: Runner, settings: TableSettings, destination: Destination) -> 
     if features.empty:
         raise BnspError("The table of features has no column but the ids.")
     if request.earlier is not None:
-        stored = pd.Index(request.earlier["feature"].values.tolist())
+        stored = pd.Index(request.earlier.read("feature"))
         if len(differing := stored.symmetric_difference(features.columns)):
             raise BnspError(f"The features are not the cohort's: see {listing(differing)}.")
-        features = features[stored]
-    values = features.to_numpy(np.float32)
+    names = features.columns if request.earlier is None else stored
+    values = features[names].to_numpy(np.float32)
     joined = join(list(map(Source, features.index, values)), request.table)
+    require_same_labels(request, joined, pd.DataFrame(index=features.columns), "feature")
     rows = Rows(_read_rows, {source.subject: digest(source.content) for source in joined.sources})
-    return make_intake(runner, request, joined, rows, {"feature": features.columns}, {"grid": None})
+    intake = make_intake(runner, request, joined, rows, {"feature": names}, {"grid": None})
+    return intake._replace(files=intake.files + on_disk(settings.file))
 
 
-def _read_rows(sources: Sequence[Source], store: Location) -> Iterator[tuple[str, NDArray[Any]]]:
+def _read_rows(sources: Sequence[Source], stored: ReadLabels) -> Iterator[tuple[str, NDArray[Any]]]:
     return ((digest(source.content), source.content) for source in sources)

@@ -13,14 +13,15 @@ from nibabel.spatialimages import SpatialImage
 from numpy.typing import NDArray
 
 from bnsp_dask.arrays import Mask
+from bnsp_dask.cohort.intake import INGEST_AGAIN, Intake, make_intake
 from bnsp_dask.cohort.request import Files, given_sources, read_request
-from bnsp_dask.cohort.rows import Rows, digest, fault_of, survey
+from bnsp_dask.cohort.rows import ReadLabels, Rows, digest, fault_of, survey
 from bnsp_dask.cohort.settings import (
     IMAGES,
     Destination,
     ImageSettings,
 )
-from bnsp_dask.cohort.writing import Intake, ingest, make_intake
+from bnsp_dask.cohort.writing import ingest
 from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
 from bnsp_dask.execution.runner import Runner
 from bnsp_dask.io.atlas import read_region_names, regions_at
@@ -37,10 +38,11 @@ from bnsp_dask.io.volumes import (
     read_volumes,
 )
 from bnsp_dask.options import documented
-from bnsp_dask.storage.location import Location, PathLike
+from bnsp_dask.storage.location import PathLike
 
 logger = logging.getLogger(__name__)
 
+_VOTERS = 5  # the images that choose a cohort's grid
 Image: TypeAlias = PathLike | SpatialImage
 
 
@@ -64,6 +66,7 @@ def ingest_images(
     atlas_labels: TableLike | None = None,
     subjects: SubjectList | None = None,
     file_column: str | None = None,
+    columns: str | Sequence[str] = (),
     categorical: str | Sequence[str] = (),
     genotypes: PathLike | None = None,
     variants: str | Sequence[str] = (),
@@ -107,11 +110,16 @@ def check(runner: Runner, settings: ImageSettings, destination: Destination) -> 
     mask, atlas, atlas_labels = settings.mask, settings.atlas, settings.atlas_labels
     if atlas is None and atlas_labels is not None:
         raise BnspError(f"{named('atlas_labels')} needs {named('atlas')}.")
-    sources, earlier = given_sources(settings), request.earlier
+    sources, earlier = (
+        given_sources(settings),
+        None if request.earlier is None else request.earlier.dataset(),
+    )
     if sources is None:
         sources = find_sources(settings.files, request.table, settings.subjects, image_layers)
     joined = join(sources, request.table)
-    grid = _usual_grid(joined.sources) if earlier is None else Grid(**earlier.attrs["grid"])
+    grid = (
+        _usual_grid(joined.sources) if earlier is None else _grid_to_keep(earlier, joined.sources)
+    )
     inside = None if mask is None else _read_mask(mask, grid)
     atlas_volume = None if atlas is None else _read_named("The atlas", atlas, lambda volume: volume)
     region_names = None if atlas_labels is None else read_region_names(atlas_labels)
@@ -120,11 +128,10 @@ def check(runner: Runner, settings: ImageSettings, destination: Destination) -> 
     index = np.argwhere(covered if inside is None else inside)
     if earlier is not None and inside is None:
         index = np.column_stack([earlier[axis] for axis in "ijk"])
-        if lost := covered.sum() - covered[*index.T].sum():
-            logger.warning(
-                "%d voxels with data lie outside the cohort, whose first ingest fixed its voxels. "
-                "To include them, ingest all again, or with a mask.",
-                lost,
+        if not earlier.attrs.get("masked") and (lost := covered.sum() - covered[*index.T].sum()):
+            raise BnspError(
+                f"{lost:,} voxels with data lie outside the cohort, whose first ingest chose its "
+                f"voxels. If it had a {named('mask')}, give that.{INGEST_AGAIN}"
             )
     if not covered[*index.T].any():
         raise BnspError("The images hold only zeros and NaN inside the mask.")
@@ -137,13 +144,15 @@ def check(runner: Runner, settings: ImageSettings, destination: Destination) -> 
     ):
         raise BnspError("A cohort's mask and atlas are fixed at its first ingest; these differ.")
     rows = Rows(partial(_read_rows, grid), digests)
-    return make_intake(runner, request, joined, rows, labels, {"grid": grid._asdict()})
+    return make_intake(
+        runner, request, joined, rows, labels, {"grid": grid._asdict(), "masked": mask is not None}
+    )
 
 
 def _usual_grid(sources: list[Source]) -> Grid:
     """Find the grid of most of the first few images, so that an odd first one is blamed."""
     few = (
-        sources[:5]
+        sources[:_VOTERS]
         if sources[0].layer is None
         else [min(sources, key=lambda source: source.layer or 0)]
     )
@@ -155,6 +164,25 @@ def _usual_grid(sources: list[Source]) -> Grid:
         )
         refuse_if_any(faults, "Some images cannot be used:")
     return max(grids, key=lambda grid: sum(map(grid.matches, grids)))
+
+
+def _grid_to_keep(cohort: xr.Dataset, sources: list[Source]) -> Grid:
+    """Give a cohort's grid, unless new images would lead one ingest of all to another."""
+    grid, stored = Grid(**cohort.attrs["grid"]), cohort["subject"].values.tolist()
+    known = set(stored)
+    new = {source.subject: source for source in sources if source.subject not in known}
+    first = sorted([*stored, *new])[:_VOTERS]
+    read = dict(
+        zip(new.keys() & first, read_volumes(new[who] for who in new.keys() & first), strict=True)
+    )
+    grids = [getattr(read.get(who), "grid", grid) for who in first]
+    usual = max(grids, key=lambda each: sum(map(each.matches, grids)))
+    if not (usual.matches(grid) and usual.space_code == grid.space_code):
+        raise BnspError(
+            f"The first images now have {usual}, in space {usual.space_code}, but should have "
+            f"{grid}, in space {grid.space_code}, as the cohort does."
+        )
+    return grid
 
 
 def _read_named(role: str, image: Image, use: Callable[[Volume], Any]) -> Any:
@@ -209,9 +237,9 @@ def _inspect(grid: Grid, sources: list[Source]) -> _Seen:
 
 
 def _read_rows(
-    grid: Grid, sources: Sequence[Source], store: Location
+    grid: Grid, sources: Sequence[Source], stored: ReadLabels
 ) -> Iterator[tuple[str, NDArray[Any]]]:
-    index = tuple(np.asarray((store / axis).array()[:]) for axis in "ijk")
+    index = tuple(stored(axis) for axis in "ijk")
     for source, volume in zip(sources, read_volumes(sources, grid), strict=True):
         if isinstance(volume, BnspError):
             raise BnspError(fault_of(source, volume))

@@ -1,23 +1,23 @@
 """What all the ingests take: the participants, their genotypes, and where to write."""
 
 import logging
-import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
-import xarray as xr
 
-from bnsp_dask.cohort.participants import read_participants
+from bnsp_dask.cohort.participants import read_participants, text_columns
 from bnsp_dask.cohort.settings import Destination, FileSettings, IngestSettings
+from bnsp_dask.design.coding import matches, select_columns
 from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
 from bnsp_dask.io.genotypes import read_genotypes
-from bnsp_dask.io.paths import bare, find_file, named_subject
+from bnsp_dask.io.paths import bare, find_file, named_subject, on_disk
 from bnsp_dask.io.subjects import ID_COLUMNS, Source, as_sources, read_participants_table
 from bnsp_dask.io.tables import read_verbatim
 from bnsp_dask.storage.location import Location, PathLike
-from bnsp_dask.storage.opening import open_kind, read_attributes
+from bnsp_dask.storage.metadata import read_attributes
+from bnsp_dask.storage.opening import Published, open_whole
 
 logger = logging.getLogger(__name__)
 
@@ -26,12 +26,16 @@ Files = PathLike | Iterable[PathLike]
 
 class Request(NamedTuple):
     kind: str
-    out: Location
-    overwrite: bool
-    table: pd.DataFrame  # with the variants' dosages
+    destination: Destination
+    table: pd.DataFrame  # everyone in it, with the variants' dosages
     variants: dict[str, dict[str, Any]]
     genotyped: set[str]
-    earlier: xr.Dataset | None  # the cohort to append to
+    files: list[Path]  # that the table was read from
+    earlier: Published | None  # the cohort to append to
+
+    @property
+    def out(self) -> Location:
+        return Location.of(self.destination.out)
 
 
 def read_request(kind: str, settings: IngestSettings, destination: Destination) -> Request:
@@ -39,14 +43,23 @@ def read_request(kind: str, settings: IngestSettings, destination: Destination) 
     out, append = Location.of(destination.out), destination.append
     if append and destination.overwrite:
         raise BnspError(f"Give {named('append', True)} or {named('overwrite', True)}, not both.")
-    earlier = open_kind(out.url, kind)[1] if append and read_attributes(out) else None
+    earlier = open_whole(out.url, kind) if append and read_attributes(out) else None
     if append and earlier is None:
         logger.warning("There is no cohort at %s yet, so this starts one.", out)
     paths = [column] if (column := getattr(settings, "file_column", None)) is not None else []
-    known_text = [] if earlier is None else read_participants(out).select_dtypes(exclude="number")
-    table = read_participants_table(
-        settings.participants, [*settings.categorical, *paths], list(known_text)
+    known_text = (
+        [] if earlier is None or destination.revise else text_columns(read_participants(earlier))
     )
+    wanted, seen = [*(settings.columns or "*"), *paths], set()
+
+    def is_wanted(name: str) -> bool:
+        seen.add(name)
+        return any(matches(name, pattern) for pattern in wanted)
+
+    table = read_participants_table(
+        settings.participants, [*settings.categorical, *paths], known_text, is_wanted
+    )
+    select_columns(sorted(seen), settings.columns)  # refuses a name that is no column's
     if paths and column not in table:
         raise BnspError(f"{named('file_column')} should name a column of paths, not the ids.")
     table = table.drop(columns=paths)
@@ -56,7 +69,8 @@ def read_request(kind: str, settings: IngestSettings, destination: Destination) 
     genotyped: set[str] = set()
     if settings.variants:
         table, variants, genotyped = _add_genotypes(table, settings)
-    return Request(kind, out, destination.overwrite, table, variants, genotyped, earlier)
+    files = on_disk(settings.participants, settings.genotypes)
+    return Request(kind, destination, table, variants, genotyped, files, earlier)
 
 
 def given_sources(settings: FileSettings) -> list[Source] | None:
@@ -72,10 +86,11 @@ def given_sources(settings: FileSettings) -> list[Source] | None:
 
 def read_paths(participants: Any, column: str) -> dict[str, Path]:
     """Read each subject's path from a column. A relative path starts at the table's folder."""
-    read_participants_table(participants, [column])  # names a column that is not there
+    read_participants_table(
+        participants, [column], only=column.__eq__
+    )  # names a column that is not there
     paths = read_verbatim(participants, ID_COLUMNS, column)
-    on_disk = isinstance(participants, str | os.PathLike)
-    folder = Path(participants).expanduser().parent if on_disk else Path()
+    folder = Path(participants).expanduser().parent if on_disk(participants) else Path()
     found = {subject: folder / Path(path).expanduser() for subject, path in paths.items()}
     refuse_if_any((str(path) for path in found.values() if not path.is_file()), "No such file:")
     files = pd.Series({subject: path.resolve() for subject, path in found.items()})

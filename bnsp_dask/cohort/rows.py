@@ -13,6 +13,7 @@ from bnsp_dask.io.subjects import Source
 from bnsp_dask.storage.location import Location
 
 Found = TypeVar("Found")
+ReadLabels = Callable[[str], NDArray[Any]]  # gives a store's coordinate by its name
 
 
 class Rows(NamedTuple):
@@ -21,13 +22,13 @@ class Rows(NamedTuple):
     `read` gives each source's digest and its row, for the edges or voxels of a store.
     """
 
-    read: Callable[[Sequence[Source], Location], Iterable[tuple[str, NDArray[Any]]]]
+    read: Callable[[Sequence[Source], ReadLabels], Iterable[tuple[str, NDArray[Any]]]]
     digests: dict[str, str]  # by subject, from the check
 
-    def of(self, sources: Sequence[Source], store: Location, out: NDArray[Any]) -> NDArray[Any]:
-        """Fill `out`, a row for each source."""
+    def of(self, sources: Sequence[Source], labels: ReadLabels, out: NDArray[Any]) -> NDArray[Any]:
+        """Read each source's row into `out`, and refuse one that has changed."""
         order = _reading_order(sources)
-        rows = self.read([sources[at] for at in order], store)
+        rows = self.read([sources[at] for at in order], labels)
         for at, (found, row) in zip(order, rows, strict=True):
             if found != self.digests[sources[at].subject]:
                 raise BnspError(f"{sources[at]} changed while it was being read. Run again.")

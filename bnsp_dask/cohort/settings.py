@@ -4,10 +4,19 @@ import importlib
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from bnsp_dask.options import Checked, Command, Execution, Names, Output, Usage, option
+from bnsp_dask.options import (
+    Checked,
+    Coding,
+    Command,
+    Execution,
+    Names,
+    Output,
+    ParticipantsTable,
+    Usage,
+    option,
+)
 
 _FRAME = "path or pandas.DataFrame"
-_Participants = Annotated[Any, Usage("TABLE", _FRAME, source="subjects")]
 _Genotypes = Annotated[Any, Usage("FILE", "path", source="subjects")]
 _Files = Annotated[Any, Usage("FILE...", "path, pattern, list or dict", True, "subjects")]
 _Features = Annotated[Any, Usage("FILE", _FRAME, True, "subjects")]
@@ -40,16 +49,19 @@ class Ingest:
 
 class Destination(Output):
     append: bool = option(False, "Add the new subjects to the cohort.")
+    not_offered = ("revise",)
+    revise: bool = False  # for a pipeline's append: take the table as it now is, changes and all
 
 
 class IngestSettings(Checked):
-    participants: _Participants = option(..., "TSV, CSV or xlsx with a column participant_id.")
+    """The options that make a cohort's participants table. No image need be read if they change."""
+
+    participants: ParticipantsTable = option(..., "TSV, CSV or xlsx with a column participant_id.")
+    columns: Names = option((), "Those to copy into the cohort; * is a wildcard. By default all.")
     categorical: Names = option((), "Columns whose numbers are codes.")
     genotypes: _Genotypes = option(None, "PLINK .bed or .raw, or VCF.")
     variants: Names = option((), "The variants to read; rs2=A counts allele A.")
-    coding: Literal["additive", "dominant", "recessive", "genotypic"] = option(
-        "additive", "How fits code the variants."
-    )
+    coding: Coding = option("additive", "How fits code the variants.")
 
 
 class FileSettings(IngestSettings):

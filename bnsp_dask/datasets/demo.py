@@ -15,7 +15,7 @@ from bnsp_dask.datasets.settings import DEMO
 from bnsp_dask.datasets.truth import tally, truth_table
 from bnsp_dask.errors import BnspError, named
 from bnsp_dask.execution.seeds import generator
-from bnsp_dask.options import Command, Settings, documented
+from bnsp_dask.options import Command, documented
 from bnsp_dask.storage.location import Location, PathLike
 
 logger = logging.getLogger(__name__)
@@ -58,7 +58,8 @@ def demo(
     >>> bnsp.demo().voxelwise_findings.query("planted > 0").index.tolist()
     ['cocaine', 'age', 'snp03']
     """
-    seed = Settings.among(locals()).seed
+    place, settings, _ = DEMO.check(locals()).values()
+    folder, overwrite, seed = place.folder, place.overwrite, settings.seed
     root = Path(folder).expanduser().absolute()
     files = root / "data"
     _simulate(files, seed, overwrite)

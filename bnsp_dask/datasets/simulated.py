@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from bnsp_dask.cohort.intake import Intake
 from bnsp_dask.cohort.settings import IMAGES, Destination, ImageSettings
-from bnsp_dask.cohort.writing import Intake
 from bnsp_dask.datasets.images import (
     NOISE_SD,
     genotypes,

@@ -1,22 +1,70 @@
 """What a result records of its design."""
 
+from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
+
+import pandas as pd
 
 from bnsp_dask.analysis import ResultAttributes
 from bnsp_dask.errors import listing
+from bnsp_dask.storage.opening import Published
+from bnsp_dask.storage.variables import PARTICIPANTS, data, is_cohort, label
+
+NO_DATA = "no data"
+# Format 1 has the attribute subjects_left_out instead, so they are optional.
+PARTICIPANT_VARIABLES = (
+    label(f"{PARTICIPANTS}/subject", "subject", "Each scan of the cohort", optional=True),
+    label(f"{PARTICIPANTS}/participant_id", "subject", "Whose scan it is", optional=True),
+    data(f"{PARTICIPANTS}/left_out", "subject", "Why it was not fitted, or empty", "str", True),
+)
+
+
+def without_ids(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Give root attributes with format 1's list of those left out replaced by counts."""
+    cleaned = dict(attributes)
+    if (listed := cleaned.pop("subjects_left_out", None)) is not None:
+        reasons = (
+            listed.values() if is_cohort(cleaned["kind"]) else _of_those_with_data(listed).values()
+        )
+        cleaned["left_out"] = dict(Counter(reasons))
+    return cleaned
+
+
+def _of_those_with_data(listed: Mapping[str, str]) -> dict[str, str]:
+    return {who: why for who, why in listed.items() if why != NO_DATA}
+
+
+def who_was_left_out(result: Published) -> pd.Series | None:
+    """Give the reason by id, or None if the result is of no cohort."""
+    if (listed := result.attributes.get("subjects_left_out")) is not None:
+        return pd.Series(_of_those_with_data(listed), dtype=object)
+    if f"{PARTICIPANTS}/left_out" not in result.paths:
+        return None
+    reasons = result.dataset(PARTICIPANTS)["left_out"].compute(scheduler="synchronous").to_series()
+    return reasons[reasons != ""]
 
 
 class DesignAttributes(ResultAttributes):
     subjects_used: int
-    subjects_left_out: dict[str, str]
+    left_out: dict[str, int]  # by reason
+    participants_table: dict[str, Any] | None = None  # format 1 does not say
     adjusted_for: list[str]
     reference_levels: dict[str, str]
     variants: dict[str, dict[str, Any]]
 
+    @classmethod
+    def of(cls, result: Any) -> Self:
+        return cls.model_validate(without_ids(result.attrs))
+
     def describe_design(self) -> dict[str, str]:
         """Give its lines of `bnsp info`."""
-        return describe_subjects(self.subjects_used, self.subjects_left_out, self.variants) | {
+        table = ""
+        if used := self.participants_table:
+            changed = f", changed by {used['changed_by']}" if used["changed_by"] else ""
+            table = f"the cohort's{changed} ({used['fingerprint'][:12]})"
+        return describe_subjects(self.subjects_used, self.left_out, self.variants) | {
+            "Participants table": table,
             "Adjusted for": listing(self.adjusted_for),
             "Reference levels": listing(
                 f"{term}: {to}" for term, to in self.reference_levels.items()
@@ -32,12 +80,12 @@ class CodingAttributes(DesignAttributes):
 
 
 def describe_subjects(
-    count: int, left_out: Mapping[str, str], variants: Mapping[str, Any]
+    count: int, left_out: Mapping[str, int], variants: Mapping[str, Any]
 ) -> dict[str, str]:
     """Give the lines of `bnsp info` on who is in a store."""
     return {
         "Subjects": str(count),
-        "Left out": listing(f"{subject} ({why})" for subject, why in left_out.items()),
+        "Left out": listing(f"{count:,} with {why}" for why, count in left_out.items()),
         "Variants": listing(map(_variant, variants, variants.values()), 30),
     }
 

@@ -1,7 +1,7 @@
 """From the participants' columns to the numbers of a regression."""
 
 import fnmatch
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -46,20 +46,26 @@ class Coded(NamedTuple):
         return matrix, unseen
 
 
+def matches(name: str, pattern: str) -> bool:
+    """Say whether a name fits a pattern in which only `*` and `?` are wildcards."""
+    return fnmatch.fnmatchcase(name, pattern.replace("[", "[[]"))
+
+
 def select_columns(
-    table: pd.DataFrame,
+    names: Collection[str],
     patterns: Sequence[str],
     heading: str = "The participants table has no column",
 ) -> list[str]:
-    """Find the columns with these names, where `*` and `?` are wildcards."""
+    """Find the names that fit the patterns. A pattern that is itself a name means only that one."""
     selected: list[str] = []
     unknown = []
     for pattern in patterns:
-        wildcard = pattern.replace("[", "[[]")
-        found = [name for name in table.columns if fnmatch.fnmatchcase(name, wildcard)]
-        selected += [pattern] if pattern in table.columns else found
+        found = (
+            [pattern] if pattern in names else [name for name in names if matches(name, pattern)]
+        )
+        selected += found
         if not found:
-            unknown.append(f"{pattern!r}. {suggestion(pattern, table.columns)}")
+            unknown.append(f"{pattern!r}. {suggestion(pattern, names)}")
     refuse_if_any(unknown, heading)
     return list(dict.fromkeys(selected))
 

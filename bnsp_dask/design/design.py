@@ -1,5 +1,6 @@
 """A fit's design: who is fitted and why the others are not, and their terms as numbers."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bnsp_dask.arrays import Floats, Integers, Mask
-from bnsp_dask.design.attributes import CodingAttributes
+from bnsp_dask.design.attributes import PARTICIPANT_VARIABLES, CodingAttributes
 from bnsp_dask.design.coding import (
     Coded,
     code_terms,
@@ -15,21 +16,23 @@ from bnsp_dask.design.coding import (
     require_independent,
     select_columns,
 )
-from bnsp_dask.design.participants import Participants
+from bnsp_dask.design.participants import Participants, table_fingerprint
 from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
+from bnsp_dask.storage.metadata import fingerprint
 
 MOST_COLUMNS = 1000
 
 
 class Design(NamedTuple):
     rows: Mask  # over the cohort's subjects
-    table: pd.DataFrame  # those rows
-    left_out: dict[str, str]  # the reason, by id
+    table: pd.DataFrame  # those rows of the columns in use
+    left_out: pd.Series  # for each of the cohort's subjects, the reason, or nothing
     terms: Coded
     adjustment: Coded
     response: str | None  # a column of the table
     grouped_by: str | None  # a column whose equal values mark subjects who are not independent
     variants: dict[str, dict[str, Any]]  # of those in use: alleles, coding and imputed calls
+    participants_table: dict[str, Any]  # which one it was made from
 
     @property
     def subjects(self) -> int:
@@ -42,11 +45,23 @@ class Design(NamedTuple):
         return pd.factorize(labels, sort=True)[0]
 
     @property
+    def fingerprint(self) -> str:
+        """A digest of all that it took from the participants, and of no other column."""
+        return fingerprint(table_fingerprint(self.table), self.left_out.to_dict(), self.variants)
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        """The values of `PARTICIPANT_VARIABLES`."""
+        values = self.left_out.index, self.left_out.index, self.left_out
+        return {entry.path: each for entry, each in zip(PARTICIPANT_VARIABLES, values, strict=True)}
+
+    @property
     def attributes(self) -> dict[str, Any]:
         """The fields of `DesignAttributes`."""
         return {
             "subjects_used": self.subjects,
-            "subjects_left_out": self.left_out,
+            "left_out": dict(Counter(filter(None, self.left_out))),
+            "participants_table": self.participants_table,
             "adjusted_for": list(self.adjustment.widths),
             "reference_levels": self.terms.reference_levels | self.adjustment.reference_levels,
             "variants": self.variants,
@@ -79,8 +94,11 @@ def make_design(
     if (both := [name for name in adjust if name in terms]) or (terms and not names):
         raise BnspError(f"{listing(both or adjust)} cannot be both a term and adjusted for.")
     used = [*filter(None, [response]), *names, *adjust]
-    rows, left_out = participants.complete([*used, *filter(None, [groups])], response)
-    table = table[rows]
+    columns = list(dict.fromkeys([*used, *filter(None, [groups])]))
+    rows, reasons = participants.complete(columns, response)
+    left_out = pd.Series([reasons.get(who, "") for who in table.index], table.index, object)
+    source = {"changed_by": participants.source, "fingerprint": table_fingerprint(table)}
+    table = table.loc[rows, columns]
     variants = {
         name: participants.variants[name] | {"imputed": int(table[name].isna().sum())}
         for name in used
@@ -89,7 +107,7 @@ def make_design(
     coded, adjustment = code_terms(table, names), code_terms(table, adjust)
     _check_size(len(table), coded, adjustment, least_dof)
     require_independent(adjustment, coded.by_term(coded.matrix))
-    return Design(rows, table, left_out, coded, adjustment, response, groups, variants)
+    return Design(rows, table, left_out, coded, adjustment, response, groups, variants, source)
 
 
 def _select_one(table: pd.DataFrame, pattern: str | None) -> str | None:
@@ -127,8 +145,7 @@ def code_new_subjects(participants: Participants, fit: CodingAttributes) -> Floa
         if any(fitted[key] != given.get(key) for key in ("counted", "coding")):
             variants = named("variants", f"{name}={fitted['counted']}")
             raise BnspError(
-                f"The fit's {name} is coded otherwise. Ingest the cohort with {variants} and "
-                f"{named('coding', fitted['coding'])}."
+                f"The fit's {name} is coded otherwise. Ingest the cohort with {variants}."
             )
     complete, _ = participants.complete(terms)
     matrix = np.full((len(table), len(fit.adjustment_means)), np.nan)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from bnsp_dask.arrays import Mask
 from bnsp_dask.errors import BnspError, listing
+from bnsp_dask.storage.metadata import fingerprint
 
 logger = logging.getLogger(__name__)
 
@@ -17,19 +18,16 @@ class Participants(NamedTuple):
     table: pd.DataFrame
     variants: dict[str, dict[str, Any]]
     not_genotyped: list[str]
-    absent: dict[str, str]  # left out at ingest, with the reason
+    source: str | None = None  # the name of a table that changed the cohort's for this fit
 
     @classmethod
-    def of(cls, table: pd.DataFrame, attributes: Mapping[str, Any]) -> Self:
+    def of(
+        cls, table: pd.DataFrame, attributes: Mapping[str, Any], source: str | None = None
+    ) -> Self:
         """Code the variants in a cohort's table as its root attributes say."""
         variants = attributes["variants"]
         coded = {name: _coded(table[name], variant) for name, variant in variants.items()}
-        return cls(
-            table.assign(**coded),
-            variants,
-            attributes["not_genotyped"],
-            attributes["subjects_left_out"],
-        )
+        return cls(table.assign(**coded), variants, attributes["not_genotyped"], source)
 
     def complete(
         self, columns: Sequence[str], response: str | None = None
@@ -52,7 +50,7 @@ class Participants(NamedTuple):
             logger.warning(
                 "Left out for missing values (%d): %s.", len(left_out), listing(left_out)
             )
-        return complete, self.absent | left_out
+        return complete, left_out
 
 
 def _coded(dosages: pd.Series, variant: dict[str, Any]) -> pd.Series:
@@ -62,3 +60,9 @@ def _coded(dosages: pd.Series, variant: dict[str, Any]) -> pd.Series:
         return calls.map({n: f"{n}{variant['counted']}" for n in range(3)}).astype(object)
     codes = {"additive": dosages, "dominant": np.minimum(calls, 1), "recessive": calls // 2}
     return codes[coding]
+
+
+def table_fingerprint(table: pd.DataFrame) -> str:
+    """Make a digest of a table's ids, names and values, which no version of pandas can change."""
+    cells = table.astype(object).where(table.notna(), None)
+    return fingerprint(list(table.index), [[name, list(cells[name])] for name in table])

@@ -27,8 +27,6 @@ def choose_target(workers: int | None, scheduler: str | None, cluster: PathLike 
         raise BnspError(
             f"Give only one of {named('workers')}, {named('scheduler')} and {named('cluster')}."
         )
-    if workers is not None and workers < 1:
-        raise BnspError(f"{named('workers')} is {workers}, but should be at least 1.")
     return (workers or scheduler) if cluster is None else read_queue(cluster)
 
 

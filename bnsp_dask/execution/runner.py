@@ -24,11 +24,12 @@ from bnsp_dask.execution.workers import (
     require_visible,
     tasks_that_fit,
 )
+from bnsp_dask.storage.access import restrict
 from bnsp_dask.storage.beginning import decide, start
-from bnsp_dask.storage.draft import Draft
+from bnsp_dask.storage.draft import Draft, tidy
 from bnsp_dask.storage.lease import lease
 from bnsp_dask.storage.location import Location, PathLike
-from bnsp_dask.storage.opening import WORK
+from bnsp_dask.storage.metadata import WORK
 from bnsp_dask.storage.versions import versions
 
 logger = logging.getLogger(__name__)
@@ -64,6 +65,9 @@ class Runner:
     ) -> None:
         self._target = choose_target(workers, scheduler, cluster)
         self._most_running: int | None = None
+        self._finished: dict[
+            tuple[Draft, str], int
+        ] = {}  # each stage's tasks that this has seen to
         self._cluster, self._leases = contextlib.ExitStack(), contextlib.ExitStack()
 
     def __enter__(self) -> Self:
@@ -96,6 +100,8 @@ class Runner:
         out: Location,
         identity: Mapping[str, Any],
         overwrite: bool,
+        *,
+        sources: Sequence[Location] = (),
         reads: Sequence[Location] = (),
         last_check: Callable[[], None] = lambda: None,
         task_bytes: int = 0,
@@ -103,6 +109,7 @@ class Runner:
     ) -> Draft | None:
         """Start or resume a store, or return None if it is already finished.
 
+        The store is kept as private as its `sources`. Workers must see the places in `reads`.
         `last_check` is for a check that reads bulk data, and is made only for a fresh start.
         `task_bytes` is the memory that the largest task needs.
         """
@@ -111,7 +118,7 @@ class Runner:
             held = self.hold(out)
             step = decide(out, identity, overwrite)  # another run may have just ended
             if step == "done":
-                out.delete(WORK)
+                tidy(out)
         if step == "done":
             logger.info("%s is already done.", out)
             return None
@@ -123,14 +130,26 @@ class Runner:
             start(out, identity)
         else:
             logger.info("Resuming %s.", out)
+        restrict(out, sources)
         return Draft(out, identity["kind"], identity["fingerprint"])
 
     def run(self, draft: Draft, stage: Stage, in_process: bool = False) -> None:
         """Finish the stage. `in_process` runs it with no cluster, for data in memory."""
         draft.note_stage(stage.name, stage.count)
-        missing = {n for n in range(stage.count) if not draft.is_done(stage.name, n)}
-        if not missing:
-            return
+        # What an earlier run finished may have been damaged since, and is then done again.
+        first = self._finished.get((draft, stage.name), 0)
+        missing = set(range(first, stage.count))
+        flagged = {n: n for n in missing if draft.is_done(stage.name, n)}
+        confirm = functools.partial(draft.confirm_done, stage.name)
+        if flagged:
+            missing -= {
+                n for n, whole in self._execute(confirm, flagged, None, in_process) if whole
+            }
+        if missing:
+            self._run_tasks(draft, stage, missing, in_process)
+        self._finished[draft, stage.name] = stage.count
+
+    def _run_tasks(self, draft: Draft, stage: Stage, missing: set[int], in_process: bool) -> None:
         task = functools.partial(_run_once, draft, stage)
         with progress(stage.name, stage.count - len(missing), stage.count) as advance:
             for _ in self._execute(
@@ -226,5 +245,5 @@ def _guarded(drivers: dict[str, str], call: Callable[[], Any]) -> Any:
 def _run_once(draft: Draft, stage: Stage, number: int) -> None:
     draft.identity()
     if not draft.is_done(stage.name, number):
-        stage.task(number)
-        draft.mark_done(stage.name, number)
+        with draft.doing(stage.name, number):
+            stage.task(number)

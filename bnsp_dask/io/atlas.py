@@ -16,7 +16,11 @@ UNLABELLED = "unlabelled"
 
 def read_region_names(labels: TableLike) -> dict[float, str]:
     """Each region's name by its label value. Names that repeat get their hemisphere."""
-    table = read_table(labels, ("index", "id", "value"), only=("name", "label", "hemisphere"))
+    table = read_table(
+        labels,
+        ("index", "id", "value"),
+        only=lambda column: column.casefold() in ("name", "label", "hemisphere"),
+    )
     table = table.rename(columns=str.casefold)
     column = next((name for name in ("name", "label") if name in table), None)
     values = [to_number(value) for value in table.index]

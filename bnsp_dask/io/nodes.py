@@ -16,7 +16,11 @@ def read_nodes(nodes: TableLike) -> pd.DataFrame:
     """Read a table of regions, indexed by name, with whichever of lobe, x, y and z it has."""
     built_in = isinstance(nodes, str) and nodes == "desikan68"
     source = _DESIKAN if built_in else nodes
-    table = read_table(source, ("name", "node", "region", "label"), only=("lobe", "x", "y", "z"))
+    table = read_table(
+        source,
+        ("name", "node", "region", "label"),
+        only=lambda column: column.casefold() in ("lobe", "x", "y", "z"),
+    )
     # R names its row numbers X, so an exact name wins.
     table = table.drop(columns=[c for c in table if c != c.casefold() and c.casefold() in table])
     table = table.rename(columns=str.casefold)

@@ -15,6 +15,7 @@ _OTHER_ENTITY = re.compile(
     r"(?<![a-z])(ses|session|run|visit|scan|echo|acq)[-_]?\d+", re.IGNORECASE
 )
 
+_COMPANIONS = {".bed": (".bim", ".fam"), ".hdr": (".img",), ".img": (".hdr",)}
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -98,3 +99,12 @@ def _ids_in(name: str, known: set[str]) -> set[str]:
         for start, end in spans
         if sum(outer[0] <= start and end <= outer[1] for outer in spans) == 1
     }
+
+
+def on_disk(*given: object) -> list[Path]:
+    """List the files that make up these inputs. One that is in memory, or None, has none."""
+    paths = [
+        path for each in given if isinstance(each, str | os.PathLike) for path in find_files(each)
+    ]
+    beside = [path.with_suffix(end) for path in paths for end in _COMPANIONS.get(path.suffix, ())]
+    return paths + [path for path in beside if path.exists()]

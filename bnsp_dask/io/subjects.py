@@ -44,14 +44,16 @@ class Joined(NamedTuple):
 
     sources: list[Source]
     table: pd.DataFrame
-    left_out: dict[str, str]
 
 
 def read_participants_table(
-    table: TableLike, text: Sequence[str], also_text: Sequence[str] = ()
+    table: TableLike,
+    text: Sequence[str],
+    also_text: Sequence[str] = (),
+    only: Callable[[str], bool] | None = None,
 ) -> pd.DataFrame:
-    """Read the table, indexed by id. `text` and `also_text` are as in `read_table`."""
-    participants = read_table(table, ID_COLUMNS, text, also_text=also_text)
+    """Read the table, indexed by id. The other arguments are those of `read_table`."""
+    participants = read_table(table, ID_COLUMNS, text, also_text, only)
     spellings = _grouped((bare(subject), subject) for subject in participants.index)
     refuse_if_any(
         (" and ".join(ids) for ids in spellings.values() if len(ids) > 1),
@@ -136,17 +138,14 @@ def join(sources: Sequence[Source], participants: pd.DataFrame) -> Joined:
         (f"{subject}: {listing(given)}" for subject, given in by_subject.items() if len(given) > 1),
         "Some subjects are given more than once:",
     )
-    left_out = {
-        subject: "no data" for subject in sorted(known.values()) if subject not in by_subject
-    }
-    if left_out:
+    if left_out := sorted(known.values() - by_subject.keys()):
         logger.warning("Left out for having no data (%d): %s.", len(left_out), listing(left_out))
     subjects = sorted(by_subject)
     ordered = [by_subject[subject][0]._replace(subject=subject) for subject in subjects]
     first = ordered[0]
     example = "" if first.in_memory else f" {first.subject} is from {first.content}."
     logger.info("Matched (%d): %s.%s", len(ordered), listing(subjects, most=100), example)
-    return Joined(ordered, participants.loc[subjects], left_out)
+    return Joined(ordered, participants.loc[subjects])
 
 
 def _grouped(pairs: Iterable[tuple[str, Any]]) -> dict[str, list[Any]]:

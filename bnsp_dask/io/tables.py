@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -40,12 +40,12 @@ def read_table(
     keys: Sequence[str],
     text: Collection[str] = (),
     also_text: Collection[str] = (),
-    only: Collection[str] | None = None,
+    only: Callable[[str], bool] | None = None,
 ) -> pd.DataFrame:
     """A table in its own order, indexed by the first of `keys` that it has, which stays text.
 
     A column is numbers, with NaN for missing, or text. Those in `text` must be there, and are text
-    in any case, as are any of `also_text`. With `only`, columns of other names are not read.
+    in any case, as are any of `also_text`. With `only`, columns that fail it are not read.
     """
     origin, cells = _read_cells(table, keys)
     columns = _columns(cells, origin)
@@ -66,7 +66,7 @@ def read_table(
 
     values, faults = {}, []
     for name, column in columns.items():
-        if only is not None and name.casefold() not in only:
+        if only is not None and not only(name):
             continue
         try:
             as_numbers = None if name in text else _numbers(column, lines, cells.delimiter)

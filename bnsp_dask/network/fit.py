@@ -11,6 +11,7 @@ from bnsp_dask.arrays import Floats
 from bnsp_dask.cohort.opening import Cohort
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.fitting import run_analysis
+from bnsp_dask.io.tables import TableLike
 from bnsp_dask.network.chain import Draws
 from bnsp_dask.network.convergence import Chains, sample_until_converged
 from bnsp_dask.network.model import Units
@@ -43,6 +44,9 @@ def fit_network(
     draws: int | None = None,
     max_draws: int = 63_000,
     seed: int = 0,
+    participants: TableLike | None = None,
+    categorical: str | Sequence[str] = (),
+    coding: str | None = None,
     overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,

@@ -1,6 +1,7 @@
 """How a trait is coded, sampled, predicted, scored and worded."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -49,6 +50,7 @@ class Likelihood(ABC):
     trait: str
     classes: list[str] | None = None  # the positive one last
 
+    name: ClassVar[str]  # in a result's attribute `likelihood_name`
     latent: ClassVar[bool]  # the sampler draws the response, and its noise has variance one
     light_tails: ClassVar[bool]  # of the priors, which the data may be unable to tame
     classifies: ClassVar[bool]  # folds keep the classes' shares, and competitors are logistic
@@ -77,7 +79,7 @@ class Normal(Likelihood):
     """A numeric trait with normal noise."""
 
     latent = light_tails = classifies = False
-    link, headline = "", ("r2", 0, "guessing the mean")
+    name, link, headline = "normal", "", ("r2", 0, "guessing the mean")
 
     def rows(self, weights: Floats, adjustment: Floats, response: Floats) -> Rows:
         """Integrate the intercept and the adjustment out, under their flat prior.
@@ -108,10 +110,11 @@ class Normal(Likelihood):
     def score(self, observed: Floats, predictions: Predictions, fold: Integers) -> dict[str, float]:
         predicted, lower, upper = predictions
         error = float(np.mean((predicted - observed) ** 2))
+        covered = (lower <= observed) & (observed <= upper)
         return {
             "r2": 1 - error / float(observed.var()),
             "mspe": error,
-            "coverage": float(np.mean((lower <= observed) & (observed <= upper))),
+            "coverage": float(np.mean(np.where(np.isnan(lower), np.nan, covered))),
             "interval_length": float(np.mean(upper - lower)),
         }
 
@@ -125,7 +128,7 @@ class Probit(Likelihood):
 
     classes: list[str]
     latent = light_tails = classifies = True
-    link, headline = " with a probit link", ("auc", 0.5, "chance")
+    name, link, headline = "probit", " with a probit link", ("auc", 0.5, "chance")
 
     def rows(self, weights: Floats, adjustment: Floats, response: Floats) -> Rows:
         """Centre the edges, and scale the covariates so that their prior is standard normal."""
@@ -180,9 +183,7 @@ class Probit(Likelihood):
         )
 
 
-def likelihood_of(trait: str, classes: list[str] | None) -> Likelihood:
-    """Recognise a result's likelihood from its attributes."""
-    return Probit(trait, classes) if classes else Normal(trait)
+LIKELIHOODS: dict[str, Callable[..., Likelihood]] = {Normal.name: Normal, Probit.name: Probit}
 
 
 def code_trait(column: pd.Series, positive: str | None) -> tuple[Likelihood, Floats]:

@@ -6,7 +6,6 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from bnsp_dask.errors import BnspError
 from bnsp_dask.network.settings import ANALYSIS
 from bnsp_dask.network.tables import Queries
 from bnsp_dask.network.variables import POSTERIOR, Attributes
@@ -23,7 +22,7 @@ from bnsp_dask.presentation.canvas import (
 )
 from bnsp_dask.presentation.edges import draw_graph, draw_matrix
 from bnsp_dask.spaces.edges import Edges
-from bnsp_dask.storage.opening import StoreLike, open_store, opened
+from bnsp_dask.storage.opening import StoreLike, opened, store_behind
 
 __all__ = [
     "connectome",
@@ -158,9 +157,7 @@ def effective_rank(result: StoreLike) -> Figure:
 def traces(result: StoreLike) -> Figure:
     """Up to eight chains' draws: of the whole model, the leading edge and the worst mixed one."""
     network = opened(result, ANALYSIS.kind)
-    if "source" not in network.encoding:
-        raise BnspError("Traces are read from the store. Pass its path or what open_store returns.")
-    posterior = open_store(network.encoding["source"], POSTERIOR).isel(chain=slice(_MOST_CHAINS))
+    posterior = store_behind(network).dataset(POSTERIOR).isel(chain=slice(_MOST_CHAINS))
     edges = Queries(network).edges()
     noise = "noise_sd" if "noise_sd" in posterior else "intercept"
     series = {

@@ -1,7 +1,7 @@
 """Predicting new subjects from a saved fit."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,16 +14,18 @@ from bnsp_dask.cohort.opening import open_cohort
 from bnsp_dask.design.design import code_new_subjects
 from bnsp_dask.errors import BnspError, StatisticalWarning, listing, named, warn
 from bnsp_dask.execution.runner import Runner
+from bnsp_dask.io.tables import TableLike
 from bnsp_dask.io.writing import as_tsv
 from bnsp_dask.network.chain import edge_contributions
 from bnsp_dask.network.likelihoods import Likelihood, Predictions
-from bnsp_dask.network.settings import ANALYSIS, PREDICT
+from bnsp_dask.network.settings import ANALYSIS, PREDICT, PredictionFile
 from bnsp_dask.network.variables import POSTERIOR, Attributes
-from bnsp_dask.options import Execution, documented
+from bnsp_dask.options import Execution, TableChanges, documented
 from bnsp_dask.spaces.edges import Edges
+from bnsp_dask.storage.access import write_file
 from bnsp_dask.storage.beginning import OR_REPLACE
 from bnsp_dask.storage.location import Location, PathLike
-from bnsp_dask.storage.opening import Published, StoreLike, open_kind, open_store
+from bnsp_dask.storage.opening import Published, StoreLike, open_store, open_whole
 from bnsp_dask.storage.variables import chunk_count, chunk_slice
 
 logger = logging.getLogger(__name__)
@@ -37,6 +39,9 @@ def predict(
     cohort: StoreLike,
     out: PathLike | None = None,
     *,
+    participants: TableLike | None = None,
+    categorical: str | Sequence[str] = (),
+    coding: str | None = None,
     overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -69,9 +74,14 @@ def predict(
     >>> bool((found.lower < found.prediction).all())
     True
     """
-    execution = Execution.among(locals())
-    fit, summaries = open_kind(result, ANALYSIS.kind)
-    new, attrs = open_cohort(cohort, "edge"), Attributes.of(summaries)
+    given = PREDICT.check(locals())
+    fit = open_whole(result, ANALYSIS.kind)
+    attrs, changes = Attributes.of(summaries := fit.dataset()), given[TableChanges]
+    if changes.coding is None and attrs.variants:  # a cohort keeps counts, so any coding will do
+        changes = changes.model_copy(
+            update={"coding": next(iter(attrs.variants.values()))["coding"]}
+        )
+    new = open_cohort(cohort, "edge", changes)
     edges = Edges.of(summaries).numbers_in(Edges(new.space.labels, new.attributes))
     if (transform := new.attributes["transform"]) != attrs.transform:
         raise BnspError(
@@ -80,16 +90,12 @@ def predict(
         )
     subjects, adjustment = new.participants.table.index, code_new_subjects(new.participants, attrs)
     task = partial(_predict_chunk, fit, new.store, edges, attrs.likelihood)
-    chunks = [
-        (rows, adjustment[rows])
-        for rows in (
-            chunk_slice("subject", n) for n in range(chunk_count("subject", len(subjects)))
-        )
-    ]
-    with Runner(**execution.model_dump()) as runner:
+    chunks = [(rows, adjustment[rows]) for rows in new.store.batches()]
+    with Runner(**given[Execution].model_dump()) as runner:
         runner.require_visible(fit.location, new.store.location)
         parts = dict(runner.map("Predicting", task, chunks, in_process=False))
-    *columns, beyond = np.hstack([parts[number] for number in range(len(chunks))])
+    found = np.hstack([parts[number] for number in range(len(chunks))])
+    *columns, beyond = found[:, np.argsort(np.concatenate([rows for rows, _ in chunks]))]
     _check_range(subjects, beyond)
     frame = pd.DataFrame(np.transpose(columns), subjects.rename("subject"), Predictions._fields)
     gaps = frame.index[frame["prediction"].isna() & np.isfinite(adjustment).all(axis=1)]
@@ -98,7 +104,12 @@ def predict(
     described = attrs.model_dump(include={"response", "classes", "converged", "convergence_faults"})
     predictions = frame.to_xarray().assign_attrs(described)
     if out is not None:
-        _write(_as_table(predictions), Location.of(out), overwrite)
+        _write(
+            _as_table(predictions),
+            Location.of(out),
+            given[PredictionFile].overwrite,
+            [fit.location, *new.sources],
+        )
     attrs.warn_unless_converged()
     return predictions
 
@@ -122,7 +133,7 @@ def _predict_chunk(
     cohort: Published,
     edges: Integers,
     likelihood: Likelihood,
-    chunk: tuple[slice, Floats],
+    chunk: tuple[Integers, Floats],
 ) -> Floats:
     """Predict some subjects, and add each one's share of edges beyond the trusted range.
 
@@ -151,11 +162,12 @@ def _as_table(predictions: xr.Dataset) -> bytes:
     return as_tsv(table if predictions.attrs["converged"] else table.assign(converged=False))
 
 
-def _write(content: bytes, out: Location, overwrite: bool) -> None:
+def _write(content: bytes, out: Location, overwrite: bool, sources: list[Location]) -> None:
     folder, name = out.split()
-    if out.exists() and not overwrite and folder.read(name) != content:
-        raise BnspError(f"{out} exists. {OR_REPLACE}")
-    folder.write(name, content)
+    if folder.read(name) != content:
+        if out.exists() and not overwrite:
+            raise BnspError(f"{out} exists. {OR_REPLACE}")
+        write_file(out, content, sources, personal=True)
 
 
 def show_predictions(predictions: xr.Dataset, arguments: Mapping[str, Any]) -> str:

@@ -48,7 +48,6 @@ def content(result: xr.Dataset) -> Content:
             _connections(result, edges),
             _latent_space(result),
             _chains(result),
-            subjects.left_out_section(attrs),
         ],
         methods=" ".join(filter(None, _methods(result))),
         works=WORKS,

@@ -13,6 +13,7 @@ from bnsp_dask.options import (
     Replacing,
     ResultInput,
     Settings,
+    TableChanges,
     Written,
     option,
 )
@@ -30,7 +31,7 @@ class SamplingSettings(Settings):
     @property
     def how_to_sample_longer(self) -> str:
         longer = f"leave out {named('draws')}" if self.draws else f"raise {named('max_draws')}"
-        return f"To sample for longer, {longer} and fit again."
+        return f"To sample for longer, {longer} and fit again with {named('overwrite', True)}."
 
 
 class NetworkSettings(SamplingSettings):
@@ -48,7 +49,7 @@ class NetworkSettings(SamplingSettings):
     standardize: bool = option(True, "Bring the edges to one variance first.")
 
 
-class _Table(Replacing):
+class PredictionFile(Replacing):
     out: Written = option(None, "A file for the table. Without one, the command prints it.")
 
 
@@ -56,7 +57,7 @@ PREDICT = Command(
     "predict",
     "Predict a cohort's trait from a saved network fit.",
     "bnsp_dask.network.predict:predict",
-    (ResultInput, CohortInput, _Table, Execution),
+    (ResultInput, CohortInput, TableChanges, PredictionFile, Execution),
     "bnsp_dask.network.predict:show_predictions",
 )
 ANALYSIS = Analysis(

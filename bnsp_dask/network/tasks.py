@@ -48,7 +48,9 @@ class NetworkTasks:
         }
         entry = variable(self.draft.kind, _EFFECTS)
         chunks = {**entry.chunks, "draw": SEGMENT_DRAWS}
-        self.draft.create_array(entry._replace(path=_ALL_EFFECTS, chunks=chunks), sizes)
+        self.draft.create_array(
+            entry._replace(path=_ALL_EFFECTS, chunks=chunks, shards={"edge": 16}), sizes
+        )
 
     def sample(self, task: int) -> None:
         number, chain = divmod(task, self.settings.chains)

@@ -68,7 +68,7 @@ class TraitFit(BaseFit):
     def attributes(self) -> dict[str, Any]:
         """The fields of `TraitAttributes`."""
         trait = {"response": self.likelihood.trait, "classes": self.likelihood.classes}
-        return self.design.coding_attributes | trait
+        return self.design.coding_attributes | trait | {"likelihood_name": self.likelihood.name}
 
 
 def load_sample(draft: Draft, cohort: Published, likelihood: Likelihood) -> Sample:

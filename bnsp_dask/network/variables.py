@@ -4,16 +4,16 @@ import functools
 
 import xarray as xr
 
-from bnsp_dask.design.attributes import CodingAttributes
+from bnsp_dask.design.attributes import PARTICIPANT_VARIABLES, CodingAttributes
 from bnsp_dask.errors import named
-from bnsp_dask.network.likelihoods import Likelihood, likelihood_of
+from bnsp_dask.network.likelihoods import LIKELIHOODS, Likelihood
 from bnsp_dask.network.settings import NetworkSettings
 from bnsp_dask.spaces.edges import Edges
 from bnsp_dask.storage.variables import data, label
 
 POSTERIOR = "posterior"
 _PILED_UP = 0.5  # the probability of the highest rank
-_draws = functools.partial(data, chain=1)
+_draws = functools.partial(data, chunks={"chain": 1}, shards={"chain": 64})
 
 VARIABLES = (
     *Edges.coordinates,
@@ -58,6 +58,7 @@ VARIABLES = (
         optional=True,
     ),
     _draws("posterior/effective_rank", "chain draw", "Latent dimensions in use", "int8"),
+    *PARTICIPANT_VARIABLES,
 )
 
 
@@ -67,10 +68,12 @@ class TraitAttributes(CodingAttributes):
     settings: NetworkSettings
     response: str
     classes: list[str] | None
+    likelihood_name: str | None = None  # format 1 has only the classes to go by
 
     @property
     def likelihood(self) -> Likelihood:
-        return likelihood_of(self.response, self.classes)
+        name = self.likelihood_name or ("probit" if self.classes else "normal")
+        return LIKELIHOODS[name](self.response, self.classes)
 
     @property
     def remedy(self) -> str:

@@ -1,1 +1,1 @@
-"""The jit decorators, vector lanes, random variates and small dense linear algebra."""
+"""Compiling kernels, their vectors, variates and linear algebra; diagnostics; q-values."""

@@ -1,61 +1,71 @@
 """Finding a pipeline's cohort, and what it lacks.
 
-It is kept while its files stand, appended to as subjects arrive, and begun anew beside the old one
-when anything else changes. No finished cohort is ever replaced.
+It is kept while its files stand, appended to as subjects arrive, and given the new table when that
+changes. When anything else changes, a new cohort is begun beside the old one.
 """
 
+import contextlib
 import hashlib
-import json
 import logging
 import re
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bnsp_dask.cohort.request import read_paths
-from bnsp_dask.cohort.settings import Destination
-from bnsp_dask.cohort.writing import INGEST_AGAIN, Intake
-from bnsp_dask.errors import BnspError, UnavailableError, as_key, refuse_if_any, spelled
+from bnsp_dask.cohort.intake import INGEST_AGAIN, Intake, table_intake
+from bnsp_dask.cohort.request import read_paths, read_request
+from bnsp_dask.cohort.settings import Destination, IngestSettings
+from bnsp_dask.errors import (
+    BnspError,
+    DamagedError,
+    UnavailableError,
+    as_key,
+    refuse_if_any,
+    spelled,
+)
 from bnsp_dask.execution.runner import Runner
-from bnsp_dask.io.paths import bare, find_files
+from bnsp_dask.io.paths import bare, on_disk
 from bnsp_dask.pipelines.file import COHORTS, IngestStep
-from bnsp_dask.storage.beginning import fingerprint
 from bnsp_dask.storage.location import Location
-from bnsp_dask.storage.opening import read_attributes
+from bnsp_dask.storage.metadata import fingerprint, read_attributes
 
 logger = logging.getLogger(__name__)
 
-_SEEN = "files.json"
-_COMPANIONS = {".bed": (".bim", ".fam"), ".hdr": (".img",), ".img": (".hdr",)}
+SEEN = "files.json"
 
 
 class Cohorts(NamedTuple):
     folder: Location
     step: IngestStep
-    recipe: str  # a digest of how the subjects are read
+    recipe: str  # a digest of how the subjects' data is read
     number: int  # of the newest finished cohort of this recipe, or 0
-    files: dict[str, list[int]]  # taken before any is read, so that no later change is missed
+    # Digests of the files' sizes and times, taken before any is read, so that no change is missed.
+    data: str
+    table: str
 
     def store(self, later: int = 0) -> Location:
         return self.folder / f"{self.recipe}-{self.number + later}.zarr"
 
-    def is_current(self) -> bool:
-        return self.folder.read(_SEEN) == self._seen(self.store())
-
     def note_current(self, store: Location) -> None:
-        self.folder.write(_SEEN, self._seen(store))
+        self.folder.write_json(SEEN, self._state(store))
 
-    def _seen(self, store: Location) -> bytes:
+    def _state(self, store: Location) -> list[Any]:
         cohort = (read_attributes(store) or {}).get("fingerprint")
-        return json.dumps([self.recipe, cohort, self.files], sort_keys=True).encode()
+        return [self.recipe, cohort, self.data, self.table]
 
-    def check(self, runner: Runner) -> Intake:
-        """Find what there is to write, and where."""
-        check = partial(self.step.ingest.check, runner, self.step.settings)
-        reason = None
+    def check(self, runner: Runner) -> Intake | None:
+        """Give what there is to write: nothing, an update if it can be one, or a new cohort."""
+        step, reason = self.step, None
+        seen: Any = []
+        with contextlib.suppress(DamagedError):  # the files are then checked again
+            seen = self.folder.read_json(SEEN) or []
+        if seen == (now := self._state(self.store())):
+            return None
         if self.number:
+            update = Destination(out=self.store().url, append=True, revise=True)
             try:
-                intake = check(Destination(out=self.store().url, append=True))
+                if seen[:-1] == now[:-1] and isinstance(step.settings, IngestSettings):
+                    return table_intake(read_request(step.ingest.kind, step.settings, update))
+                intake = step.ingest.check(runner, step.settings, update)
                 given = set(map(bare, intake.given))
                 gone = [who for who in intake.table.index if bare(who) not in given]
                 refuse_if_any(gone, "Some subjects' data is gone:")
@@ -64,7 +74,9 @@ class Cohorts(NamedTuple):
                 raise
             except BnspError as error:
                 reason = error  # if the files themselves are at fault, the next check says so
-        intake = check(Destination(out=self.store(1).url, overwrite=True))
+        intake = step.ingest.check(
+            runner, step.settings, Destination(out=self.store(1).url, overwrite=True)
+        )
         if reason:
             changes = spelled(reason.marked.replace(INGEST_AGAIN, ""), as_key)
             logger.warning("%s\nSo this is a new cohort, and %s is kept.", changes, self.store())
@@ -77,22 +89,47 @@ def find_cohorts(out: Location, step: IngestStep) -> Cohorts:
     how = {key: value for key, value in given.items() if sources.get(key) != "subjects"}
     for key in how:
         if sources.get(key) == "layout" and how[key] != "desikan68":
-            how[key] = [hashlib.sha256(path.read_bytes()).hexdigest() for path in _files(how[key])]
-    recipe = fingerprint(step.ingest.name, how)[:8]
+            how[key] = [hashlib.sha256(path.read_bytes()).hexdigest() for path in on_disk(how[key])]
+    of_table = {key: value for key, value in given.items() if key in IngestSettings.model_fields}
+    recipe = fingerprint(step.ingest.name, {key: how[key] for key in how.keys() - of_table})[:8]
+    # In format 1, the table's options were part of the recipe.
+    if not _newest(folder, recipe) and _newest(
+        folder, older := fingerprint(step.ingest.name, how)[:8]
+    ):
+        recipe = older
+    paths = {key: on_disk(*_listed(given[key])) for key in given.keys() - how.keys()}
+    listed = (
+        read_paths(given["participants"], given["file_column"]) if "file_column" in given else {}
+    )
+    data = [path for key in paths.keys() - of_table for path in paths[key]] + on_disk(
+        *listed.values()
+    )
+    table = [path for key in paths.keys() & of_table for path in paths[key]]
+    return Cohorts(
+        folder,
+        step,
+        recipe,
+        _newest(folder, recipe),
+        fingerprint(_stats(data), {who: str(path) for who, path in listed.items()}),
+        fingerprint(_stats(table), of_table),
+    )
+
+
+def _newest(folder: Location, recipe: str) -> int:
     found = (re.fullmatch(rf"{recipe}-(\d+)\.zarr", name) for name in folder.children())
-    numbers = (int(match[1]) for match in found if match and read_attributes(folder / match[0]))
-    paths = [path for key in given.keys() - how.keys() for path in _files(given[key])]
-    if "file_column" in given:
-        paths += _files(read_paths(given["participants"], given["file_column"]).values())
+    return max(
+        (int(match[1]) for match in found if match and read_attributes(folder / match[0])),
+        default=0,
+    )
+
+
+def _listed(value: str | list[str]) -> list[str]:
+    return value if isinstance(value, list) else [value]
+
+
+def _stats(paths: list[Path]) -> dict[str, list[int]]:
     # Copying tools restore the time of modification, but not that of the last change of status.
     stats = {str(path): path.stat() for path in paths}
-    files = {
+    return {
         path: [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns] for path, stat in stats.items()
     }
-    return Cohorts(folder, step, recipe, max(numbers, default=0), files)
-
-
-def _files(patterns: Any) -> list[Path]:
-    paths = find_files(patterns)
-    beside = [path.with_suffix(end) for path in paths for end in _COMPANIONS.get(path.suffix, ())]
-    return paths + [path for path in beside if path.exists()]

@@ -11,7 +11,7 @@ from bnsp_dask.analysis import Analysis
 from bnsp_dask.cohort.opening import cohort_kinds
 from bnsp_dask.cohort.settings import Ingest
 from bnsp_dask.errors import BnspError, listing, refuse_if_any, suggestion
-from bnsp_dask.options import Checked, Settings, read_toml
+from bnsp_dask.options import Checked, Settings, TableChanges, read_toml
 from bnsp_dask.registry import ANALYSES, COHORT_SOURCES
 from bnsp_dask.storage.location import Location, PathLike
 
@@ -24,6 +24,7 @@ class _Top(Settings):
     out: str | None = None
     export: bool = True
     report: bool = True
+    name_participants: bool = False
 
 
 class IngestStep(NamedTuple):
@@ -36,6 +37,11 @@ class Step(NamedTuple):
     name: str
     analysis: Analysis
     settings: Settings
+    changes: TableChanges
+
+    @property
+    def heading(self) -> str:
+        return f"[{self.analysis.name}.{self.name}]"
 
 
 class Pipeline(NamedTuple):
@@ -45,6 +51,7 @@ class Pipeline(NamedTuple):
     steps: list[Step]
     export: bool
     report: bool
+    name_participants: bool
 
 
 def read_pipeline(file: PathLike, out: PathLike | None = None) -> Pipeline:
@@ -58,9 +65,7 @@ def read_pipeline(file: PathLike, out: PathLike | None = None) -> Pipeline:
         out = top.out if "://" in top.out else path.parent / _expanded(top.out)
     ingest = _read_ingest(content["ingest"], path, top.seed) if "ingest" in content else None
     steps = [
-        _read_step(
-            name, _ANALYSES[analysis], table, ingest, top.seed, f"{path}, [{analysis}.{name}]: "
-        )
+        _read_step(name, _ANALYSES[analysis], table, ingest, top.seed, path)
         for analysis in content
         if analysis in _ANALYSES
         for name, table in _named_tables(content[analysis], analysis, path).items()
@@ -70,7 +75,9 @@ def read_pipeline(file: PathLike, out: PathLike | None = None) -> Pipeline:
         raise BnspError(f"{where}the name {listing(sorted(taken))} is taken. Choose another.")
     if ingest is None and not steps:
         raise BnspError(f"{where}there is nothing to run.")
-    return Pipeline(path.name, Location.of(out), ingest, steps, top.export, top.report)
+    return Pipeline(
+        path.name, Location.of(out), ingest, steps, top.export, top.report, top.name_participants
+    )
 
 
 def _require_known(table: Iterable[str], known: list[str], where: str) -> None:
@@ -91,8 +98,9 @@ def _read_step(
     table: dict[str, Any],
     cohort: IngestStep | None,
     seed: int,
-    where: str,
+    path: Path,
 ) -> Step:
+    where = f"{path}, [{analysis.name}.{name}]: "
     if not re.fullmatch(r"[A-Za-z0-9][\w-]{0,63}", name):
         raise BnspError(f"{where}the name becomes a folder's, so use letters, digits, - and _.")
     suitable = [each for each in COHORT_SOURCES if each.kind in cohort_kinds(analysis.dimension)]
@@ -100,8 +108,13 @@ def _read_step(
         raise BnspError(
             f"{where}this needs {' or '.join(f'[ingest.{each.name}]' for each in suitable)}."
         )
-    _require_known(table, [each.name for each in analysis.settings.options()], where)
-    return Step(name, analysis, analysis.settings.of({"seed": seed} | table, where))
+    changing = list(TableChanges.model_fields) if analysis.dimension else []
+    _require_known(table, [each.name for each in analysis.settings.options()] + changing, where)
+    changes = {key: table.pop(key) for key in changing if key in table}
+    if isinstance(changes.get("participants"), str):
+        changes["participants"] = _anchored(changes["participants"], path.parent)
+    settings = analysis.settings.of({"seed": seed} | table, where)
+    return Step(name, analysis, settings, TableChanges.of(changes, where))
 
 
 def _read_ingest(tables: Any, path: Path, seed: int) -> IngestStep:

@@ -1,33 +1,43 @@
 """Running a pipeline file: only what is not done, and never over an earlier result."""
 
+import contextlib
 import logging
+import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from dask.utils import format_bytes
 
-from bnsp_dask.cohort.opening import Cohort, open_cohort
-from bnsp_dask.cohort.writing import Intake, write_cohort
+from bnsp_dask.cohort.intake import Intake
+from bnsp_dask.cohort.opening import Cohort, cohort_with, open_cohort
+from bnsp_dask.cohort.writing import write_cohort
 from bnsp_dask.commands import RUN
-from bnsp_dask.design.participants import Participants
-from bnsp_dask.errors import BnspError, UnavailableError, spelled
+from bnsp_dask.errors import (
+    BnspError,
+    ConvergenceWarning,
+    DamagedError,
+    EditedError,
+    UnavailableError,
+    spelled,
+    warn,
+)
 from bnsp_dask.execution.runner import Runner
-from bnsp_dask.fitting import run_analysis
-from bnsp_dask.options import Execution, documented
+from bnsp_dask.fitting import BaseFit, changes_since, identify_run, run_analysis
+from bnsp_dask.options import TableChanges, documented
 from bnsp_dask.pipelines.cohorts import find_cohorts
 from bnsp_dask.pipelines.file import Pipeline, Step, read_pipeline
 from bnsp_dask.presentation.export import is_exported
 from bnsp_dask.results import export, report
-from bnsp_dask.storage.beginning import fingerprint
 from bnsp_dask.storage.location import Location, PathLike
-from bnsp_dask.storage.opening import WORK, Published, open_store, read_attributes
+from bnsp_dask.storage.metadata import WORK, read_attributes
+from bnsp_dask.storage.opening import Published, open_store
 
 logger = logging.getLogger(__name__)
 
 LATEST = "latest.json"
 _OWNER = "pipeline.txt"
-_RESULT = "result.zarr"
+RESULT, EXPORT, REPORT = "result.zarr", "export", "report.html"
 
 Row = dict[str, Any]
 
@@ -68,14 +78,18 @@ def run(
     >>> bnsp.run("study.toml", dry_run=True)["state"].tolist()
     ['120 subjects to add', 'to do']
     """
-    runner = Runner(**Execution.among(locals()).model_dump())  # a dry run checks these too
+    options, execution = RUN.check(locals()).values()
+    dry_run, runner = (
+        options.dry_run,
+        Runner(**execution.model_dump()),
+    )  # a dry run checks these too
     try:
         declared = read_pipeline(pipeline, out)
         with Runner(workers) if dry_run else runner as runner:
             if not dry_run:
                 runner.hold(declared.out)
-            _require_own_folder(declared)
-            rows = _run(runner, declared, bool(dry_run))
+            require_own_folder(declared)
+            rows = _run(runner, declared, dry_run)
     except BnspError as error:
         raise type(error)(spelled(error.marked, RUN.spelling)) from error
     return pd.DataFrame.from_dict(rows, "index", columns=["state", "size", "store", "converged"])
@@ -86,12 +100,10 @@ def show_steps(steps: pd.DataFrame, arguments: Any) -> str:
         f"{name}: {step['state']}; {step['size']}\n  {step['store']}"
         for name, step in steps.iterrows()
     ]
-    if unconverged := list(steps.index[steps["converged"].eq(False)]):
-        lines.append(f"Not converged, so do not report: {', '.join(unconverged)}.")
     return "\n".join(lines)
 
 
-def _require_own_folder(pipeline: Pipeline) -> None:
+def require_own_folder(pipeline: Pipeline) -> None:
     """Refuse another pipeline's folder: each would take the other's cohort for a changed one."""
     if (owner := (pipeline.out.read(_OWNER) or b"").decode()) not in ("", pipeline.name):
         raise BnspError(
@@ -102,100 +114,141 @@ def _require_own_folder(pipeline: Pipeline) -> None:
 
 def _run(runner: Runner, pipeline: Pipeline, dry_run: bool) -> dict[str, Row]:
     rows: dict[str, Row] = {}
-    cohort, outline, intake = None, None, None
+    store, intake = None, None
     if pipeline.cohort is not None:
         cohorts = find_cohorts(pipeline.out, pipeline.cohort)
-        intake = None if cohorts.is_current() else cohorts.check(runner)
-        cohort = cohorts.store() if intake is None else intake.request.out
-        outline = _cohort_to_be(cohort, intake)
-        rows["cohort"] = _cohort_row(outline, intake, dry_run)
-    sizes = [_check(step, outline) for step in pipeline.steps]
+        intake = cohorts.check(runner)
+        store = cohorts.store() if intake is None else intake.request.out
+        rows["cohort"] = _cohort_row(_cohort_to_be(store, intake, TableChanges()), intake, dry_run)
+    fits = [_check(step, store, intake) for step in pipeline.steps]
     if not dry_run:
         pipeline.out.write(_OWNER, pipeline.name.encode())
     if intake is not None and not dry_run:
         write_cohort(runner, intake)
         cohorts.note_current(intake.request.out)
-    for step, size in zip(pipeline.steps, sizes, strict=True):
-        if dry_run and intake is not None and intake.sources and step.analysis.dimension:
+        fits = [_check(step, store, None) for step in pipeline.steps]  # now that it has a digest
+    for step, fit in zip(pipeline.steps, fits, strict=True):
+        if dry_run and step.analysis.dimension and not fit.cohort.attributes["fingerprint"]:
             row = {"state": "to do", "store": f"in a new folder of {pipeline.out / step.name}"}
         else:
-            row = _run_step(runner, pipeline, step, cohort, dry_run)
-        rows[step.name] = row | {"size": size}
+            row = _run_step(runner, pipeline, step, fit, dry_run)
+        rows[step.name] = row | {"size": fit.size}
     if not dry_run:
         latest = {name: row["store"].removeprefix(f"{pipeline.out}/") for name, row in rows.items()}
         pipeline.out.write_json(LATEST, latest)
     return rows
 
 
-def _cohort_to_be(store: Location, intake: Intake | None) -> Cohort:
+def _cohort_to_be(store: Location, intake: Intake | None, changes: TableChanges) -> Cohort:
     """Describe the cohort as it will be once the intake, if there is one, is written."""
-    if intake is None:
-        return open_cohort(store.url)
-    participants = Participants.of(intake.table, intake.attributes)
-    return Cohort(
-        participants, intake.space, intake.attributes, Published(store, "", len(intake.table))
+    if intake is None or not (intake.sources or intake.changes_table):
+        return open_cohort(store.url, None, changes)
+    # With only its table to change, the digest of its data is known already.
+    earlier = (
+        {}
+        if intake.sources or intake.request.earlier is None
+        else intake.request.earlier.attributes
+    )
+    known = dict.fromkeys(("fingerprint", "data_fingerprint"), earlier.get("data_fingerprint"))
+    return cohort_with(
+        intake.table, intake.space, intake.attributes | known, Published(store, ""), changes
     )
 
 
 def _cohort_row(cohort: Cohort, intake: Intake | None, dry_run: bool) -> Row:
-    subjects, new, space = (
-        len(cohort.participants.table),
-        len(intake.sources) if intake else 0,
-        cohort.space,
-    )
-    state = f"{new:,} subjects {'to add' if dry_run else 'added'}" if new else "unchanged"
+    subjects, space, changes = len(cohort.participants.table), cohort.space, []
+    if intake is not None and intake.sources:
+        changes.append(f"{len(intake.sources):,} subjects {'to add' if dry_run else 'added'}")
+    if intake is not None and intake.changes_table:
+        changes.append(f"table {'to update' if dry_run else 'updated'}")
     room = format_bytes(subjects * space.size * np.dtype(space.values.dtype).itemsize)
     size = f"{subjects:,} subjects by {space.size:,} values, at most {room}"
-    return {"state": state, "size": size, "store": cohort.store.location.url}
+    return {
+        "state": ", ".join(changes) or "unchanged",
+        "size": size,
+        "store": cohort.store.location.url,
+    }
 
 
-def _check(step: Step, outline: Cohort | None) -> str:
-    """Make a step's checks, and give the size of its work."""
+def _check(step: Step, store: Location | None, intake: Intake | None) -> BaseFit:
+    """Make a step's checks."""
     try:
-        return step.analysis.load("fit").Fit(outline, step.settings).size
+        cohort = (
+            _cohort_to_be(store, intake, step.changes)
+            if store and step.analysis.dimension
+            else None
+        )
+        return step.analysis.load("fit").Fit(cohort, step.settings)
     except UnavailableError:
         raise
     except BnspError as error:
-        raise BnspError(f"[{step.analysis.name}.{step.name}]: {error.marked}") from None
+        raise BnspError(f"{step.heading}: {error.marked}") from None
 
 
-def _run_step(
-    runner: Runner, pipeline: Pipeline, step: Step, cohort: Location | None, dry_run: bool
-) -> Row:
-    analysis = step.analysis
-    inputs = [cohort.url] if cohort and analysis.dimension else []
-    folder = pipeline.out / step.name / _folder_name(step, inputs)
-    store, state = folder / _RESULT, "unchanged"
-    if read_attributes(store) is None:
-        if dry_run:
-            return {
-                "state": "to resume" if (store / WORK).exists() else "to do",
-                "store": store.url,
-            }
-        logger.info("Running [%s.%s]", analysis.name, step.name)
-        with runner.as_current():
-            run_analysis(
-                analysis,
-                step.settings.model_dump() | {"cohort": cohort and cohort.url, "out": store.url},
+def _run_step(runner: Runner, pipeline: Pipeline, step: Step, fit: BaseFit, dry_run: bool) -> Row:
+    analysis, folder = step.analysis, _find_folder(pipeline.out / step.name, step, fit)
+    store, state = folder / RESULT, "unchanged"
+    if (is_new := read_attributes(store) is None) and dry_run:
+        return {"state": "to resume" if (store / WORK).exists() else "to do", "store": store.url}
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # given once, below
+        if is_new:
+            logger.info("Running %s", step.heading)
+            cohort = fit.cohort.store.location.url if analysis.dimension else None
+            with runner.as_current():
+                run_analysis(
+                    analysis,
+                    step.settings.model_dump()
+                    | dict(step.changes)
+                    | {"cohort": cohort, "out": store.url},
+                )
+            state = "done"
+        if not dry_run:
+            store.delete(WORK)  # left if a run was killed in its last moment
+            _present(pipeline, folder)
+    attributes = analysis.attributes(open_store(store.url))
+    if not (dry_run or attributes.converged):
+        faults = "; ".join(attributes.convergence_faults)
+        warn(ConvergenceWarning(f"{step.heading} has not converged: {faults}. Do not report it."))
+    return {"state": state, "store": store.url, "converged": attributes.converged}
+
+
+def _present(pipeline: Pipeline, folder: Location) -> None:
+    """Write a result's export and its report, if they are wanted and are not there."""
+    store, naming = (folder / RESULT).url, pipeline.name_participants
+    if pipeline.export and not is_exported(
+        (read_attributes(folder / RESULT) or {})["fingerprint"], folder / EXPORT
+    ):
+        try:
+            export(store, (folder / EXPORT).url, name_participants=naming)
+        except EditedError:
+            logger.warning(
+                "%s lacks some files, and is left so: others may be your work.", folder / EXPORT
             )
-        state = "done"
-    attributes = read_attributes(store) or {}
-    if not dry_run:
-        store.delete(WORK)  # left if a run was killed in its last moment
-        analysis.attributes(open_store(store.url)).warn_unless_converged()
-        if pipeline.export and not is_exported(attributes["fingerprint"], folder / "export"):
-            export(store.url, (folder / "export").url)
-        if pipeline.report and not (folder / "report.html").exists():
-            report(store.url, (folder / "report.html").url)
-    return {"state": state, "store": store.url, "converged": attributes["converged"]}
+    if pipeline.report and not (folder / REPORT).exists():
+        report(store, (folder / REPORT).url, name_participants=naming)
 
 
-def _folder_name(step: Step, inputs: list[str]) -> str:
-    """Name a result's folder: the same for the same cohort and settings, and new for others."""
-    cohorts = [open_store(url) for url in inputs]
-    # Defaults are left out, so that a release which adds a setting does not redo every result.
-    settings = step.settings.model_dump_json(exclude_defaults=True)
-    digest = fingerprint(
-        step.analysis.name, settings, [cohort.attrs["fingerprint"] for cohort in cohorts]
-    )
-    return "".join(f"n{cohort.sizes['subject']}-" for cohort in cohorts) + digest[:12]
+def _find_folder(parent: Location, step: Step, fit: BaseFit) -> Location:
+    """Find the folder of the result with these inputs and settings, or name a new one."""
+    prefix = f"n{len(fit.design.rows)}-" if step.analysis.dimension else ""
+    folder = parent / (prefix + identify_run(step.analysis, fit, step.settings)["fingerprint"][:12])
+    if not folder.exists():
+        # An earlier release may have named it otherwise, or computed it otherwise.
+        outdated = {}
+        for other in (parent / name for name in parent.children() if name.startswith(prefix)):
+            with contextlib.suppress(DamagedError):
+                outdated[other] = changes_since(
+                    read_attributes(other / RESULT), step.analysis, fit, step.settings
+                )
+                if outdated[other] == []:
+                    return other
+        for other, changes in outdated.items():
+            if changes:
+                logger.warning(
+                    "This release computes %s otherwise: %s. "
+ "So it gets a new result, and %s is kept.",
+                    step.heading,
+                    "; ".join(changes),
+                    other,
+                )
+    return folder

@@ -90,7 +90,7 @@ def draw_map(space: Space, values: Any, label: str, colours: Any, peaks: Any = N
 
     `colours` are matplotlib's cmap, vmin and vmax. `peaks` are the positions to show best.
     """
-    drawing = importlib.import_module(f"{__package__}.{space.drawing}")
+    drawing = importlib.import_module(f"{__package__}.{space.name}")
     return drawing.draw_map(
         space, values, label, colours, np.empty((0, 3)) if peaks is None else peaks
     )

@@ -1,13 +1,16 @@
 """Writing a report as one HTML page."""
 
+import hashlib
+
 import jinja2
 
 from bnsp_dask.analysis import ResultAttributes
-from bnsp_dask.errors import BnspError, as_flag, named, spelled
+from bnsp_dask.errors import BnspError, EditedError, as_flag, named, spelled
 from bnsp_dask.presentation.content import Content, Picture, Table
 from bnsp_dask.storage.beginning import OR_REPLACE
 from bnsp_dask.storage.location import Location
 
+_DIGEST = "<!-- bnsp-dask sha256 "
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("bnsp_dask.presentation", "."),
     autoescape=True,
@@ -24,29 +27,46 @@ def _identity(attributes: ResultAttributes) -> str:
     return f"{attributes.fingerprint} {getattr(attributes.settings, 'fdr', None)}"
 
 
+def _digest_line(page: bytes) -> bytes:
+    return f"{_DIGEST}{hashlib.sha256(page).hexdigest()} -->\n".encode()
+
+
 def require_replaceable(out: Location, attributes: ResultAttributes, overwrite: bool) -> None:
-    """Refuse a place that holds anything but this result's report."""
+    """Refuse to replace a report that the user changed, or unasked what is not this result's."""
     folder, name = out.split()
-    earlier, mark = folder.read(name), f'name="bnsp-result" content="{_identity(attributes)}"'
-    if earlier is None:
+    if (earlier := folder.read(name)) is None:
         if not out.is_vacant():
             raise BnspError(f"{out} is a folder, but {named('out')} should name a file.")
-    elif not overwrite and mark.encode() not in earlier:
-        raise BnspError(f"{out} exists, and is not this result's report. {OR_REPLACE}")
+        return
+    page, digested, _ = earlier.rpartition(_DIGEST.encode())
+    if digested and earlier != page + _digest_line(page):
+        raise EditedError(
+            f"{out} changed after it was written. Move or delete it, "
+ f"or choose another {named('out')}."
+        )
+    if (
+        not overwrite
+        and f'name="bnsp-result" content="{_identity(attributes)}"'.encode() not in page
+    ):
+        raise BnspError(
+            f"{out} is not this result's report, or may have been changed. {OR_REPLACE}"
+        )
 
 
-def write_page(
-    out: Location, content: Content, attributes: ResultAttributes, cautions: list[str]
-) -> None:
+def render(content: Content, attributes: ResultAttributes, cautions: list[str]) -> bytes:
+    """Make the page. It ends with its own digest, which shows whether the user has changed it."""
     cited = [
         f"{who}. {work}" for who, work in sorted(content.works.items()) if who in content.methods
     ]
-    page = _TEMPLATES.get_template("page.html").render(
-        content=content,
-        attrs=attributes,
-        cautions=cautions,
-        identity=_identity(attributes),
-        references=cited,
+    page = (
+        _TEMPLATES.get_template("page.html")
+        .render(
+            content=content,
+            attrs=attributes,
+            cautions=cautions,
+            identity=_identity(attributes),
+            references=cited,
+        )
+        .encode()
     )
-    folder, name = out.split()
-    folder.write(name, page.encode())
+    return page + _digest_line(page)

@@ -10,20 +10,24 @@ from bnsp_dask.presentation.content import Section, counted, table
 _MOST_IDS = 200
 
 
-def left_out_section(attrs: DesignAttributes) -> Section:
-    used, left_out = counted(attrs.subjects_used, "subject"), attrs.subjects_left_out
+def left_out_section(attrs: DesignAttributes, named: pd.Series | None) -> Section:
+    """Count those left out by reason. `named` gives each one's reason, if their ids are wanted."""
+    used, left_out = counted(attrs.subjects_used, "subject"), attrs.left_out
     if not left_out:
         return Section("Who was left out", [f"All {used} of the cohort were analysed."])
-    reasons = pd.DataFrame(
-        {"reason": reason, "count": len(people), "ids": listing(people.index, _MOST_IDS)}
-        for reason, people in pd.Series(left_out).pipe(lambda why: why.groupby(why))
-    ).sort_values("count", ascending=False)
+    reasons = pd.DataFrame({"reason": list(left_out), "count": list(left_out.values())})
+    if named is not None:
+        reasons["ids"] = [listing(named.index[named == why], _MOST_IDS) for why in left_out]
     headings = {"reason": "Reason", "count": "Subjects", "ids": "Participants"}
     return Section(
         "Who was left out",
         [
-            f"Of the cohort, {used} were analysed, and {len(left_out):,} left out.",
-            table(reasons, headings, "Those left out, by reason."),
+            f"Of the cohort, {used} were analysed, and {sum(left_out.values()):,} left out.",
+            table(
+                reasons.sort_values("count", ascending=False),
+                headings,
+                "Those left out, by reason.",
+            ),
         ],
     )
 

@@ -30,7 +30,7 @@ def draw_map(volume: Volume, values: Any, label: str, colours: Any, peaks: Any) 
     mask, dense = np.full((2, *grid.shape), np.nan, np.float32)
     mask[*volume.index.T], dense[*volume.index.T] = 1, values
 
-    cuts = _cuts(centres, np.isfinite(values), peaks[:_PEAK_SLICES], sizes.min())
+    cuts = _cuts(centres, np.isfinite(values), peaks[:_PEAK_SLICES].astype(float), sizes.min())
     figure = new_figure(4.6)
     all_axes = panels(figure, len(cuts), 4)
     for axes, (view, position) in zip(all_axes, cuts, strict=True):

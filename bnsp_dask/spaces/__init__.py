@@ -13,9 +13,9 @@ SPACES: tuple[type[Space], ...] = (Volume, Features, Edges)
 
 
 def find_space(labels: Mapping[Any, Any], attributes: Mapping[Any, Any]) -> Space:
-    """Recognise the space by its coordinates."""
+    """Make the space that these coordinates and root attributes describe."""
     for space in SPACES:
-        if space.marker in labels:
+        if space.is_of(labels, attributes):
             return space(labels, attributes)
     raise BnspError("The dataset has lost the coordinates that say where its values lie.")
 

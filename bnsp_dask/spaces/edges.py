@@ -14,7 +14,7 @@ from bnsp_dask.storage.variables import data, label
 
 
 class Edges(Space):
-    drawing, cohort_kind, contents = "edges", "connectome cohort", "connectomes"
+    name, cohort_kind, contents = "edges", "connectome cohort", "connectomes"
     unit, marker = "edge", "node_a"
     coordinates = (
         label("node", "node", "Region name"),

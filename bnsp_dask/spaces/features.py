@@ -10,7 +10,7 @@ from bnsp_dask.storage.variables import data, label
 
 
 class Features(Space):
-    drawing, cohort_kind, contents = "features", "table cohort", "a table of features"
+    name, cohort_kind, contents = "features", "table cohort", "a table of features"
     unit = marker = "feature"
     coordinates = (label("feature", "voxel", "Column of a table of features"),)
     values = data("value", "subject voxel", "Feature value as read; NaN if missing", "float32")

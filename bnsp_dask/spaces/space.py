@@ -18,11 +18,11 @@ from bnsp_dask.storage.variables import Variable
 class Space(ABC):
     """The points at which a cohort has values. It may have a class `Queries`, for `.bnsp`."""
 
-    drawing: ClassVar[str]  # its module in `presentation`
+    name: ClassVar[str]  # in a store's attribute `space`, and of its module in `presentation`
     cohort_kind: ClassVar[str]
     contents: ClassVar[str]  # what such a cohort holds, in words
     unit: ClassVar[str]  # what a point is called
-    marker: ClassVar[str]  # a coordinate of the points that no other space has
+    marker: ClassVar[str]  # a coordinate that every point has
     coordinates: ClassVar[tuple[Variable, ...]]
     values: ClassVar[Variable]  # a cohort's, on subject and the points' dimension
     attribute_names: ClassVar[tuple[str, ...]]  # of the root attributes that belong to it
@@ -32,11 +32,17 @@ class Space(ABC):
         names = (entry.name for entry in self.coordinates if entry.name in labels)
         self.labels: dict[str, NDArray[Any]] = {name: np.asarray(labels[name]) for name in names}
         self.attributes = {name: attributes[name] for name in self.attribute_names}
+        self.attributes["space"] = self.name
+
+    @classmethod
+    def is_of(cls, labels: Mapping[Any, Any], attributes: Mapping[Any, Any]) -> bool:
+        """Say whether this is a dataset's space. Format 1 has only its coordinates to go by."""
+        return cls.marker in labels and attributes.get("space", cls.name) == cls.name
 
     @classmethod
     def of(cls, dataset: xr.Dataset) -> Self:
         """Take a dataset's space, which must be of this class."""
-        if cls.marker not in dataset.coords:
+        if not cls.is_of(dataset.coords, dataset.attrs):
             raise BnspError(f"This needs {cls.contents}, and the dataset holds something else.")
         return cls(dataset.coords, dataset.attrs)
 
@@ -66,6 +72,14 @@ class MappedSpace(Space):
     @abstractmethod
     def extent(self, points: Integers) -> float:
         """Measure these points in the units of `extent_name`."""
+
+    @abstractmethod
+    def in_words(self, position: Any) -> str:
+        """Write a position, with its units, for a report."""
+
+    @abstractmethod
+    def connection_in_words(self, connectivity: int) -> str:
+        """Say how the points of a cluster hang together, as an adjective."""
 
     @abstractmethod
     def count_neighbours(self, sd: float) -> int:
@@ -105,9 +119,9 @@ class MappedSpace(Space):
 
 
 def select_maps(maps: xr.Dataset, variable: str, labels: Mapping[str, Any]) -> xr.DataArray:
-    knvalues = [str(name) for name, values in maps.data_vars.items() if "voxel" in values.dims]
-    if variable not in knvalues:
-        raise BnspError(f"There is no map {variable!r}. {suggestion(variable, knvalues)}")
+    known = [str(name) for name, values in maps.data_vars.items() if "voxel" in values.dims]
+    if variable not in known:
+        raise BnspError(f"There is no map {variable!r}. {suggestion(variable, known)}")
     values = maps[variable]
     for dim, label in labels.items():
         if dim not in values.dims:

@@ -51,7 +51,7 @@ class VolumeQueries:
 
 
 class Volume(MappedSpace):
-    drawing, cohort_kind, contents = "volume", "image cohort", "images"
+    name, cohort_kind, contents = "volume", "image cohort", "images"
     unit, marker = "voxel", "i"
     coordinates = (
         *(
@@ -92,6 +92,14 @@ class Volume(MappedSpace):
 
     def describe(self, cohort: xr.Dataset) -> dict[str, str]:
         return {"Voxels": f"{self.size:,}", "Grid": str(self.grid)}
+
+    def in_words(self, position: Any) -> str:
+        # A browser would break the line at a plain space or a hyphen.
+        text = _written(np.round(position, 1) + 0.0).replace(" ", "\N{NO-BREAK SPACE}")
+        return text.replace("-", "\N{MINUS SIGN}") + " mm"
+
+    def connection_in_words(self, connectivity: int) -> str:
+        return f"{connectivity}-connected"
 
     def count_neighbours(self, sd: float) -> int:
         return len(self._gaussian(sd)[0])

@@ -1,30 +1,47 @@
 """Deciding whether a run starts a store, resumes it, replaces it, or adds to it."""
 
-import hashlib
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from bnsp_dask.errors import BnspError, UnavailableError, listing, named
+from bnsp_dask.storage.access import RECORD, restrict
+from bnsp_dask.storage.arrays import METADATA
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.lease import LEASES
 from bnsp_dask.storage.location import Location
-from bnsp_dask.storage.opening import METADATA, WORK, read_attributes
-from bnsp_dask.storage.variables import (
-    FORMAT_VERSION,
-    is_cohort,
-    variables_of,
-)
+from bnsp_dask.storage.metadata import WORK, fingerprint, read_attributes, with_checksum
+from bnsp_dask.storage.opening import Published
+from bnsp_dask.storage.variables import FORMAT_VERSION, is_cohort, variables_of
 from bnsp_dask.storage.versions import versions
 
 OR_REPLACE = f"Choose another {named('out')}, or replace it with {named('overwrite', True)}."
 logger = logging.getLogger(__name__)
 
 
-def fingerprint(*parts: Any) -> str:
-    """Make a digest of anything that JSON can hold."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+def identify(
+    kind: str,
+    inputs: str,
+    settings: Mapping[str, Any],
+    chosen: Mapping[str, Any] | None = None,
+    revision: int = 1,
+) -> dict[str, Any]:
+    """Make a store's identity: the root attributes that say which run it belongs to.
+
+    Its fingerprint covers only the `chosen` settings, so that a release can add others.
+    """
+    run = fingerprint(kind, inputs, settings if chosen is None else chosen, revision)
+    return {
+        "kind": kind,
+        "format_version": FORMAT_VERSION,
+        "settings": json.loads(json.dumps(settings)),
+        "revision": revision,
+        "input_fingerprint": inputs,
+        "fingerprint": run,
+        "versions": versions(),
+        "seals": {"": fingerprint(run, versions())[:16]},
+    }
 
 
 def decide(
@@ -34,7 +51,7 @@ def decide(
     published = read_attributes(location)
     earlier = published or read_attributes(location / WORK)
     if earlier is None:
-        if not location.is_vacant(LEASES):
+        if not location.is_vacant(LEASES, RECORD):
             raise BnspError(
                 f"{location} exists and is not one of our stores. Choose another {named('out')}."
             )
@@ -44,7 +61,13 @@ def decide(
             f"{location} holds a {earlier['kind']}, not a {identity['kind']}. "
             f"Choose another {named('out')}."
         )
-    if earlier["fingerprint"] != identity["fingerprint"]:
+    # A finished cohort's fingerprint is of what it holds, however that came together.
+    same = (
+        ("kind", "input_fingerprint")
+        if published and is_cohort(earlier["kind"])
+        else ("fingerprint",)
+    )
+    if any(earlier[key] != identity[key] for key in same):
         if earlier["fingerprint"] and not overwrite:
             raise BnspError(
                 f"{location} was made with {_difference(earlier, identity)}. {OR_REPLACE}"
@@ -71,39 +94,9 @@ def start(location: Location, identity: Mapping[str, Any]) -> None:
     _write_identity(location, identity)
 
 
-def start_append(location: Location, onto: str, inputs: str) -> Draft:
-    """Start adding to the cohort whose fingerprint is `onto`, or resume doing so.
-
-    It opens as it was until the new root is written, because the root's consolidated metadata
-    keeps the old shapes, and the old rows stay put.
-    """
-    published = read_attributes(location)
-    if published is None or published["fingerprint"] != onto:
-        raise UnavailableError(f"Another run has just changed {location}. Run this one again.")
-    inputs = fingerprint(published["input_fingerprint"], inputs)
-    identity = identify(published["kind"], inputs, published["settings"])
-    earlier = read_attributes(location / WORK)
-    if earlier is None or not _can_resume(earlier, identity):
-        location.delete(WORK)
-        _write_identity(location, identity)
-    return Draft(location, published["kind"], identity["fingerprint"])
-
-
-def identify(kind: str, inputs: str, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Make a store's identity: the root attributes that say which run it belongs to."""
-    return {
-        "kind": kind,
-        "format_version": FORMAT_VERSION,
-        "settings": json.loads(json.dumps(settings)),
-        "input_fingerprint": inputs,
-        "fingerprint": fingerprint(kind, inputs, settings),
-        "versions": versions(),
-    }
-
-
 def _write_identity(location: Location, identity: Mapping[str, Any]) -> None:
     group = {"zarr_format": 3, "node_type": "group", "attributes": identity}
-    location.write_json(f"{WORK}/{METADATA}", group)
+    location.write_json(f"{WORK}/{METADATA}", with_checksum(group))
 
 
 def _erase(location: Location, earlier: Mapping[str, Any]) -> None:
@@ -129,3 +122,23 @@ def _difference(earlier: Mapping[str, Any], identity: Mapping[str, Any]) -> str:
         if earlier["settings"].get(name) != value
     ]
     return f"other settings ({listing(changed)})" if changed else "other input data"
+
+
+def start_update(store: Published, inputs: str, growing: str, sources: Iterable[Location]) -> Draft:
+    """Start changing a cohort, or resume that. It opens as it was until its root is written.
+
+    The rows of the variable `growing` stay. All else is written anew, beside the old.
+    """
+    location, published = store.location, read_attributes(store.location)
+    if published is None or published != store.attributes:
+        raise UnavailableError(f"Another run has just changed {location}. Run this one again.")
+    identity = identify(published["kind"], fingerprint(published["input_fingerprint"], inputs), {})
+    if seal := store.array(growing).seal:
+        identity["seals"][growing] = seal
+    restrict(location, sources)
+    earlier = read_attributes(location / WORK)
+    if earlier is None or not _can_resume(earlier, identity):
+        location.delete(WORK)
+        _write_identity(location, identity)
+    separator = "." if store.array("subject").separator == "/" else "/"
+    return Draft(location, published["kind"], identity["fingerprint"], separator)

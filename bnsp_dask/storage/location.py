@@ -3,21 +3,19 @@
 import contextlib
 import json
 import os
-import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import fsspec
-import zarr
-from zarr.abc.store import Store
-from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
-from bnsp_dask.errors import BnspError, UnavailableError, without_secrets
+from bnsp_dask.errors import BnspError, DamagedError, UnavailableError, without_secrets
+from bnsp_dask.storage import disk
 
 PathLike = str | os.PathLike[str]
 
+RESTORE = "Restore the store from a copy, or delete it and run its command again."
 _NO_FILE = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 _FRESH = {"use_listings_cache": False}  # other machines write here too
 
@@ -56,19 +54,10 @@ class Location:
     def is_local(self) -> bool:
         return "://" not in self.url
 
-    def zarr_store(self, writable: bool = False) -> Store:
-        if self.is_local:
-            return _Explained(LocalStore(self.url, read_only=not writable))
-        return _Explained(FsspecStore.from_url(self.url, dict(_FRESH), read_only=not writable))
-
     def split(self) -> tuple["Location", str]:
         """Give the folder that holds this, and its name there."""
         folder, _, name = self.url.rpartition("/")
         return Location(folder or "/"), name
-
-    def array(self, writable: bool = False) -> zarr.Array:
-        mode: Any = "r+" if writable else "r"
-        return zarr.open_array(self.zarr_store(writable), mode=mode, zarr_format=3)
 
     def exists(self) -> bool:
         with self._files() as (files, path):
@@ -90,24 +79,33 @@ class Location:
         below = (self / name for name in self.children() if name not in ours)
         return not self.is_file() and all(each.is_vacant() for each in below)
 
-    def read(self, key: str) -> bytes | None:
+    def read(self, key: str, start: int | None = None, end: int | None = None) -> bytes | None:
+        """Read a key, or a slice of its bytes. None if there is no such file."""
         with self._files() as (files, path), contextlib.suppress(*_NO_FILE):
-            return files.cat_file(f"{path}/{key}")
+            return files.cat_file(f"{path}/{key}", start, end)
         return None
 
-    def write(self, key: str, content: bytes) -> None:
-        """Write a key atomically: a reader sees the old content or the new."""
+    def write(self, key: str, content: bytes, flush: bool = True, mode: int | None = None) -> None:
+        """Write a key atomically: a reader sees the old content or the new.
+
+        Without `flush`, it may not outlast a power cut until `Location.flush` has been called.
+        Whoever may read this folder may read the file, unless it is given a `mode`.
+        """
         with self._files("written") as (files, path):
-            if not self.is_local:
+            if self.is_local:
+                disk.write(Path(path), key, content, flush, mode)
+            else:
                 files.pipe_file(f"{path}/{key}", content)
-                return
-            partial = Path(path, f"{key}.{uuid.uuid4().hex}.partial")
-            partial.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                partial.write_bytes(content)
-                partial.replace(Path(path, key))
-            finally:
-                partial.unlink(missing_ok=True)
+
+    def flush(self, keys: Iterable[str]) -> None:
+        """Wait until these keys have reached the disk. A server answers only once they have."""
+        with self._files("written") as (_, path):
+            if self.is_local:
+                disk.flush(Path(path), keys)
+
+    def move(self, key: str, new_key: str) -> None:
+        with self._files("written") as (files, path):
+            files.mv(f"{path}/{key}", f"{path}/{new_key}")
 
     def delete(self, key: str) -> None:
         """Delete a key, or everything below it."""
@@ -119,7 +117,7 @@ class Location:
         try:
             return None if content is None else json.loads(content)
         except ValueError:
-            raise BnspError(f"{self / key} is damaged: it is not JSON.") from None
+            raise DamagedError(f"{self / key} is damaged: it is not JSON. {RESTORE}") from None
 
     def write_json(self, key: str, content: Any) -> None:
         self.write(key, json.dumps(content, indent=2, allow_nan=False).encode())
@@ -150,32 +148,3 @@ def _explained(place: object, verb: str) -> Iterator[None]:
             f"{place} cannot be {verb}: {reason}. "
             "When that is mended, run the same command again to resume."
         ) from None
-
-
-class _Explained(WrapperStore[Any]):
-    """Says which store failed and why, when a disk is full or a server is gone."""
-
-    @property
-    def _place(self) -> str:
-        store = self._store
-        return (
-            str(store.root)
-            if isinstance(store, LocalStore)
-            else store.fs.unstrip_protocol(store.path)
-        )
-
-    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        with _explained(self._place, "read"), contextlib.suppress(FileNotFoundError):
-            return await self._store.get(key, prototype, byte_range)
-
-    async def exists(self, key: str) -> bool:
-        with _explained(self._place, "read"):
-            return await self._store.exists(key)
-
-    async def set(self, key: str, value: Any) -> None:
-        with _explained(self._place, "written"):
-            await self._store.set(key, value)
-
-    async def delete(self, key: str) -> None:
-        with _explained(self._place, "written"), contextlib.suppress(FileNotFoundError):
-            await self._store.delete(key)

@@ -1,38 +1,169 @@
-"""Opening finished stores."""
+"""Opening finished stores, so that reading them gives what was written or an error."""
 
+import copy
+import functools
 from dataclasses import dataclass
 from typing import Any
 
+import dask.array
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from bnsp_dask.errors import BnspError, listing, suggestion
+from bnsp_dask.arrays import Integers
+from bnsp_dask.errors import BnspError, DamagedError, listing, suggestion
+from bnsp_dask.storage.access import RECORD
+from bnsp_dask.storage.arrays import METADATA, StoredArray
 from bnsp_dask.storage.lease import LEASES
-from bnsp_dask.storage.location import Location, PathLike
-from bnsp_dask.storage.variables import (
-    FORMAT_VERSION,
-    KINDS,
-    variables_of,
+from bnsp_dask.storage.location import RESTORE, Location, PathLike
+from bnsp_dask.storage.metadata import (
+    WORK,
+    Document,
+    fingerprint,
+    members,
+    read_attributes,
+    read_root,
 )
-
-METADATA = "zarr.json"
-WORK = "work"
+from bnsp_dask.storage.variables import CHUNKS, is_cohort, variables_of
 
 StoreLike = PathLike | xr.Dataset
+_FOR_READERS = ("checksum", "seals", "coordinates")  # attributes that say nothing of the data
 
 
-def read_attributes(location: Location) -> dict[str, Any] | None:
-    """Read a group's attributes, if it is one of ours."""
-    attributes = (location.read_json(METADATA) or {}).get("attributes", {})
-    if not {"kind", "format_version", "fingerprint"} <= attributes.keys():
-        return None
-    if attributes["format_version"] != FORMAT_VERSION or attributes["kind"] not in KINDS:
-        raise BnspError(
-            f"{location} is a {attributes['kind']} in format {attributes['format_version']}, "
-            f"and this bnsp-dask reads format {FORMAT_VERSION}. Upgrade bnsp-dask."
+@dataclass(frozen=True)
+class Published:
+    """A finished store as it was when it was opened. It is small, so tasks can carry it.
+
+    A cohort's subjects are in the order of their ids here, whenever each was appended.
+    """
+
+    location: Location
+    stamp: str  # a digest of the root document
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return _root(self)["attributes"]
+
+    @property
+    def documents(self) -> dict[str, Document]:
+        """The metadata of its arrays and groups, by path."""
+        return members(_root(self))
+
+    @property
+    def paths(self) -> list[str]:
+        return [path for path, each in self.documents.items() if each["node_type"] == "array"]
+
+    def array(self, path: str) -> StoredArray:
+        """Give a variable as it is stored, with a cohort's subjects in their order of arrival."""
+        seals = self.attributes.get("seals", {})
+        return StoredArray(
+            self.location,
+            path,
+            self.documents[path],
+            seals.get(path, seals.get("")),
+            self._after_read,
         )
-    return attributes
+
+    @property
+    def order(self) -> Integers | None:
+        """Each subject's stored row, or None if they are stored in order."""
+        return _order(self)
+
+    def read(self, path: str, index: Any = ...) -> NDArray[Any]:
+        """Read part of a variable. A cohort's subjects may be picked by an array of numbers."""
+        array = self.array(path)
+        parts: Any = np.index_exp[slice(None) if index is ... else index]
+        rows, rest = parts[0], parts[1:]
+        by_subject = array.metadata["dimension_names"][0] == "subject"
+        if not by_subject or (self.order is None and not isinstance(rows, np.ndarray)):
+            return array[index]
+        stored = rows if self.order is None else self.order[rows]
+        chunks, within = np.divmod(stored, CHUNKS["subject"])
+        values = None
+        for chunk in np.unique(chunks):
+            block = array[chunk * CHUNKS["subject"] : (chunk + 1) * CHUNKS["subject"], *rest]
+            values = (
+                np.empty((len(stored), *block.shape[1:]), block.dtype) if values is None else values
+            )
+            values[chunks == chunk] = block[within[chunks == chunk]]
+        return np.asarray(values)
+
+    def batches(self) -> list[Integers]:
+        """Split a cohort's subjects into those that are stored together, and so read fastest."""
+        count = self.array("subject").shape[0]
+        arrivals = np.arange(count) if self.order is None else np.argsort(self.order)
+        return np.split(arrivals, range(CHUNKS["subject"], count, CHUNKS["subject"]))
+
+    def dataset(self, group: str = "") -> xr.Dataset:
+        """Open a group lazily, but for its labels: xarray cannot group by lazy ones."""
+        groups = {path.rpartition("/")[0] for path in self.paths}
+        if group not in groups:
+            raise BnspError(
+                f"{self.location} has no group {group!r}. {suggestion(group, groups - {''})}"
+            )
+        attributes = self.documents[group]["attributes"] if group else self.attributes
+        labels, variables = {}, {}
+        for path in (path for path in self.paths if path.rpartition("/")[0] == group):
+            array, name = self.array(path), path.rpartition("/")[2]
+            dims, described = array.metadata["dimension_names"], array.metadata["attributes"]
+            if dims == [name] or name in attributes.get("coordinates", "").split():
+                labels[name] = (dims, array[...], dict(described))
+            else:
+                token = f"bnsp-{fingerprint(self.location.url, self.stamp, path)}"
+                lazy = dask.array.from_array(
+                    array, array.chunks, token, fancy=False, meta=np.empty(0, array.dtype)
+                )
+                variables[name] = (dims, lazy, dict(described))
+        shown = {key: value for key, value in attributes.items() if key not in _FOR_READERS}
+        dataset = xr.Dataset(variables, labels, copy.deepcopy(shown))
+        if self.order is not None:
+            dataset = dataset.isel(subject=self.order)
+        dataset.encoding["source"] = self.location.url
+        return dataset
+
+    def _after_read(self, path: str, fault: str | None) -> None:
+        # In format 1, a store that is gone or replaced reads as missing values, with no fault.
+        if fault or self.attributes["format_version"] == 1:
+            _read_unchanged(self)
+        if fault:
+            raise DamagedError(
+                f"{self.location} is damaged: its variable {path} {fault}. {RESTORE}"
+            ) from None
+
+
+def _read_unchanged(store: Published) -> Document:
+    root = read_root(store.location)
+    if root is None or fingerprint(root) != store.stamp:
+        raise BnspError(
+            f"{store.location} has been replaced, moved or deleted since it was opened, or a "
+            "worker cannot see it. Open it again."
+        )
+    return root
+
+
+_root = functools.lru_cache(maxsize=32)(_read_unchanged)
+
+
+@functools.lru_cache(maxsize=32)
+def _order(store: Published) -> Integers | None:
+    if not is_cohort(store.attributes["kind"]):
+        return None
+    order = np.argsort(store.array("subject")[...])
+    return None if (np.diff(order) == 1).all() else order
+
+
+def open_published(location: Location) -> Published:
+    if (root := read_root(location)) is None:
+        if read_attributes(location / WORK):
+            raise BnspError(f"{location} is unfinished. Run its command again to resume it.")
+        if location.is_vacant(LEASES, RECORD):
+            raise BnspError(f"{location} does not exist.")
+        raise BnspError(f"{location} is not one of our stores, or has lost its {METADATA}.")
+    stored = members(root) if root.get("consolidated_metadata") else {}
+    table = variables_of(root["attributes"]["kind"])
+    if lacking := [entry.path for entry in table if not (entry.optional or entry.path in stored)]:
+        raise DamagedError(f"{location} is damaged: it lacks {listing(lacking)}. {RESTORE}")
+    return Published(location, fingerprint(root))
 
 
 def open_store(store: PathLike, group: str = "") -> xr.Dataset:
@@ -58,89 +189,37 @@ def open_store(store: PathLike, group: str = "") -> xr.Dataset:
     >>> bnsp.open_store("bnsp-demo/images.zarr", "participants").sizes["subject"]
     120
     """
-    location = Location.of(store)
-    attributes = read_attributes(location)
-    if attributes is None:
-        if read_attributes(location / WORK):
-            raise BnspError(f"{location} is unfinished. Run its command again to resume it.")
-        reason = "does not exist" if location.is_vacant(LEASES) else "is not one of our stores"
-        raise BnspError(f"{location} {reason}.")
-    table = variables_of(attributes["kind"])
-    if group not in (groups := {entry.group for entry in table}):
-        raise BnspError(f"{location} has no group {group!r}. {suggestion(group, groups - {''})}")
-
-    dataset = xr.open_zarr(
-        location.zarr_store(), group=group or None, zarr_format=3, consolidated=True
-    )
-    faulty = [
-        entry.name
-        for entry in table
-        if entry.group == group
-        and (
-            dataset[entry.name].dims != entry.dims if entry.name in dataset else not entry.optional
-        )
-    ]
-    if faulty:
-        raise BnspError(f"{location} is damaged: it lacks {listing(faulty)}.")
-    # Labels are small, and xarray cannot group by lazy ones.
-    for name in dataset.coords.keys() - dataset.dims:
-        dataset.variables[name].load(scheduler="synchronous")
-    # With NumPy's own string type, which cannot hold NaN, `idxmax` and `where` fail.
-    texts = {name: labels for name, labels in dataset.coords.items() if labels.dtype.kind == "T"}
-    dataset = dataset.assign_coords(
-        {n: labels.variable.astype(object) for n, labels in texts.items()}
-    )
-    dataset.encoding["source"] = location.url
-    return dataset
+    return open_published(Location.of(store)).dataset(group)
 
 
-def locate(store: StoreLike) -> Location:
-    """Find where a path or an opened store is. Workers read the store, never the object."""
-    if not isinstance(store, xr.Dataset):
-        return Location.of(store)
-    source = store.encoding.get("source")
-    if source is None or not store.identical(open_store(source)):
+def store_behind(dataset: xr.Dataset) -> Published:
+    """Open the store that a dataset, or a selection from it, was read from."""
+    if "source" not in dataset.encoding:
+        raise BnspError("This is read from the store. Pass its path, or what open_store returns.")
+    store = open_published(Location.of(dataset.encoding["source"]))
+    if store.attributes["fingerprint"] != dataset.attrs.get("fingerprint"):
+        raise BnspError(f"{store.location} has been replaced since it was opened. Open it again.")
+    return store
+
+
+def open_whole(given: StoreLike, *kinds: str) -> Published:
+    """Open a path, or an unchanged dataset's store: workers read that, never the object."""
+    if not isinstance(given, xr.Dataset):
+        store = open_published(Location.of(given))
+    elif "source" not in given.encoding or not given.identical(
+        (store := store_behind(given)).dataset()
+    ):
         raise BnspError(
             "This dataset is not a whole, unchanged store. Pass the store's path or what "
             "open_store returns. To analyse a selection or changed values, ingest them first."
         )
-    return Location.of(source)
-
-
-@dataclass(frozen=True)
-class Published:
-    """A finished store as a run's tasks read it: it must stay what it was when the run began."""
-
-    location: Location
-    fingerprint: str
-    subjects: int | None  # of a cohort; an unfinished append leaves further rows behind
-
-    def read(self, path: str, index: Any) -> NDArray[Any]:
-        try:
-            array = (self.location / path).array()
-            if self.subjects is not None:
-                parts: Any = np.index_exp[slice(None) if index is ... else index]
-                index = (slice(*parts[0].indices(self.subjects)), *parts[1:])
-            return np.asarray(array[index])
-        finally:
-            # Chunks that are being replaced would read as missing values, with no error.
-            if (read_attributes(self.location) or {}).get("fingerprint") != self.fingerprint:
-                raise BnspError(
-                    f"{self.location} changed during the run, or a worker cannot see it."
-                )
-
-
-def open_kind(store: StoreLike, *kinds: str) -> tuple[Published, xr.Dataset]:
-    """Open a whole store of one of these kinds, for tasks to read and for the driver."""
-    location = locate(store)
-    dataset = open_store(location.url)
-    if dataset.attrs["kind"] not in kinds:
-        raise BnspError(f"{location} is of the kind '{dataset.attrs['kind']}', not '{kinds[0]}'.")
-    return Published(location, dataset.attrs["fingerprint"], dataset.sizes.get("subject")), dataset
+    if kinds and (kind := store.attributes["kind"]) not in kinds:
+        raise BnspError(f"{store.location} is of the kind '{kind}', not '{kinds[0]}'.")
+    return store
 
 
 def opened(result: StoreLike, kind: str) -> xr.Dataset:
-    """Open a result of this kind, or take a dataset as it is, even if it is a selection."""
+    """Open a result of this kind, or take such a dataset as it is, even a selection."""
     dataset = result if isinstance(result, xr.Dataset) else open_store(result)
     if dataset.attrs.get("kind") != kind:
         raise BnspError(f"This needs a {kind}, but the kind here is {dataset.attrs.get('kind')!r}.")

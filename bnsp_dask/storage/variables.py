@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+PARTICIPANTS = "participants"  # the one group that may name people
 
 # Set by the data, never by the cluster. Other dimensions are split only where a variable says so.
 CHUNKS = {"subject": 256, "voxel": 4096, "edge": 512}
@@ -17,6 +18,7 @@ class Variable(NamedTuple):
     coordinate: bool = False
     optional: bool = False
     chunks: Mapping[str, int] = {}  # where they are not those of CHUNKS
+    shards: Mapping[str, int] = {}  # most chunks to a file, along dimensions that one task writes
 
     @property
     def group(self) -> str:
@@ -37,10 +39,10 @@ def data(
     meaning: str,
     dtype: str = "float64",
     optional: bool = False,
-    **chunks: int,
+    **layout: Mapping[str, int],
 ) -> Variable:
-    """Declare a data variable. `dims` are names between spaces."""
-    return Variable(path, tuple(dims.split()), dtype, meaning, optional=optional, chunks=chunks)
+    """Declare a data variable. `dims` are names between spaces; `layout` is chunks and shards."""
+    return Variable(path, tuple(dims.split()), dtype, meaning, False, optional, **layout)
 
 
 def label(

@@ -11,7 +11,7 @@ _LIBRARIES = ("numpy", "scipy", "numba", "dask", "xarray", "zarr")
 
 @functools.cache
 def versions() -> dict[str, str]:
-    """List them. Ours ends with a digest of the source, as checkouts can share a version."""
+    """List our version and the libraries'. Ours has a digest of the source, for checkouts."""
     digest = hashlib.sha256()
     for source in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(source.read_text(encoding="utf-8").encode())

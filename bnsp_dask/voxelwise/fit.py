@@ -13,6 +13,7 @@ from bnsp_dask.design.design import make_design
 from bnsp_dask.errors import BnspError, named
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.fitting import BaseFit, run_analysis
+from bnsp_dask.io.tables import TableLike
 from bnsp_dask.options import documented
 from bnsp_dask.spaces.space import MappedSpace
 from bnsp_dask.storage.draft import Draft
@@ -62,6 +63,9 @@ def fit_voxelwise(
     diagnostics: bool = False,
     compare: bool = False,
     seed: int = 0,
+    participants: TableLike | None = None,
+    categorical: str | Sequence[str] = (),
+    coding: str | None = None,
     overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -123,7 +127,9 @@ class Fit(BaseFit):
             planning.pooling_sd(space, settings),
             settings.zeros or space.zeros,
         )
-        self.values = CohortValues(cohort.store, design.rows, space.size, self.zeros == "missing")
+        self.values = CohortValues(
+            cohort.store, space.values.name, design.rows, space.size, self.zeros == "missing"
+        )
         self.task_bytes = planning.task_bytes(
             len(design.rows), space, self.regressors, self.smoothing
         )

@@ -54,7 +54,7 @@ def choose_averaging(
         prior = learning.first_guess(terms)
     elif inclusion != "beta-binomial":
         prior = np.full(terms, inclusion)
-    # Terms that crowd the subjects are all tangled, but a learned prior keeps models small.
+    # Terms that crowd the subjects are all collinear, but a learned prior keeps models small.
     harmless = inclusion == "learned" and regressors.crowded
     return Averaging(
         inclusion=prior,

@@ -58,7 +58,7 @@ def slices(result: StoreLike, term: str, variable: str | None = None) -> Figure:
     colours = {"cmap": SEQUENTIAL, "vmin": 0, "vmax": limit}
     if signed and variable != "pip":
         colours |= {"cmap": DIVERGING, "vmin": -limit}
-    peaks = cluster_table(maps.sel(term=[term]))[list(space.position)].to_numpy(float)
+    peaks = cluster_table(maps.sel(term=[term]))[list(space.position)].to_numpy()
     figure = draw_map(space, values, labels[variable], colours, peaks)
     figure.suptitle(f"{short(term)}: {significant.sum():,} significant {space.unit}s")
     return finished(figure)

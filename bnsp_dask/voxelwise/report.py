@@ -60,7 +60,6 @@ def content(maps: xr.Dataset) -> Content:
             _design(maps),
             *([_model_fit(maps)] if "dic" in maps else []),
             *([_chain(maps)] if "acceptance" in maps else []),
-            subjects.left_out_section(attrs),
         ],
         methods=voxelwise_methods(maps),
         works=WORKS,

@@ -77,10 +77,10 @@ def _selection(maps: xr.Dataset) -> list[str]:
         sentences.append(
             f"In testing other terms, it held fixed {listing(pooling.held_fixed, 40)}."
         )
-    if isinstance(space_of(maps), MappedSpace):
+    if isinstance(space := space_of(maps), MappedSpace):
         sentences.append(
-            f"Clusters were {settings.connectivity}-connected sets of at least "
-            f"{counted(settings.min_cluster, 'significant voxel')}"
+            f"Clusters were {space.connection_in_words(settings.connectivity)} sets of at least "
+            f"{counted(settings.min_cluster, 'significant ' + space.unit)}"
             f"{' of one sign' if settings.split_signs else ''}."
         )
     return sentences

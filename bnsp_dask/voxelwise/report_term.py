@@ -20,7 +20,7 @@ _CLUSTER_HEADINGS = {
     "cluster": "Cluster",
     "voxels": "Voxels",
     "extent": "",
-    "peak": "Peak x, y, z (mm)",
+    "peak": "Peak",
     "pip": "Peak probability",
     "qvalue": "Peak q-value",
     "coefficient": "Contrast",
@@ -80,12 +80,6 @@ def _without_needless_contrast(frame: pd.DataFrame, term: str) -> pd.DataFrame:
     return frame.drop(columns="coefficient") if (frame["coefficient"] == term).all() else frame
 
 
-def _unbroken(point: Any) -> str:
-    """Write a point with no plain space or hyphen, at which a browser would break the line."""
-    text = ",\N{NO-BREAK SPACE}".join(f"{value:g}" for value in point)
-    return text.replace("-", "\N{MINUS SIGN}")
-
-
 def _in_images(single: xr.Dataset, term: str) -> tuple[str, list[Any]]:
     space: Any = space_of(single)
     least = Attributes.of(single).settings.min_cluster
@@ -99,14 +93,13 @@ def _in_images(single: xr.Dataset, term: str) -> tuple[str, list[Any]]:
     clusters = _without_needless_contrast(map_tables.cluster_table(single), term)
     place = f"They form no cluster of {counted(least, 'voxel')} or more."
     if len(clusters):
-        peaks = clusters[list(space.position)].to_numpy().round(1) + 0.0
-        clusters["peak"] = [_unbroken(peak) for peak in peaks]
+        peaks = clusters[list(space.position)].to_numpy()
+        clusters["peak"] = [space.in_words(peak) for peak in peaks]
         first = clusters.iloc[0]
         which = f"The largest of {len(peaks)} clusters" if len(peaks) > 1 else "The one cluster"
         region = first.get("peak_region", UNLABELLED)
-        place = (
-            f"{which} has {counted(first['voxels'], 'voxel')}, and peaks at ({first['peak']}) mm"
-            + ("." if region == UNLABELLED else f", in {region}.")
+        place = f"{which} has {counted(first['voxels'], 'voxel')}, and peaks at {first['peak']}" + (
+            "." if region == UNLABELLED else f", in {region}."
         )
         if "regions" in clusters:
             clusters["regions"] = clusters["regions"].str.split("; ").str[:_MOST_REGIONS]

@@ -74,7 +74,7 @@ class Queries(BaseQueries):
 
     def any_significant(self, terms: Terms = "*") -> xr.DataArray:
         """The voxels that are significant for at least one of the terms."""
-        known = pd.DataFrame(columns=self._maps["term"].values)
+        known = list(self._maps["term"].values)
         chosen = self._maps["significant"].sel(
             term=select_columns(known, split_names(terms), "The result has no term")
         )

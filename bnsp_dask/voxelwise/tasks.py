@@ -31,6 +31,7 @@ class CohortValues:
     """A cohort's values, for the subjects in a fit."""
 
     store: Published
+    name: str  # of its variable
     used: Mask
     voxels: int
     zeros_missing: bool
@@ -41,16 +42,28 @@ class CohortValues:
 
     def stream(self, block: int) -> Iterator[Floats]:
         """Read a chunk of subjects at a time, with NaN for all that is missing."""
+        # Appended subjects belong among the earlier ones, so then all chunks are read at once.
+        everyone = (
+            None
+            if self.store.order is None
+            else self.store.read(self.name, np.s_[:, chunk_slice("voxel", block)])
+        )
         for chunk in range(chunk_count("subject", len(self.used))):
             rows = chunk_slice("subject", chunk)
             if self.used[rows].any():
-                yield self._read(rows, block)
+                yield (
+                    self._read(rows, block)
+                    if everyone is None
+                    else self._kept(everyone[rows], rows)
+                )
 
     def whole(self, block: int) -> Floats:
         return self._read(slice(None), block)
 
     def _read(self, rows: slice, block: int) -> Floats:
-        values = self.store.read("value", (rows, chunk_slice("voxel", block)))
+        return self._kept(self.store.read(self.name, (rows, chunk_slice("voxel", block))), rows)
+
+    def _kept(self, values: Floats, rows: slice) -> Floats:
         values = values if self.used[rows].all() else values[self.used[rows]]
         if self.zeros_missing:
             np.copyto(values, np.nan, where=values == 0)
@@ -129,14 +142,15 @@ class VoxelwiseTasks:
                 permutation_count(settings.fdr),
                 self._generator("permute", term),
             )
-            self.draft.write("z_score", term, direction)
         significant = qvalue <= settings.fdr
         self.draft.write("qvalue", term, qvalue)
         self.draft.write("significant", term, significant)
+        clusters = np.zeros(len(pip), int)
         if self.geometry and significant.any():
-            self.draft.write(
-                "cluster", term, number_clusters(self._space(), significant, direction, settings)
-            )
+            clusters = number_clusters(self._space(), significant, direction, settings)
+        self.draft.write("cluster", term, clusters)
+        if self.smoothing is not None:
+            self.draft.write("z_score", term, np.where(tested, direction, np.nan))
 
     @property
     def _keeps_values(self) -> bool:

@@ -6,15 +6,18 @@ from typing import Any
 import xarray as xr
 from pydantic import BaseModel
 
-from bnsp_dask.design.attributes import DesignAttributes
+from bnsp_dask.design.attributes import PARTICIPANT_VARIABLES, DesignAttributes
 from bnsp_dask.errors import named
 from bnsp_dask.spaces import SPACES
 from bnsp_dask.storage.variables import CHUNKS, data, label
 from bnsp_dask.voxelwise.settings import VoxelwiseSettings
 
-_map = functools.partial(data, term=1, coefficient=1)
+# One term is read by itself, but a task writes all terms of a block of voxels: they share a file.
+_map = functools.partial(
+    data, chunks={"term": 1, "coefficient": 1}, shards={"term": 1000, "coefficient": 1000}
+)
 # Each term's is written whole by one task, so these have long chunks, and few files.
-_whole_map = functools.partial(_map, voxel=64 * CHUNKS["voxel"])
+_whole_map = functools.partial(data, chunks={"term": 1, "voxel": 64 * CHUNKS["voxel"]})
 _PLACES = [entry for space in SPACES if "voxel" in space.values.dims for entry in space.coordinates]
 
 POOLING = (
@@ -66,6 +69,7 @@ VARIABLES = (
     _map("model_size", "voxel", "Mean number of terms in the model"),
     _map("n_subjects", "voxel", "Subjects fitted at the voxel; 0 if it was not fitted", "int32"),
     *(entry._replace(optional=True) for entry in POOLING + DIAGNOSTICS + COMPARISON),
+    *PARTICIPANT_VARIABLES,
 )
 
 
@@ -89,9 +93,11 @@ class Attributes(DesignAttributes):
 
     @property
     def remedy(self) -> str:
-        if self.method == "birth-death":
-            return f"Fit again with fewer linked terms, or with {named('method', 'auto')}."
-        return f"Fit again with fewer linked terms, or up to 26 with {named('method', 'exact')}."
+        method = "auto" if self.method == "birth-death" else "exact"
+        return (
+            f"Fit again with {named('overwrite', True)} and fewer linked terms, or with "
+            f"{named('method', method)}{' (up to 26 terms)' if method == 'exact' else ''}."
+        )
 
     def list_cautions(self, result: xr.Dataset) -> list[str]:
         cautions = [f"{caution}." for caution in self.cautions]

@@ -1,3 +1,4 @@
+from bnsp_dask.storage.opening import open_whole
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,7 +6,7 @@ import xarray as xr
 
 import bnsp_dask as bnsp
 from bnsp_dask.cohort.participants import read_participants
-from bnsp_dask.storage.location import Location
+from bnsp_dask.storage.opening import open_whole
 from tests.cohorts import ids, participants, snapshot, symmetric
 
 NAMES = ["l-amygdala", "r-amygdala", "l-insula", "r-insula", "pons"]
@@ -58,7 +59,7 @@ def test_the_order_of_files_rows_layers_and_regions_does_not_matter(tmp_path):
         xr.testing.assert_equal(
             bnsp.ingest_connectomes(source, TABLE.iloc[[2, 0, 3, 1]], out), expected
         )
-        assert list(read_participants(Location.of(out))["age"]) == list(TABLE["age"])
+        assert list(read_participants(open_whole(out))["age"]) == list(TABLE["age"])
 
 
 @pytest.mark.parametrize("corner", ["", "Node"])
@@ -88,13 +89,13 @@ def test_a_column_may_have_any_name(tmp_path):
     names = ["weight", "subject", "a/b", "..", "zarr.json", "Age", "age"]
     table = pd.DataFrame(np.arange(28.0).reshape(4, 7), columns=names).assign(participant_id=ids(4))
     bnsp.ingest_connectomes(write_files(tmp_path), table, tmp_path / "c.zarr")
-    stored = read_participants(Location.of(tmp_path / "c.zarr"))
+    stored = read_participants(open_whole(tmp_path / "c.zarr"))
     assert stored.to_dict("list") == table[names].to_dict("list")
 
 
-def test_a_row_with_no_file_is_left_out_and_recorded(tmp_path):
+def test_a_row_with_no_file_is_left_out_and_counted(tmp_path):
     cohort = bnsp.ingest_connectomes(write_files(tmp_path)[1:], TABLE, tmp_path / "c.zarr")
-    assert cohort.attrs["subjects_left_out"] == {"sub-01": "no data"}
+    assert cohort.attrs["left_out"] == {"no data": 1}
 
 
 @pytest.mark.parametrize(

@@ -192,7 +192,7 @@ def test_missing_edges_stay_missing_and_an_unprocessed_subject_is_left_out(tmp_p
     matrices[3], matrices[0, 4], matrices[0, :, 4] = np.nan, np.nan, np.nan
     conn(tmp_path / "conn.mat", matrices)
     cohort = ingest(tmp_path, files=tmp_path / "conn.mat", subjects=ids(4))
-    assert cohort.attrs["subjects_left_out"] == {"sub-04": "no data"}
+    assert cohort.attrs["left_out"] == {"no data": 1}
     assert (cohort.weight[0].isnull() == (cohort.node_b == "vermis")).all()
     assert "4 are missing in some subject" in bnsp.info(cohort)["Edges"]
 

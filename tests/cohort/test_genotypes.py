@@ -89,7 +89,7 @@ def test_a_fit_codes_the_variant_imputes_its_missing_calls_and_says_so(coding, c
     assert bnsp.open_store(files / "c", "participants").rs1.isnull().sum() == 3
     with pytest.warns(bnsp.StatisticalWarning):
         maps = bnsp.fit_voxelwise(cohort, "rs1", files / "m", inclusion=0.5)
-    assert maps.attrs["subjects_left_out"] == {"sub-01": "no rs1"}
+    assert maps.attrs["left_out"] == {"no rs1": 1}
     assert bnsp.info(maps)["Variants"] == f"rs1 (counts A, {coding}; imputed calls: 2)"
     coded = pd.DataFrame(codes).reindex(COUNTS[::-1, 0])
     terms, values = coded.fillna(coded.mean()).to_numpy(), cohort.value.values[1:, 0].astype(float)

@@ -92,7 +92,7 @@ def test_a_rare_edge_and_an_unseen_levels_name_do_not_sway_predictions(rng, tmp_
         ({"groups": "site"}, "only 3 groups of site"),
         ({"groups": "site", "adjust": "site", "folds": 3}, "both `groups` and adjusted"),
         ({"folds": 61}, "only 60 subjects"),
-        ({"methods": "bnsp,forest"}, "network-lasso, baseline"),
+        ({"methods": "bnsp,forest"}, "'forest' is no method"),
         ({"response": "case", "methods": "bnsp-paper"}, "numeric traits only"),
     ],
 )
@@ -115,3 +115,11 @@ def test_without_standardising_an_edge_of_small_scale_counts_for_less(rng, tmp_p
     raw = bnsp.validate(cohort, "y", tmp_path / "raw", standardize=False, **options)
     assert scaled.score.loc["lasso", "r2"] > 0.8
     assert raw.score.loc["lasso", "r2"] < 0.2
+
+
+def test_ridge_survives_a_tuning_fold_with_one_class(rng, tmp_path):
+    table = participants(rng, 40).assign(family=np.arange(40) // 5, case=np.arange(40) % 20 < 3)
+    matrices = dict(zip(table["participant_id"], symmetric(rng.normal(size=(40, 10))), strict=True))
+    cohort = bnsp.ingest_connectomes(matrices, table, tmp_path / "c")
+    result = bnsp.validate(cohort, "case", tmp_path / "v", groups="family", folds=2, methods="ridge")
+    assert ((result.prediction > 0) & (result.prediction < 1)).all()

@@ -1,3 +1,9 @@
+import json
+from pathlib import Path
+import numpy as np
+import pandas as pd
+from bed_reader import to_bed
+from tests.cohorts import ids
 import os
 import shutil
 
@@ -6,6 +12,7 @@ import pytest
 import xarray as xr
 
 import bnsp_dask as bnsp
+from bnsp_dask.cohort import images
 from bnsp_dask.pipelines import cohorts
 from bnsp_dask.storage.lease import lease
 from bnsp_dask.storage.location import Location
@@ -24,7 +31,8 @@ def test_a_second_run_reads_no_file_and_changes_nothing(project, monkeypatch):
     first = bnsp.run(project / "p.toml")
     assert list(first["state"]) == ["20 subjects added", "done"]
     before = snapshot(project)
-    monkeypatch.delattr(cohorts.Cohorts, "check")
+    monkeypatch.delattr(cohorts, "read_request")
+    monkeypatch.delattr(images, "check")
     assert set(bnsp.run(project / "p.toml")["state"]) == {"unchanged"}
     assert snapshot(project) == before
     (latest(project / "out").with_name("export") / "terms.tsv").unlink()
@@ -34,7 +42,7 @@ def test_a_second_run_reads_no_file_and_changes_nothing(project, monkeypatch):
 
 @pytest.mark.slow
 def test_arrivals_are_appended_and_the_earlier_result_is_kept(project, tmp_path):
-    late = shutil.move(project / "images" / "sub-20.nii.gz", tmp_path)
+    late = shutil.move(project / "images" / "sub-02.nii.gz", tmp_path)
     first = bnsp.run(project / "p.toml")["store"]
     kept = snapshot(latest(project / "out").parent)
     shutil.move(late, project / "images")
@@ -55,16 +63,12 @@ def rewrite_an_image_with_its_old_time(project):
     os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
 
 
-def correct_a_site(project):
-    table = project / "participants.tsv"
-    table.write_text(table.read_text().replace("\tA\t", "\tB\t", 1))
 
 
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
         (rewrite_an_image_with_its_old_time, "sub-03.nii.gz: its data"),
-        (correct_a_site, "sub-01: site"),
         (lambda project: (project / "images" / "sub-05.nii.gz").unlink(), "gone:\n  sub-05"),
     ],
 )
@@ -162,3 +166,82 @@ def test_the_templates_run(template, command, tmp_path):
     assert len(results) == {"network": 2, "voxelwise": 1}[template]
     for folder in results:
         assert {path.name for path in folder.iterdir()} == {"result.zarr", "export", "report.html"}
+
+
+@pytest.mark.slow
+def test_a_changed_table_reads_no_image_and_redoes_only_what_used_the_change(project, tmp_path, monkeypatch):
+    file, table = project / "p.toml", pd.read_csv(project / "participants.tsv", sep="\t")
+    first = bnsp.run(file)["store"]
+    with monkeypatch.context() as patch:
+        patch.delattr(images, "read_volumes")
+        table.assign(iq=100).to_csv(project / "participants.tsv", sep="\t", index=False)
+        assert list(bnsp.run(file, dry_run=True)["state"]) == ["table to update", "unchanged"]
+        assert list(bnsp.run(file)["state"]) == ["table updated", "unchanged"]
+        assert "iq" in bnsp.open_store(first["cohort"], "participants")
+        table.loc[0, "age"] += 30
+        table.to_csv(project / "participants.tsv", sep="\t", index=False)
+        assert list(bnsp.run(file, dry_run=True)["state"]) == ["table to update", "to do"]
+        third = bnsp.run(file)["store"]
+    assert list(third == first) == [True, False]
+    assert not list(Path(first["cohort"]).rglob("iq"))
+    fresh = bnsp.run(file, out=tmp_path / "fresh").at["result", "store"]
+    xr.testing.assert_identical(bnsp.open_store(third["result"]), bnsp.open_store(fresh))
+    assert bnsp.verify(first["result"])["Verdict"] == "whole"
+
+
+@pytest.mark.slow
+def test_a_variants_coding_changes_with_no_image_read(project, rng, monkeypatch):
+    labels = {"iid": ids(20), "sid": ["snp9"], "allele_1": ["A"], "allele_2": ["G"]}
+    to_bed(project / "g.bed", rng.permutation(np.arange(20.0) % 3)[:, None], properties=labels)
+    file = project / "p.toml"
+    text = file.read_text().replace("[voxelwise", 'genotypes = "g.bed"\nvariants = "snp9"\n#\n[voxelwise')
+    file.write_text(text)
+    bnsp.run(file)
+    monkeypatch.delattr(images, "read_volumes")
+    file.write_text(text.replace("\n#\n", '\ncoding = "dominant"\n'))
+    assert list(bnsp.run(file)["state"]) == ["table updated", "done"]
+    assert "counts A, dominant" in bnsp.info(latest(project / "out"))["Variants"]
+
+
+@pytest.mark.slow
+def test_narrow_scans_that_came_first_do_not_choose_the_voxels(project, tmp_path, caplog):
+    files = sorted((project / "images").iterdir())
+    for path in files[:3]:
+        image = nib.load(path)
+        nib.save(nib.Nifti1Image(image.get_fdata() * [0, 1, 1], image.affine), path)
+    file, late = project / "p.toml", [shutil.move(path, tmp_path) for path in files[3:]]
+    steps = file.read_text()
+    file.write_text(steps.partition("[voxelwise")[0])
+    assert "by 24 values" in bnsp.run(file).at["cohort", "size"]
+    for path in late:
+        shutil.move(path, project / "images")
+    file.write_text(steps)
+    grown, whole = (bnsp.run(file, out=out).at["result", "store"] for out in (None, tmp_path / "w"))
+    assert "So this is a new cohort" in caplog.text
+    xr.testing.assert_identical(bnsp.open_store(grown), bnsp.open_store(whole))
+
+
+@pytest.mark.slow
+def test_a_withdrawal_removes_what_holds_the_participant_and_nothing_else(project, command, tmp_path):
+    file, out = project / "p.toml", project / "out"
+    late = shutil.move(project / "images" / "sub-07.nii.gz", tmp_path)
+    without = Path(bnsp.run(file).at["result", "store"])
+    shutil.move(late, project / "images")
+    stores = bnsp.run(file)["store"]
+    notes = Path(stores["result"]).with_name("notes.txt")
+    notes.write_text("mine")
+    before = snapshot(out)
+    assert command("withdraw", file, "--ids", "sub-7")[0] == 2
+    status, printed = command("withdraw", file, "--ids", "07", "--dry-run")
+    assert status == 0
+    assert printed.count("Would remove") == 2
+    assert snapshot(out) == before
+
+    assert set(bnsp.withdraw(file, "sub-07")["store"]) == set(stores)
+    left = {out / path for path in snapshot(out)} - set(without.parent.rglob("*"))
+    assert left == {notes, out / "latest.json", out / "pipeline.txt"}
+    assert json.loads((out / "latest.json").read_text()) == {}
+    (project / "images" / "sub-07.nii.gz").unlink()
+    again = bnsp.run(file)
+    assert list(again["state"]) == ["19 subjects added", "unchanged"]
+    assert again.at["result", "store"] == str(without)

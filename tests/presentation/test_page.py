@@ -1,3 +1,4 @@
+from tests.cohorts import rewrite_attributes
 import shutil
 
 import pytest
@@ -48,7 +49,7 @@ def test_odd_names_stay_text(feature_result, tmp_path):
     assert page.self_contained
     assert all(name in page.text for name in ODD_NAMES)
     assert f"values fall as {ODD_NAMES[1]} increases" in page.text
-    assert f"no {ODD_NAMES[0]}1sub-01" in page.text
+    assert f"no {ODD_NAMES[0]}1" in page.text
     assert "Averaged minus full model" in page.text
     assert [path.name for path in tmp_path.iterdir()] == ["report.html"]
 
@@ -75,7 +76,7 @@ def test_a_validation_report_ranks_the_methods(validations, trait, metric, secti
 
 def test_an_unconverged_fit_says_so_first(validations, command, tmp_path):
     store = shutil.copytree(validations["case"].encoding["source"], tmp_path / "store")
-    zarr.open_group(store).attrs.update(converged=False, convergence_faults=["ridge in 2 folds"])
+    rewrite_attributes(store, converged=False, convergence_faults=["ridge in 2 folds"])
     with pytest.warns(bnsp.ConvergenceWarning):
         text = page_of(store, tmp_path).text
     assert text.index("Not converged. Do not report") < text.index("Provisional findings")

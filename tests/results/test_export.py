@@ -1,3 +1,10 @@
+import contextlib
+import itertools
+import shutil
+from bnsp_dask.spaces.volume import Volume
+from bnsp_dask.storage.location import Location
+from tests.cohorts import snapshot
+from tests.projects import CHECKOUT
 import json
 from pathlib import Path
 
@@ -8,6 +15,8 @@ import pytest
 
 import bnsp_dask as bnsp
 from tests.cohorts import AFFINE, as_images, ids
+
+FROZEN = CHECKOUT / "storage" / "v2"
 
 
 def test_maps_lie_on_the_inputs_grid(voxelwise_result, tmp_path):
@@ -53,3 +62,55 @@ def test_each_map_has_a_sidecar_and_no_name_steers_a_path_or_a_formula(rng, tmp_
     terms = pd.read_csv(tmp_path / "out" / "terms.tsv", sep="\t")["term"]
     assert list(terms) == ["../x", "'=1+1", "<script>"]
     np.testing.assert_allclose(maps.design_correlation, table[names].corr(), atol=1e-12)
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_file_that_the_user_changed_is_never_replaced(overwrite, network_result, tmp_path):
+    bnsp.export(network_result, tmp_path)
+    bnsp.report(FROZEN / "validation.zarr", tmp_path / "report.html")
+    for name in ("edges.tsv", "report.html"):
+        with (tmp_path / name).open("a") as file:
+            file.write("my note")
+    before = snapshot(tmp_path)
+    with pytest.raises(bnsp.BnspError, match=r"edges\.tsv in \S+ changed after the export"):
+        bnsp.export(network_result, tmp_path, overwrite=overwrite)
+    with pytest.raises(bnsp.BnspError, match="changed after it was written"):
+        bnsp.report(FROZEN / "validation.zarr", tmp_path / "report.html", overwrite=overwrite)
+    assert snapshot(tmp_path) == before
+
+
+def test_an_export_that_overlaps_an_overwrite_leaves_the_earlier_one(voxelwise_result, tmp_path, monkeypatch):
+    store, out, map_file = shutil.copytree(voxelwise_result, tmp_path / "maps"), tmp_path / "out", Volume.map_file
+    bnsp.export(store, out)
+    before = snapshot(out)
+
+    def replace_the_store(*arguments):
+        shutil.rmtree(store)
+        shutil.copytree(FROZEN / "maps.zarr", store)
+        return map_file(*arguments)
+
+    monkeypatch.setattr(Volume, "map_file", replace_the_store)
+    with pytest.raises(bnsp.BnspError, match="has been replaced"):
+        bnsp.export(store, out)
+    assert snapshot(out) == before
+
+
+@pytest.mark.parametrize("method", ["write", "delete", "move"])
+def test_an_export_interrupted_at_any_step_is_the_old_one_or_the_new(method, network_result, tmp_path, monkeypatch):
+    bnsp.export(FROZEN / "validation.zarr", tmp_path / "old")
+    bnsp.export(network_result, tmp_path / "new")
+    whole, original = [snapshot(tmp_path / name) for name in ("old", "new")], getattr(Location, method)
+    for step in itertools.count():
+        out, calls = shutil.copytree(tmp_path / "old", tmp_path / str(step)), itertools.count()
+
+        def interrupt(location, *arguments, calls=calls, step=step, **options):
+            if location.url.rpartition("/")[2] != ".leases" and next(calls) == step:
+                raise KeyboardInterrupt
+            original(location, *arguments, **options)
+
+        with monkeypatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
+            patch.setattr(Location, method, interrupt)
+            bnsp.export(network_result, out, overwrite=True)
+            break
+        assert snapshot(out) in whole, step
+    assert step >= 4

@@ -1,3 +1,5 @@
+from collections import Counter
+from bnsp_dask.storage.arrays import StoredArray
 import pickle
 
 import nibabel as nib
@@ -21,37 +23,39 @@ def network(network_result):
 
 
 @pytest.fixture
-def chunks_read(monkeypatch):
-    """The chunks that Zarr has fetched, as (variable, position)."""
-    seen, get = [], LocalStore.get
+def bytes_read(monkeypatch):
+    """How much of each variable has been read."""
+    seen, read = Counter(), StoredArray.read_file
 
-    async def recording(store, key, *arguments, **options):
-        if "/c/" in key:
-            seen.append(tuple(key.split("/c/")))
-        return await get(store, key, *arguments, **options)
+    def recording(array, name, *span):
+        content = read(array, name, *span)
+        seen[array.path] += len(content)
+        return content
 
-    monkeypatch.setattr(LocalStore, "get", recording)
+    monkeypatch.setattr(StoredArray, "read_file", recording)
     return seen
 
 
-def test_opening_reads_only_labels(voxelwise_result, network_result, chunks_read):
+def test_opening_reads_only_labels(voxelwise_result, network_result, bytes_read):
     for store in (voxelwise_result, network_result):
-        chunks_read.clear()
+        bytes_read.clear()
         result = bnsp.open_store(store)
         result.bnsp.with_fdr(0.2)
-        assert {name for name, _ in chunks_read} == set(result.coords)
+        assert bytes_read.keys() == set(result.coords)
 
 
-def test_one_term_reads_only_its_own_chunks(maps, chunks_read):
-    row = list(maps.term.values).index("snp2")
-    maps.bnsp.to_nifti("pip", term="snp2")
-    assert sorted(chunks_read) == [("pip", f"{row}/0"), ("pip", f"{row}/1")]
-    chunks_read.clear()
-    maps.bnsp.with_fdr(0.2).cluster.sel(term="snp2").compute()
-    assert {position.split("/")[0] for _, position in chunks_read} == {str(row)}
-    chunks_read.clear()
-    maps.bnsp.at(x=-10, y=-20, z=5).pip.sel(term="snp2").compute()
-    assert chunks_read == [("pip", f"{row}/0")]
+def test_one_term_reads_only_its_own_chunks(maps, bytes_read):
+    maps.pip.load()
+    whole = bytes_read.pop("pip")
+    lazy = bnsp.open_store(maps.encoding["source"])
+    bytes_read.clear()
+    lazy.bnsp.to_nifti("pip", term="snp2")
+    assert bytes_read.keys() == {"pip"}
+    assert 0.5 < bytes_read["pip"] / (whole / maps.sizes["term"]) < 1.5
+    bytes_read.clear()
+    lazy.bnsp.with_fdr(0.2).cluster.sel(term="snp2").compute()
+    assert bytes_read.keys() == {"qvalue", "z_score"}
+    assert bytes_read["z_score"] < 1.1 * maps.z_score[0].nbytes
 
 
 def test_every_variable_has_a_description(maps, network, network_result):

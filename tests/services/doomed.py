@@ -18,18 +18,15 @@ def die_at(change):
 
 
 def watched(verb, method):
-    def watch(location, key, *content):
+    def watch(location, key, *content, **options):
         die_at(change := f"{verb} {location}/{key}")
-        method(location, key, *content)
+        method(location, key, *content, **options)
         if "/work/done/" in change:
             os.write(1, f"finished {change}\n".encode())
 
     return watch
 
 
-async def set_chunk(store, key, value, set_key=LocalStore.set):
-    die_at(f"set {store.root}/{key}")
-    await set_key(store, key, value)
 
 
 if __name__ == "__main__":
@@ -37,5 +34,4 @@ if __name__ == "__main__":
         watched("set", Location.write),
         watched("delete", Location.delete),
     )
-    LocalStore.set = set_chunk
     main(sys.argv[2:])

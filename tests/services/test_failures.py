@@ -26,11 +26,11 @@ DEATHS = {
         r"delete \S+result.zarr/work$",
     ],
     "voxelwise": [
-        r"value/c/1/1",
-        r"pip/c/2/2",
-        r"qvalue/c/3/0",
+        r"value/c\.1\.0",
+        r"pip/c\.0\.2",
+        r"qvalue/c\.3\.0",
         r"set \S+result.zarr/zarr.json",
-        r"export/terms.tsv",
+        r"exporting/terms.tsv",
     ],
 }
 

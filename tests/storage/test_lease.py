@@ -7,7 +7,10 @@ import pytest
 
 import bnsp_dask as bnsp
 from bnsp_dask.storage import lease as leases
-from bnsp_dask.storage.beginning import start_append
+from bnsp_dask.storage.beginning import start_update
+from bnsp_dask.storage.opening import open_whole
+from tests.cohorts import rewrite_attributes
+import shutil
 from bnsp_dask.storage.lease import LEASES, lease
 from bnsp_dask.storage.location import Location
 from tests.cohorts import snapshot
@@ -57,9 +60,12 @@ def test_overwrite_does_not_take_a_store_from_a_living_run(image_cohort, voxelwi
     assert snapshot(voxelwise_result) == before
 
 
-def test_an_append_that_was_overtaken_by_another_does_not_write(image_cohort):
+def test_an_append_that_was_overtaken_by_another_does_not_write(image_cohort, tmp_path):
+    checked = open_whole(shutil.copytree(image_cohort, tmp_path / "c"))
+    assert checked.attributes
+    rewrite_attributes(tmp_path / "c", fingerprint="after another append")
     with pytest.raises(bnsp.UnavailableError, match="just changed"):
-        start_append(Location.of(image_cohort), "the cohort as it was checked", "")
+        start_update(checked, "", "value", [])
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import xarray as xr
 
 import bnsp_dask as bnsp
 from bnsp_dask.storage.location import Location
-from bnsp_dask.storage.opening import open_kind
+from bnsp_dask.storage.opening import open_whole
 from bnsp_dask.storage.variables import FORMAT_VERSION, KINDS, variables_of
 from tests.cohorts import begin, snapshot
 from tests.storage.specification import variable_tables
@@ -43,11 +43,15 @@ def test_the_specification_is_the_table():
     assert variable_tables() in (FORMAT / "README.md").read_text()
 
 
-def test_every_frozen_store_opens_whole():
-    stores = {path: bnsp.open_store(path).load() for path in FORMAT.glob("v*/*.zarr")}
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_every_frozen_store_opens_whole(version):
+    stores = {path: bnsp.open_store(path).load() for path in (FORMAT / version).glob("*.zarr")}
     assert {store.attrs["kind"] for store in stores.values()} == set(KINDS)
     for path in stores:
-        assert xr.open_datatree(path, engine="zarr").load().nbytes
+        for group in xr.open_datatree(path, engine="zarr").subtree:
+            ours = bnsp.open_store(path, group.path.strip("/"))
+            xr.testing.assert_equal(ours, xr.open_zarr(path, group=group.path.strip("/") or None))
+        assert bnsp.verify(path)["Verdict"].startswith("readable" if version == "v1" else "whole")
         heading, text = ("Methods", "bnsp") if path.stem == "study" else ("Subjects", "20")
         assert bnsp.info(path)[heading] == text
 
@@ -91,14 +95,15 @@ def test_a_task_of_an_abandoned_run_cannot_write_into_the_next(tmp_path):
     new.put({"model_size": [1.0]})
     with pytest.raises(bnsp.BnspError, match="not this run's"):
         old.write("model_size", 0, 2.0)
-    assert new.array("model_size")[0] == 1
+    assert new.read("model_size")[0] == 1
 
 
 def test_a_cohort_that_is_being_replaced_is_not_read_as_missing(image_cohort, tmp_path):
-    cohort, _ = open_kind(shutil.copytree(image_cohort, tmp_path / "c.zarr"), "image cohort")
+    cohort = open_whole(shutil.copytree(image_cohort, tmp_path / "c.zarr"), "image cohort")
+    assert cohort.read("value").any()
     draft = begin(cohort.location, "image cohort", "again", {})
     draft.create("value", {"subject": 40, "voxel": 10})
-    with pytest.raises(bnsp.BnspError, match="changed during the run"):
+    with pytest.raises(bnsp.BnspError, match="replaced, moved or deleted"):
         cohort.read("value", ...)
 
 

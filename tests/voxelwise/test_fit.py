@@ -50,7 +50,8 @@ def test_subjects_stream_over_chunks_and_those_with_gaps_are_left_out(rng, tmp_p
     values = (rng.normal(size=(300, 2)) + 0.01 * table[["age"]].to_numpy()).astype(np.float32)
     cohort = cohort_of(values, table, tmp_path)
     maps = bnsp.fit_voxelwise(cohort, "*", tmp_path / "maps.zarr", adjust="site", inclusion=0.3)
-    assert maps.attrs["subjects_left_out"] == {"sub-04": "no snp1", "sub-281": "no snp1"}
+    reasons = bnsp.open_store(tmp_path / "maps.zarr", "participants").left_out.to_series()
+    assert reasons[reasons != ""].to_dict() == {"sub-04": "no snp1", "sub-281": "no snp1"}
     kept = table.dropna()
     terms = kept[["age", "snp1", "snp2", "snp3"]].to_numpy()
     sites = np.column_stack([kept["site"] == "A", kept["site"] == "B"])

@@ -109,9 +109,13 @@ class ScikitSolver(Solver):
         return np.hstack([free, edges]) @ self.estimate
 
 
-def solver_for(method: str, logistic: bool) -> type[Solver]:
-    """Choose scikit-learn, unless it lacks the model: its logistic lasso spares no covariate."""
-    return ScikitSolver if method == "ridge" or (method == "lasso" and not logistic) else Solver
+def choose_solver(
+    method: str, columns: Columns, response: Floats, logistic: bool, rows: Integers
+) -> Solver:
+    """Take scikit-learn's if it can: it needs both classes, and has no such logistic lasso."""
+    offered = method == "ridge" or (method == "lasso" and not logistic)
+    solver = ScikitSolver if offered and np.ptp(response[rows]) > 0 else Solver
+    return solver(columns, response, logistic, rows)
 
 
 def fit_penalised(
@@ -130,7 +134,7 @@ def fit_penalised(
         (training.response - centre) / scale,
         make_columns(method, split, settings.standardize),
     )
-    make_solver = partial(solver_for(method, logistic), columns, response, logistic)
+    make_solver = partial(choose_solver, method, columns, response, logistic)
     path, loss = [Penalty(0.0, 0.0, 0.0)], np.nan
     if method != "baseline":
         paths = _paths(method, columns, response)

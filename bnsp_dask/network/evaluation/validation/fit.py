@@ -13,6 +13,7 @@ from bnsp_dask.errors import BnspError, listing, named
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.execution.seeds import generator
 from bnsp_dask.fitting import run_analysis
+from bnsp_dask.io.tables import TableLike
 from bnsp_dask.network.evaluation.competitors import COMPETITORS
 from bnsp_dask.network.evaluation.folds import assign_folds, split_off
 from bnsp_dask.network.evaluation.validation.settings import ANALYSIS, ValidationSettings
@@ -47,6 +48,9 @@ def validate(
     draws: int | None = None,
     max_draws: int = 63_000,
     seed: int = 0,
+    participants: TableLike | None = None,
+    categorical: str | Sequence[str] = (),
+    coding: str | None = None,
     overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,

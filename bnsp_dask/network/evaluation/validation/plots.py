@@ -54,7 +54,7 @@ def scores(result: StoreLike) -> Figure:
 def predictions(result: StoreLike, repeat: int = 0) -> Figure:
     """Predicted against observed values of a numeric trait, with a panel for each method."""
     validation = opened(result, ANALYSIS.kind)
-    if Attributes.of(validation).classes:
+    if Attributes.of(validation).likelihood.classifies:
         raise BnspError("This trait has two classes. Use plots.roc_curves.")
     chosen, observed = validation.sel(repeat=repeat), validation["observed"].values
     methods, response = validation["method"].values, short(Attributes.of(validation).response)

@@ -21,7 +21,7 @@ def content(result: xr.Dataset) -> Content:
         title=f"Cross-validation of {attrs.response}",
         findings=_findings(result, scores),
         accuracy=f"{fits - failed:,} of {counted(fits, 'fit')} converged.",
-        sections=[_scores(result, scores), _predictions(result), subjects.left_out_section(attrs)],
+        sections=[_scores(result, scores), _predictions(result)],
         methods=" ".join(_methods(result)),
         works=report.WORKS | WORKS,
     )

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from bnsp_dask.analysis import Analysis
-from bnsp_dask.errors import listing
+from bnsp_dask.errors import suggestion
 from bnsp_dask.network.settings import NetworkSettings
 from bnsp_dask.options import Names, option
 
@@ -13,8 +13,9 @@ from bnsp_dask.options import Names, option
 def _known_once_each(methods: tuple[str, ...]) -> tuple[str, ...]:
     from bnsp_dask.network.evaluation.competitors import COMPETITORS  # loads the kernels
 
-    if not methods or not set(methods) <= set(COMPETITORS):
-        raise ValueError(f"should name some of {listing(COMPETITORS, 30)}")
+    for name in methods or ("",):
+        if name not in COMPETITORS:
+            raise ValueError(f"{name!r} is no method. {suggestion(name, COMPETITORS)}")
     if len(set(methods)) < len(methods):
         raise ValueError("a method is named twice")
     return methods

@@ -1,5 +1,6 @@
 """What a validation result holds."""
 
+from bnsp_dask.design.attributes import PARTICIPANT_VARIABLES
 from bnsp_dask.network.evaluation.validation.settings import ValidationSettings
 from bnsp_dask.network.variables import TraitAttributes
 from bnsp_dask.storage.variables import data, label
@@ -16,6 +17,7 @@ VARIABLES = (
     data("upper", "method repeat subject", "Upper end of the 95% interval, if there is one"),
     data("score", "method metric", "Averaged over repeats"),
     data("unconverged_folds", "method", "Number of fits that did not converge", "int32"),
+    *PARTICIPANT_VARIABLES,
 )
 
 

@@ -1,0 +1,293 @@
+"""An ingest that has passed its checks: what it will write, and what the cohort will then be.
+
+An append must give the cohort that one ingest of all the files would, or it is refused.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bnsp_dask.cohort.participants import differing_cells, read_participants, text_columns
+from bnsp_dask.cohort.request import Request
+from bnsp_dask.cohort.rows import Rows, in_memory
+from bnsp_dask.design.attributes import NO_DATA
+from bnsp_dask.design.participants import table_fingerprint
+from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
+from bnsp_dask.execution.runner import Runner
+from bnsp_dask.io.paths import bare, on_disk
+from bnsp_dask.io.subjects import Joined, Source
+from bnsp_dask.spaces import find_space, space_of
+from bnsp_dask.spaces.space import Space
+from bnsp_dask.storage.location import Location
+from bnsp_dask.storage.metadata import fingerprint
+from bnsp_dask.storage.opening import Published
+
+INGEST_AGAIN = f" Ingest all again with {named('overwrite', True)}."
+_OF_THE_TABLE = ("columns", "left_out", "not_genotyped", "variants")  # attributes
+logger = logging.getLogger(__name__)
+
+
+class Intake(NamedTuple):
+    request: Request
+    given: pd.Index  # the subjects who have data, stored already or not
+    sources: list[Source]  # those to write
+    table: pd.DataFrame  # of the whole cohort as it will be, in the order of the ids
+    rows: Rows | None  # None if there is nothing to read
+    space: Space
+    attributes: dict[str, Any]
+    files: list[Path]  # all that was read, which the cohort must keep as private
+
+    @property
+    def layout_fingerprint(self) -> str:
+        """A digest of where the values lie, and of how they are read."""
+        # Positions in mm are rounded, as their last bits depend on the libraries.
+        labels = {
+            name: (values.round(6) + 0.0 if values.dtype.kind == "f" else values).tolist()
+            for name, values in self.space.labels.items()
+        }
+        how = {
+            key: value
+            for key, value in self.attributes.items()
+            if key not in (*_OF_THE_TABLE, "masked")
+        }
+        return fingerprint(labels, how)
+
+    @property
+    def table_fingerprint(self) -> str:
+        described = [self.attributes[key] for key in ("not_genotyped", "variants")]
+        return fingerprint(table_fingerprint(self.table), described)
+
+    @property
+    def inputs(self) -> str:
+        """A digest of all that is to be written."""
+        digests = [
+            [each.subject, self.rows.digests[each.subject]] for each in self.sources if self.rows
+        ]
+        return fingerprint(digests, self.layout_fingerprint, self.table_fingerprint)
+
+    @property
+    def changes_table(self) -> bool:
+        """Whether the stored subjects' table is no longer the one to keep."""
+        if (earlier := self.request.earlier) is None:
+            return False
+        stored = read_participants(earlier)
+        ungenotyped = [who for who in self.attributes["not_genotyped"] if who in stored.index]
+        return (
+            table_fingerprint(stored) != table_fingerprint(self.table.loc[stored.index])
+            or earlier.attributes["variants"] != self.attributes["variants"]
+            or earlier.attributes["not_genotyped"] != ungenotyped
+        )
+
+
+def make_intake(
+    runner: Runner,
+    request: Request,
+    joined: Joined,
+    rows: Rows,
+    labels: Mapping[str, Any],
+    attributes: Mapping[str, Any],
+) -> Intake:
+    """Work out what is new. `labels` and `attributes` are the space's, and say how it was read."""
+    files = [
+        *request.files,
+        *on_disk(*{each.content for each in joined.sources if not each.in_memory}),
+    ]
+    if (earlier := request.earlier) is None:
+        described = dict(attributes) | _describe_table(request, joined.table)
+        return Intake(
+            request,
+            joined.table.index,
+            joined.sources,
+            joined.table,
+            rows,
+            find_space(labels, attributes),
+            described,
+            files,
+        )
+    _require_read_alike(earlier, attributes)
+    known, fresh = _split_by_arrival(earlier, joined.sources)
+    intake = table_intake(request, [each.subject for each in fresh])
+    refuse_if_any(
+        changed_values(runner, earlier, intake.space, rows, known),
+        f"Some subjects of {request.out} have changed.{INGEST_AGAIN}",
+    )
+    return intake._replace(given=joined.table.index, sources=fresh, rows=rows, files=files)
+
+
+def table_intake(request: Request, fresh: Sequence[str] = ()) -> Intake:
+    """Make an append's table, of the stored subjects and the `fresh` ones. It reads no image."""
+    earlier: Any = request.earlier
+    stored, given = read_participants(earlier), request.table
+    rows = given.index.map(bare).get_indexer(stored.index.map(bare))
+    # Stored subjects keep the spelling of their ids.
+    known, new = (
+        given.iloc[rows[rows >= 0]].set_axis(stored.index[rows >= 0]),
+        given.loc[list(fresh)],
+    )
+    if request.destination.revise:
+        refuse_if_any(stored.index[rows < 0], "The participants table no longer has a row for:")
+        table = pd.concat([known, new])
+    else:
+        _require_read_alike(earlier, {"variants": request.variants})
+        table = pd.concat([stored, _like(stored, known, new, request.out)])
+    table = table.sort_index()
+    described = _describe_table(request, table)
+    # Of those who have no row now, only the cohort knows whether they were genotyped.
+    absent = set(stored.index[rows < 0])
+    ungenotyped = set(described["not_genotyped"]) - absent | absent.intersection(
+        earlier.attributes["not_genotyped"]
+    )
+    kept = {
+        key: value
+        for key, value in earlier.attributes.items()
+        if key in ("grid", "transform", "key", "masked", "planted")
+    }
+    attributes = kept | described | {"not_genotyped": sorted(ungenotyped)}
+    return Intake(
+        request,
+        stored.index,
+        [],
+        table,
+        None,
+        space_of(earlier.dataset()),
+        attributes,
+        request.files,
+    )
+
+
+def _describe_table(request: Request, table: pd.DataFrame) -> dict[str, Any]:
+    """Give the attributes of a cohort's table. Of people with no data, they hold only a count."""
+    genotyped, ids = set(map(bare, request.genotyped)), set(map(bare, table.index))
+    ungenotyped = [who for who in table.index if request.variants and bare(who) not in genotyped]
+    if listed := [who for who in ungenotyped if who in request.table.index]:
+        logger.warning("Not in the genotypes file (%d): %s.", len(listed), listing(listed))
+    without_data = sum(bare(who) not in ids for who in request.table.index)
+    left_out = {NO_DATA: without_data} if without_data else {}
+    return dict(
+        zip(_OF_THE_TABLE, (list(table), left_out, ungenotyped, request.variants), strict=True)
+    )
+
+
+def _require_read_alike(earlier: Published, attributes: Mapping[str, Any]) -> None:
+    refuse_if_any(
+        (
+            f"{key} was {earlier.attributes[key]}, and is now {value}"
+            for key, value in attributes.items()
+            if key != "masked" and earlier.attributes[key] != value
+        ),
+        f"The new subjects are not read as those of {earlier.location} were:",
+    )
+
+
+def _split_by_arrival(
+    earlier: Published, sources: list[Source]
+) -> tuple[list[tuple[int, Source]], list[Source]]:
+    """Give the sources that the cohort has, with their numbers in it, and then the new ones."""
+    stored = pd.Index(earlier.read("subject"))
+    numbers = stored.map(bare).get_indexer([bare(each.subject) for each in sources])
+    fresh = [each for number, each in zip(numbers, sources, strict=True) if number < 0]
+    unpadded = {bare(subject).lstrip("0"): subject for subject in stored}
+    refuse_if_any(
+        (
+            f"{each.subject} and {unpadded[key]}"
+            for each in fresh
+            if (key := bare(each.subject).lstrip("0")) in unpadded
+        ),
+        "Some new ids differ from stored ones only by leading zeros. Did a spreadsheet drop them?",
+    )
+    return [
+        (number, each) for number, each in zip(numbers, sources, strict=True) if number >= 0
+    ], fresh
+
+
+def _like(
+    stored: pd.DataFrame, known: pd.DataFrame, new: pd.DataFrame, out: Location
+) -> pd.DataFrame:
+    """Give the new rows the stored columns and spellings, unless the known rows have changed."""
+    refuse_if_any(
+        [
+            *(f"it lacks {name}" for name in stored if name not in new),
+            *(f"it adds {name}" for name in new if name not in stored),
+            *(
+                f"{name} was numeric"
+                for name in text_columns(new)
+                if name in stored and name not in text_columns(stored)
+            ),
+        ],
+        "The participants table does not have the cohort's columns:",
+    )
+    new, changed = (
+        new[stored.columns].copy(),
+        differing_cells(stored.loc[known.index], known[stored.columns]),
+    )
+    for name in text_columns(stored):
+        # As in one table, a level's commonest spelling stands for the others.
+        counts = Counter([*stored[name].dropna(), *new[name].dropna()])
+        spelling = {
+            level.casefold(): level
+            for level in sorted(counts, key=lambda each: (counts[each], each))
+        }
+        changed += [
+            f"{name}: {level} is now {spelling[level.casefold()]}"
+            for level in stored[name].dropna().unique()
+            if spelling[level.casefold()] != level
+        ]
+        new[name] = [
+            spelling[level.casefold()] if isinstance(level, str) else None for level in new[name]
+        ]
+    refuse_if_any(changed, f"Some subjects of {out} have changed.{INGEST_AGAIN}")
+    return new
+
+
+def require_same_labels(request: Request, joined: Joined, given: pd.DataFrame, name: str) -> None:
+    """Refuse to append where one ingest would order or describe the regions or features otherwise.
+
+    `given` has a row for each. The first subject decides their order, so others may have any.
+    """
+    if request.earlier is None:
+        return
+    stored = request.earlier.dataset()
+    earlier = pd.DataFrame(
+        {key: stored[key].values for key in given if key in stored.coords}, stored[name].values
+    )
+    if joined.sources[0].subject <= stored["subject"].values[0] and list(given.index) != list(
+        earlier.index
+    ):
+        raise BnspError(
+            f"The first subject has its {name}s in another order than the cohort.{INGEST_AGAIN}"
+        )
+    if list(given) != list(earlier) or differing_cells(earlier, given.loc[earlier.index]):
+        raise BnspError(f"The {name}s are described otherwise than in the cohort.{INGEST_AGAIN}")
+
+
+def changed_values(
+    runner: Runner, store: Published, space: Space, rows: Rows, known: list[tuple[int, Source]]
+) -> list[str]:
+    """Name the sources whose values are not those stored for their subjects."""
+    if not known:
+        return []
+    in_process = in_memory([source for _, source in known])
+    if not in_process:
+        runner.require_visible(store.location)
+    arrival = np.arange(store.array("subject").shape[0]) if store.order is None else store.order
+    known = sorted(known, key=lambda pair: arrival[pair[0]])
+    batches = [known[start : start + 64] for start in range(0, len(known), 64)]
+    found = runner.map(
+        "Comparing", partial(_compare, store, space.values.name, rows), batches, in_process
+    )
+    return sorted(fault for _, faults in found for fault in faults)
+
+
+def _compare(store: Published, name: str, rows: Rows, known: list[tuple[int, Source]]) -> list[str]:
+    numbers, sources = zip(*known, strict=True)
+    stored = store.read(name, np.array(numbers))
+    read = rows.of(sources, store.read, np.empty_like(stored))
+    # A transform's last bit can depend on the version of NumPy.
+    same = np.isclose(stored, read, rtol=1e-14, atol=0, equal_nan=True).all(axis=1)
+    return [f"{source}: its data" for source, alike in zip(sources, same, strict=True) if not alike]

@@ -1,0 +1,203 @@
+"""One variable's files: Zarr shards whose chunks have checksums, and which end in a seal.
+
+A checksum shows that a chunk is whole. The seal shows that the file is this store's, and in its
+right place, so a copy that stopped halfway over an older store is noticed too. Other readers of
+Zarr pass over it, as a shard's index does not point to it.
+"""
+
+import asyncio
+import hashlib
+import itertools
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import zarr
+from numpy.typing import ArrayLike, NDArray
+from zarr.abc.store import OffsetByteRequest, RangeByteRequest, Store
+from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.storage import MemoryStore, StorePath
+
+from bnsp_dask.errors import BnspError, DamagedError
+from bnsp_dask.storage.location import Location
+from bnsp_dask.storage.variables import CHUNKS, Variable
+
+METADATA = "zarr.json"
+_SEAL_BYTES = 24
+
+
+def array_metadata(
+    entry: Variable, sizes: Mapping[str, int], growing: bool, separator: str
+) -> dict[str, Any]:
+    """Lay a variable out. If it is `growing`, its chunks leave room for more subjects."""
+    limits = {} if entry.coordinate else {**CHUNKS, **entry.chunks}
+    chunks, shards = [], []
+    for dim in entry.dims:
+        size = max(sizes[dim], 1)
+        chunks.append(
+            CHUNKS[dim] if growing and dim == "subject" else min(limits.get(dim, size), size)
+        )
+        shards.append(chunks[-1] * min(entry.shards.get(dim, 1), -(-size // chunks[-1])))
+    documents: dict[str, Any] = {}
+    zarr.create_array(
+        MemoryStore(documents),
+        shape=[sizes[dim] for dim in entry.dims],
+        chunks=tuple(chunks),
+        shards={"shape": tuple(shards), "index_location": "start"},  # type: ignore[arg-type]
+        compressors=[ZstdCodec(), Crc32cCodec()],
+        chunk_key_encoding={"name": "default", "separator": separator},
+        dtype=str if entry.dtype == "str" else entry.dtype,
+        fill_value=np.nan if entry.dtype.startswith("float") else None,
+        dimension_names=entry.dims,
+        attributes={"description": entry.meaning},
+    )
+    return json.loads(documents[METADATA].to_bytes())
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    """A variable that gives the values that were written, or an error. Dask can slice it."""
+
+    location: Location  # of its store
+    path: str
+    metadata: dict[str, Any]
+    seal: str | None  # None in format 1, which has neither seals nor checksums
+    # Told of each read, with its fault or None. It raises the error that the user sees.
+    after_read: Callable[[str, str | None], None]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.metadata["shape"])
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(
+            object if self.metadata["data_type"] == "string" else self.metadata["data_type"]
+        )
+
+    @property
+    def chunks(self) -> tuple[int, ...]:
+        return tuple(
+            self.metadata["codecs"][0].get("configuration", {}).get("chunk_shape", self._file_shape)
+        )
+
+    @property
+    def separator(self) -> str:
+        return self.metadata["chunk_key_encoding"]["configuration"]["separator"]
+
+    @property
+    def _file_shape(self) -> list[int]:
+        return self.metadata["chunk_grid"]["configuration"]["chunk_shape"]
+
+    def files(self, region: tuple[slice, ...] = ()) -> Iterator[tuple[str, tuple[slice, ...]]]:
+        """List the files, or those within a region: each one's name, and the part that it holds."""
+        parts = []
+        for wanted, size, side in itertools.zip_longest(region, self.shape, self._file_shape):
+            start, stop, _ = (wanted or slice(None)).indices(size)
+            if start % side or (stop % side and stop != size):
+                raise RuntimeError(f"a write to {self.path} would share a file with another")
+            parts.append(
+                [
+                    (str(at // side), slice(at, min(at + side, stop)))
+                    for at in range(start, stop, side)
+                ]
+            )
+        for place in itertools.product(*parts):
+            numbers, slices = zip(*place, strict=True)
+            yield self.separator.join(("c", *numbers)), slices
+
+    def __getitem__(self, index: Any) -> NDArray[Any]:
+        try:
+            values = np.asarray(self._zarr(_Reader(self))[index], self.dtype)
+        except DamagedError as fault:
+            self.after_read(self.path, str(fault))
+            raise
+        except (ValueError, RuntimeError) as error:  # from the checksum and the decompressor
+            if not isinstance(error, BnspError):
+                self.after_read(self.path, "has a chunk that is not what was written")
+            raise
+        self.after_read(self.path, None)
+        return values
+
+    def encode(self, index: Any, values: ArrayLike) -> Iterator[tuple[str, bytes]]:
+        """Give the key and the content of each file that some values fill. They must fill it."""
+        region = np.index_exp[index] if not isinstance(index, tuple) else index
+        if region[0] is ...:
+            region = (*[slice(None)] * (self.ndim + 1 - len(region)), *region[1:])
+        region = tuple(slice(at, at + 1) if isinstance(at, int) else at for at in region)
+        spans = [
+            range(size)[wanted or slice(None)]
+            for wanted, size in itertools.zip_longest(region, self.shape)
+        ]
+        block = np.asarray(values, self.dtype).reshape([len(span) for span in spans])
+        for name, part in self.files(region):
+            made: dict[str, Any] = {}
+            within = tuple(
+                slice(at.start - span.start, at.stop - span.start)
+                for at, span in zip(part, spans, strict=True)
+            )
+            self._zarr(MemoryStore(made))[part] = block[within]
+            yield f"{self.path}/{name}", made[name].to_bytes() + self._sealing(name, self.shape[0])
+
+    def read_file(
+        self, name: str, start: int | None = None, end: int | None = None
+    ) -> bytes | None:
+        """Read some of a file's bytes, and then make sure that it is this array's."""
+        key = f"{self.path}/{name}"
+        content = self.location.read(key, start, end)
+        if self.seal is None:
+            return content
+        last = content if start is None else self.location.read(key, -_SEAL_BYTES)
+        if content is None or last is None:
+            raise DamagedError(f"lacks its file {name}")
+        # An append fills up the last rows' files, which then still serve the cohort as it was.
+        rows, number = int.from_bytes(last[-8:]), int(name.split(self.separator)[1])
+        needed = min(self.shape[0], (number + 1) * self._file_shape[0])
+        if last[-_SEAL_BYTES:] != self._sealing(name, rows) or rows < needed:
+            raise DamagedError(f"has a file {name} that is cut short, or is from another store")
+        return content
+
+    def _sealing(self, name: str, rows: int) -> bytes:
+        digest = hashlib.sha256(f"{self.seal} {self.path}/{name} {rows}".encode()).digest()
+        return digest[:16] + rows.to_bytes(8)
+
+    def _zarr(self, store: Store) -> zarr.Array:
+        config: Any = {"write_empty_chunks": True}
+        return zarr.Array(zarr.AsyncArray(self.metadata, StorePath(store), config))  # type: ignore[call-overload]
+
+
+class _Reader(Store):
+    """Hands an array's files to Zarr, which would take a missing one for the fill value."""
+
+    supports_writes = supports_deletes = supports_listing = False
+
+    def __init__(self, array: StoredArray) -> None:
+        super().__init__(read_only=True)
+        self._array = array
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        span: tuple[int, ...] = ()
+        if isinstance(byte_range, RangeByteRequest):
+            span = byte_range.start, byte_range.end
+        elif byte_range is not None:
+            span = (
+                byte_range.offset
+                if isinstance(byte_range, OffsetByteRequest)
+                else -byte_range.suffix,
+            )
+        content = await asyncio.to_thread(self._array.read_file, key, *span)
+        return None if content is None else prototype.buffer.from_bytes(content)
+
+    def _unsupported(self, *arguments: Any, **more: Any) -> Any:
+        raise NotImplementedError
+
+    get_partial_values = exists = set = delete = list = list_prefix = list_dir = _unsupported
