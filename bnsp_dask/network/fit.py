@@ -79,7 +79,9 @@ def fit_network(
     Examples
     --------
     >>> import bnsp_dask as bnsp
-    >>> fit = bnsp.fit_network("bnsp-demo/connectomes.zarr", "memory", "memory.zarr", adjust="age")
+    >>> fit = bnsp.fit_network(  # the demo's own call, so the fit is found already done
+    ...     "bnsp-demo/connectomes.zarr", "memory", "bnsp-demo/network.zarr", adjust="age"
+    ... )
     >>> bool(fit.node_selected.sel(node="ctx-lh-precuneus"))
     True
     """

@@ -45,9 +45,28 @@ def effect_label(network: xr.Dataset) -> str:
 
 
 def connectome(result: StoreLike, most: int = 200, mni: bool | None = None) -> Figure:
-    """The leading selected edges: in three views, or on a circle if regions lack coordinates.
+    """Draw the selected edges in three views, or on a circle if regions lack coordinates.
 
-    `mni` says whether to draw the glass brain. By default it is drawn if the coordinates fit it.
+    Parameters
+    ----------
+    result : path or xarray.Dataset
+        A network result.
+    most : int, default 200
+        Most edges to draw, in the order of ``.bnsp.edges()``.
+    mni : bool, default None
+        Whether to draw the glass brain. By default it is drawn if the coordinates fit it.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        Edges are coloured by their effect's sign, and widen with its size.
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> figure = bnsp.plots.connectome("bnsp-demo/network.zarr", most=10)
+    >>> figure.get_suptitle().startswith("Edges selected for memory: 10 of")
+    True
     """
     network = opened(result, ANALYSIS.kind)
     selected = Queries(network).edges().query("selected")
@@ -58,7 +77,25 @@ def connectome(result: StoreLike, most: int = 200, mni: bool | None = None) -> F
 
 
 def edge_matrix(result: StoreLike) -> Figure:
-    """All edges' mean effects below the diagonal, and the selected ones' above, by lobe."""
+    """Draw all edges' mean effects below the diagonal, and the selected ones' above it.
+
+    Parameters
+    ----------
+    result : path or xarray.Dataset
+        A network result.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A matrix of regions by regions, ordered by lobe if they have one.
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> figure = bnsp.plots.edge_matrix("bnsp-demo/network.zarr")
+    >>> figure.axes[0].images[0].get_array().shape
+    (68, 68)
+    """
     network = opened(result, ANALYSIS.kind)
     space = Edges.of(network)
     means, selected = (
@@ -71,7 +108,27 @@ def edge_matrix(result: StoreLike) -> Figure:
 
 
 def edge_intervals(result: StoreLike, most: int = 30) -> Figure:
-    """Means and 95% credible intervals of the most convincing edges."""
+    """Draw the leading edges' mean effects and 95% credible intervals.
+
+    Parameters
+    ----------
+    result : path or xarray.Dataset
+        A network result.
+    most : int, default 30
+        Most edges to draw, in the order of ``.bnsp.edges()``.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A row for each edge. The selected ones are in colour.
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> (axes,) = bnsp.plots.edge_intervals("bnsp-demo/network.zarr", most=5).axes
+    >>> len(axes.get_yticks()), axes.get_xlabel()
+    (5, 'Effect (memory per unit of weight)')
+    """
     network = opened(result, ANALYSIS.kind)
     edges = Queries(network).edges().dropna(subset="mean")[:most]
     figure = new_figure(1.2 + 0.18 * len(edges))
@@ -92,7 +149,27 @@ def edge_intervals(result: StoreLike, most: int = 30) -> Figure:
 
 
 def node_probabilities(result: StoreLike, most: int = 70) -> Figure:
-    """The probability that each region is influential, for the most probable."""
+    """Draw each region's probability of being influential, the most probable first.
+
+    Parameters
+    ----------
+    result : path or xarray.Dataset
+        A network result.
+    most : int, default 70
+        Most regions to draw.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A bar for each region. Those above one half are in colour.
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> (axes,) = bnsp.plots.node_probabilities("bnsp-demo/network.zarr", most=6).axes
+    >>> sorted({label.get_text().split("-")[-1] for label in axes.get_yticklabels()})
+    ['entorhinal', 'parahippocampal', 'precuneus']
+    """
     nodes = opened(result, ANALYSIS.kind)["node_probability"].to_series()
     shown = nodes.dropna().sort_values(ascending=False, kind="stable")[:most]
     columns = 1 if len(shown) <= 24 else 2
@@ -110,7 +187,27 @@ def node_probabilities(result: StoreLike, most: int = 70) -> Figure:
 
 
 def latent_positions(result: StoreLike) -> Figure:
-    """The regions in the two strongest latent dimensions, with the selected ones named."""
+    """Draw the regions' positions in the two strongest latent dimensions.
+
+    If the result has only one, the second axis is the probability of being influential.
+
+    Parameters
+    ----------
+    result : path or xarray.Dataset
+        A network result.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        Each region's mean and sd. Up to twelve selected regions are named.
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> (axes,) = bnsp.plots.latent_positions("bnsp-demo/network.zarr").axes
+    >>> "ctx-lh-precuneus" in [name.get_text() for name in axes.texts]
+    True
+    """
     network = opened(result, ANALYSIS.kind).isel(dimension=slice(2))
     probability, selected = network["node_probability"].values, network["node_selected"].values
     mean, sd = network["latent_position"].values.T, network["latent_position_sd"].values.T
@@ -145,7 +242,25 @@ def latent_positions(result: StoreLike) -> Figure:
 
 
 def effective_rank(result: StoreLike) -> Figure:
-    """The posterior of the number of latent dimensions in use."""
+    """Draw the posterior of the number of latent dimensions in use.
+
+    Parameters
+    ----------
+    result : path or xarray.Dataset
+        A network result.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A bar for each number, from 0 to the fit's `rank`.
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> (axes,) = bnsp.plots.effective_rank("bnsp-demo/network.zarr").axes
+    >>> axes.get_xticks().tolist()
+    [0, 1, 2, 3, 4, 5]
+    """
     ranks = opened(result, ANALYSIS.kind)["rank_probability"].to_series()
     figure = new_figure(2.4, 6)
     axes = figure.subplots()
@@ -156,7 +271,26 @@ def effective_rank(result: StoreLike) -> Figure:
 
 
 def traces(result: StoreLike) -> Figure:
-    """Up to eight chains' draws: of the whole model, the leading edge and the worst mixed one."""
+    """Draw the draws of up to eight chains, to show how well they mix.
+
+    Parameters
+    ----------
+    result : path or xarray.Dataset
+        A network result. A dataset must come from a store, where the draws are read.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        Four panels: the noise sd (for a binary trait, the intercept), the number of active
+        regions, and the effects of the leading edge and of the edge with the largest R-hat.
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> noise = bnsp.plots.traces("bnsp-demo/network.zarr").axes[0]
+    >>> noise.get_title(), len(noise.lines)  # a line for each chain
+    ('Noise sd', 4)
+    """
     network = opened(result, ANALYSIS.kind)
     if "source" not in network.encoding:
         raise BnspError("Traces are read from the store. Pass its path or what open_store returns.")

@@ -20,11 +20,51 @@ class Queries(BaseQueries):
     kind = ANALYSIS.kind
 
     def with_fdr(self, fdr: float) -> xr.Dataset:
-        """The result with its edges selected at another level."""
+        """Select the edges again at another false discovery rate, from the stored q-values.
+
+        The store does not change. The rate holds if it was chosen before seeing the findings.
+
+        Parameters
+        ----------
+        fdr : float (above 0, below 1)
+            False discovery rate of edges.
+
+        Returns
+        -------
+        xarray.Dataset
+            The result with a new ``edge_selected`` on (edge). ``attrs["settings"]["fdr"]`` is the
+            new level, and ``attrs["fitted_fdr"]`` the fit's.
+
+        Examples
+        --------
+        >>> import bnsp_dask as bnsp
+        >>> network = bnsp.open_store("bnsp-demo/network.zarr")
+        >>> lenient = network.bnsp.with_fdr(0.2)
+        >>> lenient.attrs["settings"]["fdr"], lenient.attrs["fitted_fdr"]
+        (0.2, 0.05)
+        >>> bool((lenient.edge_selected >= network.edge_selected).all())
+        True
+        """
         return self._at_level(fdr, lambda: {"edge_selected": self._result["edge_qvalue"] <= fdr})
 
     def edges(self) -> pd.DataFrame:
-        """A row for each edge: by q-value, then by the mean in sds. Unfitted ones come last."""
+        """List the edges by q-value, and then by the size of their mean in sds.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by edge: ``node_a``, ``node_b``, the effect's ``mean``, ``sd``, ``lower`` and
+            ``upper``, then ``qvalue``, ``selected``, ``rhat`` and ``ess``. Edges that were not
+            fitted come last.
+
+        Examples
+        --------
+        >>> import bnsp_dask as bnsp
+        >>> network = bnsp.open_store("bnsp-demo/network.zarr")
+        >>> edges = network.bnsp.edges()
+        >>> "ctx-lh-precuneus--ctx-rh-precuneus" in edges.query("selected").index
+        True
+        """
         result = self._result
         columns = {name: result[name].values for name in ("node_a", "node_b")}
         columns |= {name: result[f"edge_{name}"].values for name in _COLUMNS}
@@ -32,7 +72,26 @@ class Queries(BaseQueries):
         return table.iloc[np.lexsort((-(table["mean"] / table["sd"]).abs(), table["qvalue"]))]
 
     def edge_matrix(self, variable: str = "edge_mean") -> pd.DataFrame:
-        """A variable on `edge` as a symmetric matrix, with the regions' names on both sides."""
+        """Lay out a variable of the edges as a symmetric matrix.
+
+        Parameters
+        ----------
+        variable : str, default 'edge_mean'
+            Any variable on (edge).
+
+        Returns
+        -------
+        pandas.DataFrame
+            Regions by regions, with their names on both sides. The diagonal is NaN or False.
+
+        Examples
+        --------
+        >>> import bnsp_dask as bnsp
+        >>> network = bnsp.open_store("bnsp-demo/network.zarr")
+        >>> selected = network.bnsp.edge_matrix("edge_selected")
+        >>> selected.shape, bool(selected.loc["ctx-rh-precuneus", "ctx-lh-precuneus"])
+        ((68, 68), True)
+        """
         result = self._result
         known = [str(name) for name, values in result.data_vars.items() if values.dims == ("edge",)]
         if variable not in known:
@@ -40,7 +99,23 @@ class Queries(BaseQueries):
         return Edges.of(result).matrix(result[variable].values)
 
     def lobes(self) -> pd.DataFrame:
-        """A row for each lobe, with its selected regions."""
+        """Count and name the selected regions of each lobe.
+
+        The cohort must have been ingested with `nodes` that have lobes.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by lobe: the numbers of ``regions`` and of those ``selected``, and the selected
+            ones' ``names``.
+
+        Examples
+        --------
+        >>> import bnsp_dask as bnsp
+        >>> network = bnsp.open_store("bnsp-demo/network.zarr")
+        >>> network.bnsp.lobes().loc["parietal", "names"]
+        'ctx-lh-precuneus, ctx-rh-precuneus'
+        """
         result = self._result
         if "lobe" not in result.coords:
             raise BnspError(f"The regions have no lobes. Ingest the cohort with {named('nodes')}.")

@@ -27,17 +27,81 @@ class VolumeQueries:
         self._dataset = dataset
 
     def at(self, *, x: float, y: float, z: float) -> xr.Dataset:
-        """Every variable at the voxel that holds this point, in mm."""
+        """Select the voxel that holds a point.
+
+        Outside the mask, the error names the nearest voxel.
+
+        Parameters
+        ----------
+        x, y, z : float
+            The point, in mm (RAS).
+
+        Returns
+        -------
+        xarray.Dataset
+            Every variable at that voxel, without the dimension ``voxel``.
+
+        Examples
+        --------
+        >>> import bnsp_dask as bnsp
+        >>> maps = bnsp.open_store("bnsp-demo/voxelwise.zarr")
+        >>> maps.bnsp.at(x=-22, y=26, z=14).pip.to_series().idxmax()
+        'cocaine'
+        """
         return self._dataset.isel(voxel=Volume.of(self._dataset).voxel_at((x, y, z)))
 
     def to_volume(self, variable: str, **labels: Any) -> xr.DataArray:
-        """A variable on the whole grid `(..., i, j, k)`: NaN, 0 or False outside the mask."""
+        """Put a variable on the images' whole grid, in memory.
+
+        Parameters
+        ----------
+        variable : str
+            Any variable on (..., voxel).
+        **labels
+            Labels to select on its other dimensions, such as ``term="age"``.
+
+        Returns
+        -------
+        xarray.DataArray
+            On (..., i, j, k), with NaN, 0 or False outside the mask. It has the attribute
+            ``affine``, and the coordinates ``x``, ``y`` and ``z`` unless the grid is oblique.
+
+        Examples
+        --------
+        >>> import bnsp_dask as bnsp
+        >>> maps = bnsp.open_store("bnsp-demo/voxelwise.zarr")
+        >>> maps.bnsp.to_volume("pip").dims
+        ('term', 'i', 'j', 'k')
+        >>> int(maps.bnsp.to_volume("pip", term="age").count()) == maps.sizes["voxel"]
+        True
+        """
         return Volume.of(self._dataset).dense(select_maps(self._dataset, variable, labels))
 
     def to_nifti(self, variable: str, *, fill: float | None = None, **labels: Any) -> Any:
-        """One map as a float32 nibabel image, such as `to_nifti("pip", term="age")`.
+        """Make an image of one map.
 
-        What was not fitted is `fill`: by default 0, or 1 for a q-value.
+        Parameters
+        ----------
+        variable : str
+            Any variable on (..., voxel).
+        fill : float, default None
+            The value outside the mask and in place of NaN. By default 0, or 1 for ``qvalue``.
+        **labels
+            A label for each of its other dimensions, such as ``term="age"``.
+
+        Returns
+        -------
+        nibabel.Nifti1Image
+            A 3D float32 image on the input's grid.
+
+        Examples
+        --------
+        >>> import bnsp_dask as bnsp
+        >>> maps = bnsp.open_store("bnsp-demo/voxelwise.zarr")
+        >>> image = maps.bnsp.to_nifti("qvalue", term="age")
+        >>> image.ndim, int(image.dataobj[0, 0, 0])  # a corner, outside the mask
+        (3, 1)
+        >>> image.to_filename("age-qvalue.nii.gz")
         """
         volume, values = Volume.of(self._dataset), select_maps(self._dataset, variable, labels)
         for dim in values.dims:

@@ -34,9 +34,30 @@ _MOST_NAMES, _MOST_LEVELS = 60, 4
 
 
 def slices(result: StoreLike, term: str, variable: str | None = None) -> Figure:
-    """A term's significant voxels: sagittal slices, and two more through the largest cluster.
+    """Draw a term's significant voxels on slices through the brain.
 
-    `variable` is "z_score", "effect_mean" or "pip". The default is the first that the term has.
+    Parameters
+    ----------
+    result : path or xarray.Dataset
+        A voxelwise result of images.
+    term : str
+        The term to draw.
+    variable : 'z_score' or 'effect_mean' or 'pip', default None
+        What the colours show. By default the first of these that the term has: ``z_score`` needs
+        pooling, and ``effect_mean`` a term with one coefficient.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        Up to six sagittal slices, then a coronal and an axial one through the peak of the largest
+        cluster. They lie over the MNI template if the images' headers say MNI, else over the mask.
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> figure = bnsp.plots.slices("bnsp-demo/voxelwise.zarr", "cocaine", "pip")
+    >>> figure.axes[-1].get_ylabel()  # the colour bar
+    'Inclusion probability'
     """
     maps = opened(result, ANALYSIS.kind)
     if not isinstance(space := space_of(maps), MappedSpace):
@@ -65,7 +86,35 @@ def slices(result: StoreLike, term: str, variable: str | None = None) -> Figure:
 
 
 def profiles(result: StoreLike, term: str) -> Figure:
-    """A term's inclusion probability and effect at each feature, for up to four of its levels."""
+    """Draw a term's inclusion probability and effect at each feature of a table.
+
+    If there are many features, names that differ only in a closing number form one tract.
+
+    Parameters
+    ----------
+    result : path or xarray.Dataset
+        A voxelwise result of a table of features.
+    term : str
+        The term to draw.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A panel of probabilities, and one of effects ± sd for each of up to four coefficients.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> import bnsp_dask as bnsp
+    >>> people = pd.DataFrame({"participant_id": range(40), "age": range(20, 60)})
+    >>> tract = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 5))).add_prefix("arcuate_")
+    >>> tract["arcuate_2"] += 0.2 * people["age"]
+    >>> cohort = bnsp.ingest_table(tract.assign(participant_id=range(40)), people, "tract.zarr")
+    >>> fit = bnsp.fit_voxelwise(cohort, "age", "tract-age.zarr")
+    >>> bnsp.plots.profiles(fit, "age").get_suptitle()
+    'age: 1 significant'
+    """
     maps = opened(result, ANALYSIS.kind)
     if not isinstance(space := space_of(maps), Features):
         raise BnspError("Profiles are for a table of features. For images, use plots.slices.")
@@ -99,7 +148,27 @@ def _dots(axes: Any, values: Any, significant: Any) -> None:
 
 
 def term_summary(result: StoreLike, most: int = 40) -> Figure:
-    """Significant voxels and mean inclusion probability, for the terms with most findings."""
+    """Draw each term's number of significant voxels, and its mean inclusion probability.
+
+    Parameters
+    ----------
+    result : path or xarray.Dataset
+        A voxelwise result.
+    most : int, default 40
+        Most terms to draw. Those with most significant voxels come first.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        Two panels, with a bar for each term.
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> figure = bnsp.plots.term_summary("bnsp-demo/voxelwise.zarr", most=3)
+    >>> sorted(label.get_text() for label in figure.axes[0].get_yticklabels())
+    ['age', 'cocaine', 'snp03']
+    """
     maps = opened(result, ANALYSIS.kind)
     counts, pip = maps["significant"].sum("voxel").values, maps["pip"].mean("voxel").values
     order = np.lexsort((-pip, -counts))[:most]
@@ -119,7 +188,25 @@ def term_summary(result: StoreLike, most: int = 40) -> Figure:
 
 
 def model_size(result: StoreLike) -> Figure:
-    """The mean number of terms in the model, at each voxel or feature."""
+    """Draw the mean number of terms in the model, at each voxel or feature.
+
+    Parameters
+    ----------
+    result : path or xarray.Dataset
+        A voxelwise result.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        Slices for images, or a dot for each feature of a table.
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> figure = bnsp.plots.model_size("bnsp-demo/voxelwise.zarr")
+    >>> figure.axes[-1].get_ylabel()  # the colour bar
+    'Mean number of terms'
+    """
     maps = opened(result, ANALYSIS.kind)
     sizes = maps["model_size"].values
     colours = {"cmap": SEQUENTIAL, "vmin": 0, "vmax": np.nanmax(sizes)}
@@ -127,7 +214,25 @@ def model_size(result: StoreLike) -> Figure:
 
 
 def design_correlations(result: StoreLike) -> Figure:
-    """Correlations between the terms' columns."""
+    """Draw the correlations between the terms' columns, after adjustment.
+
+    Parameters
+    ----------
+    result : path or xarray.Dataset
+        A voxelwise result.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A matrix of coefficients by coefficients, which are named if there are at most 60.
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> figure = bnsp.plots.design_correlations("bnsp-demo/voxelwise.zarr")
+    >>> [label.get_text() for label in figure.axes[0].get_yticklabels()][:4]
+    ['cocaine', 'age', 'sex[M]', 'snp01']
+    """
     maps = opened(result, ANALYSIS.kind)
     names = [short(name) for name in maps["coefficient"].values]
     side = min(3 + 0.15 * len(names), 8)
@@ -144,7 +249,28 @@ def design_correlations(result: StoreLike) -> Figure:
 
 
 def model_fit(result: StoreLike) -> Figure:
-    """Histograms over voxels of the averaged model's scores, less the full model's."""
+    """Draw histograms over voxels of the averaged model's scores, less the full model's.
+
+    Parameters
+    ----------
+    result : path or xarray.Dataset
+        A voxelwise result that was fitted with ``compare=True``.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        Panels for DIC, BIC, and the predictive score at each share of subjects held out. Values
+        below zero favour averaging.
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> maps = bnsp.fit_voxelwise(
+    ...     "bnsp-demo/images.zarr", "cocaine,age", "compared.zarr", adjust="site", compare=True
+    ... )
+    >>> [axes.get_title() for axes in bnsp.plots.model_fit(maps).axes][:3]
+    ['DIC', 'BIC', 'Predictive score, 33% held out']
+    """
     maps = opened(result, ANALYSIS.kind)
     require_comparison(maps)
     measures = {"DIC": maps["dic"], "BIC": maps["bic"]}

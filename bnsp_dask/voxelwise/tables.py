@@ -55,25 +55,149 @@ class Queries(BaseQueries):
         return maps.drop_vars("term").assign(single.data_vars)
 
     def with_fdr(self, fdr: float) -> xr.Dataset:
-        """The result with its voxels and clusters selected at another level."""
+        """Select the voxels again at another false discovery rate, from the stored q-values.
+
+        Clusters are numbered again with the fit's settings. The store does not change. The rate
+        holds if it was chosen before seeing the findings.
+
+        Parameters
+        ----------
+        fdr : float (above 0, below 1)
+            False discovery rate of each term's map. With pooling, at least 1 / (permutations + 1).
+
+        Returns
+        -------
+        xarray.Dataset
+            The result with a new ``significant`` and ``cluster`` on (term, voxel).
+            ``attrs["settings"]["fdr"]`` is the new level, and ``attrs["fitted_fdr"]`` the fit's.
+
+        Warns
+        -----
+        StatisticalWarning
+            If a fit at this level would use more permutations, and so may select a little more.
+
+        Examples
+        --------
+        >>> import bnsp_dask as bnsp
+        >>> maps = bnsp.open_store("bnsp-demo/voxelwise.zarr")
+        >>> lenient = maps.bnsp.with_fdr(0.2)
+        >>> bool(lenient.significant.sum() > maps.significant.sum())
+        True
+        """
         return self._at_level(fdr, lambda: select_at(self._result, fdr))
 
     def against_truth(self) -> pd.DataFrame:
-        """For a simulated cohort, each term's planted, found and false voxels."""
+        """Count each term's significant voxels against those planted in a simulated cohort.
+
+        The cohort must come from a pipeline's ``[ingest.simulated]``.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by term: the voxels ``planted``, those of them ``found``, and the ``false``
+            findings. Terms with an effect have ``planted effect``, and its mean ``estimate``.
+
+        Examples
+        --------
+        >>> from pathlib import Path
+        >>> import bnsp_dask as bnsp
+        >>> _ = Path("planted.toml").write_text('''
+        ... out = "planted"
+        ... report = false
+        ... [ingest.simulated]
+        ... resolution = 6
+        ... effects.age = { centre = [0, -36, 18], effect = 1.0 }
+        ... [voxelwise.maps]
+        ... terms = ["age", "sex"]
+        ... ''')
+        >>> maps = bnsp.open_store(bnsp.run("planted.toml").loc["maps", "store"])
+        >>> maps.bnsp.against_truth().query("found > 0.9 * planted").index.tolist()
+        ['age']
+        """
         if (planted := Attributes.of(self._maps).planted) is None:
             raise BnspError("Only a pipeline's simulated cohort has a known truth.")
         return truth_table(self._maps, planted)
 
     def clusters(self) -> pd.DataFrame:
-        """A row for each cluster: its size, its peak in mm, its effect and its atlas regions."""
+        """List the clusters of significant voxels, each term's from its largest.
+
+        A cluster's peak is its most probable voxel; of ties, the one with the largest effect.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each cluster:
+
+            - ``term``, ``cluster``, ``voxels``, ``volume_mm3``: Its number and its size.
+            - ``x``, ``y``, ``z``, ``pip``, ``qvalue``: Its peak in mm, and the evidence there.
+            - ``coefficient``, ``peak_effect``, ``mean_effect``: The term's largest coefficient at
+              the peak, and its effect there and over the cluster.
+            - ``mean_z``: With pooling, the mean z-score.
+            - ``peak_region``, ``regions``: With an atlas, the peak's region, and each one's share.
+
+        Examples
+        --------
+        >>> import bnsp_dask as bnsp
+        >>> maps = bnsp.open_store("bnsp-demo/voxelwise.zarr")
+        >>> largest = maps.bnsp.clusters().query("cluster == 1").set_index("term")
+        >>> largest.query("mean_effect < 0").index.tolist()
+        ['cocaine', 'age']
+        """
         return map_tables.cluster_table(self._maps)
 
     def regions(self) -> pd.DataFrame:
-        """A row for each term and atlas region."""
+        """Summarise each term's map within each region of the atlas.
+
+        The cohort must have been ingested with an `atlas`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each ``term`` and ``region``: ``voxels_fitted``, ``voxels_significant``,
+            ``mean_pip`` and ``mean_effect``, which is NaN for a term with several coefficients.
+
+        Examples
+        --------
+        >>> import nibabel as nib
+        >>> import numpy as np
+        >>> import bnsp_dask as bnsp
+        >>> mask = nib.load("bnsp-demo/data/mask.nii.gz")
+        >>> sides = np.ones(mask.shape, "int16")
+        >>> sides[len(sides) // 2 :] = 2  # 1 is the left half, and 2 the right
+        >>> cohort = bnsp.ingest_images(
+        ...     "bnsp-demo/data/*_fa.nii.gz",
+        ...     "bnsp-demo/data/participants.tsv",
+        ...     "sides.zarr",
+        ...     mask=mask,
+        ...     atlas=nib.Nifti1Image(sides, mask.affine),
+        ... )
+        >>> maps = bnsp.fit_voxelwise(cohort, "cocaine", "sides-maps.zarr", adjust="site")
+        >>> maps.bnsp.regions().set_index("region")["voxels_significant"].idxmax()
+        '1'
+        """
         return map_tables.region_table(self._maps)
 
     def any_significant(self, terms: Terms = "*") -> xr.DataArray:
-        """The voxels that are significant for at least one of the terms."""
+        """Find the voxels that are significant for at least one of some terms.
+
+        Parameters
+        ----------
+        terms : str or list of str, default '*'
+            The terms; * is a wildcard.
+
+        Returns
+        -------
+        xarray.DataArray
+            True or False, on (voxel).
+
+        Examples
+        --------
+        >>> import bnsp_dask as bnsp
+        >>> maps = bnsp.open_store("bnsp-demo/voxelwise.zarr")
+        >>> genetic = maps.bnsp.any_significant("snp*")
+        >>> bool(genetic[maps.significant.sel(term="snp03").values].all()), bool(genetic.all())
+        (True, False)
+        """
         known = pd.DataFrame(columns=self._maps["term"].values)
         chosen = self._maps["significant"].sel(
             term=select_columns(known, split_names(terms), "The result has no term")
@@ -82,15 +206,84 @@ class Queries(BaseQueries):
         return chosen.any("term").rename("any_significant").assign_attrs(description=description)
 
     def chain_summary(self, terms: Terms = "*") -> pd.DataFrame:
-        """The chain's diagnostics, over all voxels and those significant for any of the terms."""
+        """Summarise the birth-death chain's diagnostics over voxels (Table S1 of Azadeh et al.).
+
+        The result must have been fitted with ``diagnostics=True``.
+
+        Parameters
+        ----------
+        terms : str or list of str, default '*'
+            The terms whose significant voxels are also summarised apart; * is a wildcard.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each set of ``voxels`` (all, significant) and ``measure`` (model_size,
+            acceptance, frequency_correlation): ``count``, ``min``, ``25%``, ``median``, ``mean``,
+            ``75%`` and ``max``.
+
+        Examples
+        --------
+        >>> import bnsp_dask as bnsp
+        >>> how = {"adjust": "site", "method": "birth-death", "diagnostics": True}
+        >>> maps = bnsp.fit_voxelwise("bnsp-demo/images.zarr", "cocaine,age", "chain.zarr", **how)
+        >>> sizes = maps.bnsp.chain_summary().query("measure == 'model_size'")
+        >>> sizes.set_index("voxels")["mean"].idxmax()
+        'significant'
+        """
         return map_tables.chain_table(self._maps, self.any_significant(terms))
 
     def model_fit(self, terms: Terms = "*") -> pd.DataFrame:
-        """DIC, BIC and predictive scores against the full model, over the same two sets."""
+        """Compare the averaged model's scores with the full model's (Table S2 of Azadeh et al.).
+
+        The result must have been fitted with ``compare=True``. Lower scores are better.
+
+        Parameters
+        ----------
+        terms : str or list of str, default '*'
+            The terms whose significant voxels are also summarised apart; * is a wildcard.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each set of ``voxels`` (all, significant), ``measure`` (dic, bic, and lps at
+            each share held out) and ``model`` (averaged, full, difference): ``count``, ``min``,
+            ``25%``, ``median``, ``mean``, ``75%`` and ``max``. A difference also has ``t`` and
+            ``p``, of the one-sided paired test that averaging scores lower.
+
+        Examples
+        --------
+        >>> import bnsp_dask as bnsp
+        >>> maps = bnsp.fit_voxelwise(
+        ...     "bnsp-demo/images.zarr", "cocaine,age", "compared.zarr", adjust="site", compare=True
+        ... )
+        >>> bic = maps.bnsp.model_fit().query("voxels == 'all' and measure == 'bic'")
+        >>> bic.set_index("model").loc[["averaged", "full"], "mean"].idxmin()
+        'averaged'
+        """
         return map_tables.fit_table(self._maps, self.any_significant(terms))
 
     def full_model(self) -> pd.DataFrame:
-        """Each coefficient's spread and significant voxels, beside the full model's."""
+        """Compare the averaged effects with the full model's (section S4 of Azadeh et al.).
+
+        The result must have been fitted with ``compare=True``.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each ``coefficient``: its effects' sd over voxels in ``sd_averaged`` and
+            ``sd_full``, their ``correlation``, and the numbers of voxels ``significant_averaged``
+            and ``significant_full``.
+
+        Examples
+        --------
+        >>> import bnsp_dask as bnsp
+        >>> maps = bnsp.fit_voxelwise(
+        ...     "bnsp-demo/images.zarr", "cocaine,age", "compared.zarr", adjust="site", compare=True
+        ... )
+        >>> maps.bnsp.full_model().query("sd_averaged < sd_full")["coefficient"].tolist()
+        ['cocaine', 'age']
+        """
         return map_tables.coefficient_table(self._maps)
 
 

@@ -29,7 +29,29 @@ _LOGARITHMIC = ("error", "relative_mspe", "interval_length")
 
 
 def study_scores(result: StoreLike, metric: str = "error") -> Figure:
-    """Each method's median in each case, with a bar from its least repeat to its greatest."""
+    """Draw the methods' scores side by side, in each case of a study.
+
+    Parameters
+    ----------
+    result : path or xarray.Dataset
+        A study result.
+    metric : str, default 'error'
+        The score to draw: a label of the result's ``metric``, such as node_auc or coverage.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A mark at each method's median, on a bar from its least repeat to its greatest.
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> cases = {"small": {"nodes": 8, "true_rank": 1}}
+    >>> study = bnsp.study(cases, "small.zarr", repeats=2, methods="bnsp,lasso")
+    >>> (axes,) = bnsp.plots.study_scores(study).axes
+    >>> axes.get_title(), axes.get_legend_handles_labels()[1]
+    ("Mean squared error of the edges' effects", ['bnsp', 'lasso'])
+    """
     if metric not in METRICS:
         raise BnspError(f"A study has no metric {metric!r}. {suggestion(metric, METRICS)}")
     scores = opened(result, ANALYSIS.kind)["score"].sel(metric=metric).compute()
@@ -68,7 +90,31 @@ def study_scores(result: StoreLike, metric: str = "error") -> Figure:
 
 
 def study_nodes(result: StoreLike, method: str = "bnsp", repeat: int = 0) -> Figure:
-    """Each region's probability in each case, with a dot on those that are truly active."""
+    """Draw each region's probability of being active, against the truth.
+
+    Parameters
+    ----------
+    result : path or xarray.Dataset
+        A study result.
+    method : 'bnsp' or 'bnsp-paper', default 'bnsp'
+        The method to draw, which the study must have run.
+    repeat : int, default 0
+        Which simulated data set to draw, counted from 0.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A matrix of cases by regions, with a dot on the regions that are truly active.
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> cases = {"small": {"nodes": 8, "true_rank": 1}}
+    >>> study = bnsp.study(cases, "small.zarr", repeats=2, methods="bnsp,lasso")
+    >>> (dots,) = bnsp.plots.study_nodes(study).axes[0].lines
+    >>> len(dots.get_xdata())  # half of the regions are active
+    4
+    """
     trial = _of_method(result, method).sel(repeat=repeat)
     figure, axes = _probabilities(
         trial["node_probability"], "Region", "Probability of being active"
@@ -81,7 +127,29 @@ def study_nodes(result: StoreLike, method: str = "bnsp", repeat: int = 0) -> Fig
 
 
 def study_ranks(result: StoreLike, method: str = "bnsp") -> Figure:
-    """The effective rank's posterior, averaged over repeats, with a dot on the true rank."""
+    """Draw the effective rank's posterior, averaged over repeats, against the truth.
+
+    Parameters
+    ----------
+    result : path or xarray.Dataset
+        A study result.
+    method : 'bnsp' or 'bnsp-paper', default 'bnsp'
+        The method to draw, which the study must have run.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A matrix of cases by ranks, with a dot on each case's `true_rank` if it has one.
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> cases = {"small": {"nodes": 8, "true_rank": 1}}
+    >>> study = bnsp.study(cases, "small.zarr", repeats=2, methods="bnsp,lasso")
+    >>> (dots,) = bnsp.plots.study_ranks(study).axes[0].lines
+    >>> dots.get_xdata().astype(int).tolist()
+    [1]
+    """
     study = _of_method(result, method)
     ranks = study["rank_probability"].compute().mean("repeat", skipna=False)
     figure, axes = _probabilities(ranks, "Effective rank", "Probability")

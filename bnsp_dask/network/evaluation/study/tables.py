@@ -16,7 +16,23 @@ class Queries(BaseQueries):
     kind = ANALYSIS.kind
 
     def summary(self) -> pd.DataFrame:
-        """A study's median, mean and range over repeats, by metric, case and method."""
+        """Summarise a study's scores over its repeats.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``median``, ``mean``, ``min`` and ``max``, indexed by metric, case and method. A method
+            has no row for a metric that it lacks.
+
+        Examples
+        --------
+        >>> import bnsp_dask as bnsp
+        >>> cases = {"small": {"nodes": 8, "true_rank": 1}}
+        >>> study = bnsp.study(cases, "small.zarr", repeats=2, methods="bnsp,lasso")
+        >>> errors = study.bnsp.summary().loc["error", "median"]
+        >>> errors.idxmin()
+        ('small', 'bnsp')
+        """
         result = self._result
         scores = result["score"].to_series().dropna()
         grouped = scores.groupby(["metric", "case", "method"], sort=False)

@@ -36,7 +36,27 @@ _MARKS = {"r2": 0, "coverage": 0.95, "auc": 0.5}
 
 
 def scores(result: StoreLike) -> Figure:
-    """Each method's scores, with a panel for each metric."""
+    """Draw the methods' cross-validated scores side by side.
+
+    Parameters
+    ----------
+    result : path or xarray.Dataset
+        A validation result.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A panel for each metric, with a row for each method.
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> cv = bnsp.validate(
+    ...     "bnsp-demo/connectomes.zarr", "memory", "cv.zarr", folds=3, methods="ridge,baseline"
+    ... )
+    >>> [axes.get_xlabel().splitlines()[0] for axes in bnsp.plots.scores(cv).axes]
+    ['R²', 'Mean squared error', 'Coverage', 'Interval length']
+    """
     table = opened(result, ANALYSIS.kind)["score"].to_dataset("metric").to_dataframe()
     figure = new_figure(1.2 + 0.3 * len(table))
     all_axes = panels(figure, len(table.columns), 4, sharey=True)
@@ -52,7 +72,29 @@ def scores(result: StoreLike) -> Figure:
 
 
 def predictions(result: StoreLike, repeat: int = 0) -> Figure:
-    """Predicted against observed values of a numeric trait, with a panel for each method."""
+    """Draw a numeric trait's cross-validated predictions against its observed values.
+
+    Parameters
+    ----------
+    result : path or xarray.Dataset
+        A validation result of a numeric trait.
+    repeat : int, default 0
+        Which split into folds to draw, counted from 0.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A panel for each method, with each subject's 95% interval if the method gives one.
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> cv = bnsp.validate(
+    ...     "bnsp-demo/connectomes.zarr", "memory", "cv.zarr", folds=3, methods="ridge,baseline"
+    ... )
+    >>> [axes.get_title() for axes in bnsp.plots.predictions(cv).axes]
+    ['ridge', 'baseline']
+    """
     validation = opened(result, ANALYSIS.kind)
     if Attributes.of(validation).classes:
         raise BnspError("This trait has two classes. Use plots.roc_curves.")
@@ -73,7 +115,30 @@ def predictions(result: StoreLike, repeat: int = 0) -> Figure:
 
 
 def roc_curves(result: StoreLike, repeat: int = 0) -> Figure:
-    """Each method's ROC curve for a binary trait, with the folds pooled."""
+    """Draw each method's ROC curve for a binary trait, with the folds pooled.
+
+    Parameters
+    ----------
+    result : path or xarray.Dataset
+        A validation result of a trait with two classes.
+    repeat : int, default 0
+        Which split into folds to draw, counted from 0.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A curve for each method, and the diagonal of chance.
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> cv = bnsp.validate(
+    ...     "bnsp-demo/connectomes.zarr", "sex", "cv-sex.zarr", folds=3, methods="ridge"
+    ... )
+    >>> (axes,) = bnsp.plots.roc_curves(cv).axes
+    >>> axes.get_ylabel(), [line.get_label() for line in axes.lines]
+    ('True positive rate, among M', ['ridge', 'chance'])
+    """
     validation = opened(result, ANALYSIS.kind)
     if not (classes := Attributes.of(validation).classes):
         raise BnspError("This trait is numeric. Use plots.predictions.")
