@@ -1,4 +1,4 @@
-"""What an analysis is: a folder of modules with set names, and a row that says what it needs."""
+"""The record of an analysis, and the root attributes that all results share."""
 
 import importlib
 from collections.abc import Mapping

@@ -53,7 +53,7 @@ def spelled(message: str, spelling: Spelling) -> str:
 
 
 class _Message(Exception):
-    """Keeps its text as `marked`, for a front end to spell. Its `str` is spelled for Python."""
+    """A message that keeps its options `marked`, for a front end. Its `str` is for Python."""
 
     def __init__(self, message: str) -> None:
         self.marked = without_secrets(message)
@@ -65,15 +65,15 @@ class BnspError(_Message, ValueError):
 
 
 class UnavailableError(BnspError):
-    """A disk, a server or a cluster failed, or a store is busy. The same call may work later."""
+    """An error of a disk, a server, a cluster or a busy store. The same call may work later."""
 
 
 class StatisticalWarning(_Message, UserWarning):
-    """A result stands, but something in the data or the settings limits what it shows."""
+    """A warning that the data or the settings limit what a result shows. The result stands."""
 
 
 class ConvergenceWarning(StatisticalWarning):
-    """A fit was written, but its chains have not converged."""
+    """A warning that a fit has not converged. Its result is written all the same."""
 
 
 def warn(warning: Warning) -> None:

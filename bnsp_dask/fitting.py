@@ -42,7 +42,7 @@ class BaseFit(ABC):
 
 
 def run_analysis(analysis: Analysis, arguments: Mapping[str, Any]) -> xr.Dataset:
-    """Do all that an analysis's public function does, from its arguments."""
+    """Check an analysis's arguments, run or resume it, and open its result with any warnings."""
     settings, output = analysis.settings.among(arguments), Output.among(arguments)
     with Runner(**Execution.among(arguments).model_dump()) as runner:
         out, cohort = Location.of(output.out), None

@@ -34,7 +34,7 @@ _BOUNDS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
 
 
 def split_names(names: Any) -> Any:
-    """Accept `"age,sex"` wherever a list of names is expected."""
+    """Split text at its commas, so that `"age,sex"` serves wherever a list of names does."""
     if isinstance(names, str):
         return tuple(name.strip() for name in names.split(",") if name.strip())
     return names
@@ -117,7 +117,7 @@ class Checked(BaseModel):
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> Self:
-        """Pick these options from a function's arguments, where None stands for the default."""
+        """Pick and check these options from a function's arguments. None stands for the default."""
         given = {
             name: arguments[name] for name in cls.model_fields if arguments.get(name) is not None
         }

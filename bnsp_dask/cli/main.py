@@ -86,7 +86,10 @@ def _invoke(command: Command, /, **arguments: Any) -> None:
 
 
 def _run(command: Command, arguments: dict[str, Any]) -> int:
-    """Call the function and print its value. Our warnings become notes, each shown once."""
+    """Call a command's function, print its value, and give the exit status.
+
+    Our warnings become notes, each shown once.
+    """
     seen: dict[str, StatisticalWarning] = {}
     show_others = warnings.showwarning
 
@@ -112,7 +115,7 @@ def _run(command: Command, arguments: dict[str, Any]) -> int:
 
 
 def _print_traceback(error: BaseException) -> None:
-    """Print it with the errors behind it, which `raise ... from None` hides."""
+    """Print an error with those behind it, which `raise ... from None` hides."""
     link: BaseException | None = error
     while link is not None:
         link.__suppress_context__, link = False, link.__cause__ or link.__context__

@@ -64,5 +64,5 @@ def _listed(context: click.Context, parameter: click.Parameter, given: tuple[str
 
 
 def _names(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> Any:
-    """Join the names between commas, of an option that may be repeated."""
+    """Split an option's values at commas, and gather the names from all its repeats."""
     return split_names(",".join(given)) if given else None

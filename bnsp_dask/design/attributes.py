@@ -15,7 +15,7 @@ class DesignAttributes(ResultAttributes):
     variants: dict[str, dict[str, Any]]
 
     def describe_design(self) -> dict[str, str]:
-        """Give its lines of `bnsp info`."""
+        """Give the design's lines of `bnsp info`."""
         return describe_subjects(self.subjects_used, self.subjects_left_out, self.variants) | {
             "Adjusted for": listing(self.adjusted_for),
             "Reference levels": listing(
@@ -25,7 +25,7 @@ class DesignAttributes(ResultAttributes):
 
 
 class CodingAttributes(DesignAttributes):
-    """Adds what it takes to code new subjects' adjustment."""
+    """A design's attributes, with the levels and means that code new subjects' adjustment."""
 
     levels: dict[str, list[str]]
     adjustment_means: list[float]

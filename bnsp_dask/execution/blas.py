@@ -1,4 +1,4 @@
-"""One BLAS thread while our tasks run: Dask has the cores, and sums keep one order."""
+"""Limiting BLAS to one thread in our tasks: Dask has the cores, and sums keep one order."""
 
 import contextlib
 import threading

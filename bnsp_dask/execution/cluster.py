@@ -1,4 +1,4 @@
-"""The one place that makes clusters."""
+"""Connecting to a Dask cluster: a local one, a running scheduler, or a queue's jobs."""
 
 import contextlib
 import logging
@@ -83,7 +83,7 @@ def _callers_client() -> Client | None:
 
 
 def _local_cluster(workers: int) -> LocalCluster:
-    """A cluster of threads: kernels release the GIL, and processes need a `__main__` guard."""
+    """Start a cluster of threads: kernels release the GIL, and processes need a main guard."""
     return LocalCluster(
         n_workers=1,
         threads_per_worker=workers,

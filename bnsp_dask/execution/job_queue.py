@@ -95,7 +95,7 @@ def _cluster_class(queue: Queue) -> Any:
 
 
 def wall_seconds(walltime: Any) -> int:
-    """Seconds in [D-]HH:MM:SS. Shorter forms are refused: to Slurm, 02:00 is two minutes."""
+    """Parse [D-]HH:MM:SS into seconds. Shorter forms are refused: to Slurm, 02:00 is 2 minutes."""
     plain = walltime.isoformat() if isinstance(walltime, datetime.time) else str(walltime)
     if not (found := re.fullmatch(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)", plain)):
         raise ValueError(f"walltime is {plain!r}, but should be HH:MM:SS or D-HH:MM:SS")

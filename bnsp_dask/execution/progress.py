@@ -16,7 +16,7 @@ _SECONDS_BETWEEN_LINES = 30
 
 @contextlib.contextmanager
 def progress(label: str, done: int, total: int) -> Iterator[Callable[[], None]]:
-    """Gives a function to call as each task ends."""
+    """Show a stage's progress, and give a function to call as each task ends."""
     console = Console(stderr=True)
     if not (console.is_terminal or console.is_jupyter):
         yield _log_lines(label, done, total)

@@ -88,7 +88,7 @@ class Runner:
         require_visible(self._client, places)
 
     def hold(self, location: Location) -> Location:
-        """Keep other runs from writing there until this one ends."""
+        """Take a location's lease, to keep other runs from writing there until this one ends."""
         return self._leases.enter_context(lease(location))
 
     def begin(
@@ -145,7 +145,10 @@ class Runner:
         items: Sequence[Item],
         in_process: bool,
     ) -> Iterable[tuple[int, Answer]]:
-        """Give small answers with their items' numbers, for checks before a store is touched."""
+        """Apply a function to each item, and give its small answers, numbered, as they come.
+
+        Nothing is stored, so this suits checks before a store is touched, and predictions.
+        """
         with progress(label, 0, len(items)) as advance:
             for numbered in self._execute(function, dict(enumerate(items)), None, in_process):
                 advance()

@@ -79,7 +79,10 @@ def _first_unseen(places: Sequence[Location]) -> str | None:
 
 
 def tasks_that_fit(client: Client, task_bytes: int) -> int | None:
-    """How many such tasks may run at once, or None for as many as there are threads."""
+    """Count the tasks that fit in memory at once, or give None if all the threads have room.
+
+    A worker with no room for one task is refused, as is one of several with too many threads.
+    """
     workers = client.run(_resources, on_error="ignore").values()
     for threads, memory in workers:
         room = (memory - _IDLE_BYTES) // max(task_bytes, 1)

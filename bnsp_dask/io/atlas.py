@@ -32,7 +32,7 @@ def read_region_names(labels: TableLike) -> dict[float, str]:
 def regions_at(
     atlas: Volume, names: dict[float, str] | None, millimetres: NDArray[np.float64]
 ) -> NDArray[np.object_]:
-    """The region of the nearest atlas voxel, so the atlas may be on any grid of the same space."""
+    """Name the region at each point, from the nearest atlas voxel, so any grid will do."""
     labels = np.nan_to_num(atlas.values)
     if not np.allclose(labels, labels.round(), rtol=0, atol=1e-3):
         raise BnspError("The atlas must hold whole numbers, one label for each region.")

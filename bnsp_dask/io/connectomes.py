@@ -25,7 +25,7 @@ class MatrixReader(NamedTuple):
     transform: str | None = None
 
     def layers(self, path: Path, subjects: Sequence[str] | None) -> list[Source] | None:
-        """A stack's subjects, or None if the file holds one matrix with no id.
+        """Split a stack into its subjects, or give None if the file holds one matrix with no id.
 
         A layer that is all NaN, as CONN leaves an unprocessed subject, is no data.
         """
@@ -45,7 +45,7 @@ class MatrixReader(NamedTuple):
         ]
 
     def __call__(self, sources: Iterable[Source]) -> Iterator[Matrix | BnspError]:
-        """Each one's matrix, or its fault. A stack is loaded once for all its layers."""
+        """Read each source's matrix, or give its fault. A stack is loaded only once."""
         arrays = functools.lru_cache(maxsize=1)(functools.partial(read_arrays, key=self.key))
         for source in sources:
             try:

@@ -1,4 +1,4 @@
-"""A connectivity matrix, from as it was saved to as it is stored.
+"""Labelling, checking, mirroring and transforming a connectivity matrix.
 
 A fault's message continues a sentence on the file.
 """

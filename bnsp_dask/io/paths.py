@@ -19,7 +19,7 @@ _WORD = re.compile(r"[^\W_]+")
 
 
 def find_files(patterns: PathLike | Iterable[PathLike]) -> list[Path]:
-    """Paths, with wildcards expanded for callers who have no shell to do it."""
+    """List the files that paths name, and expand wildcards for callers who have no shell."""
     files, missing = [], []
     for pattern in [patterns] if isinstance(patterns, str | os.PathLike) else patterns:
         if not isinstance(pattern, str | os.PathLike):

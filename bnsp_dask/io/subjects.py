@@ -66,7 +66,10 @@ def find_sources(
     subjects: SubjectList | None,
     layers: Callable[[Path, Sequence[str] | None], list[Source] | None],
 ) -> list[Source]:
-    """Each subject's source among the files. `layers` splits a stack, or gives None if not one."""
+    """Find each subject's source among the files.
+
+    `layers` splits a stack, or gives None for a file that is not one.
+    """
     files, stacked, single = find_files(patterns), [], []
     if isinstance(subjects, str | os.PathLike):
         subjects = _read_subject_list(Path(subjects).expanduser(), participants)

@@ -42,7 +42,7 @@ def read_table(
     also_text: Collection[str] = (),
     only: Collection[str] | None = None,
 ) -> pd.DataFrame:
-    """A table in its own order, indexed by the first of `keys` that it has, which stays text.
+    """Read a table in its own order, indexed by the first of `keys` that it has, as text.
 
     A column is numbers, with NaN for missing, or text. Those in `text` must be there, and are text
     in any case, as are any of `also_text`. With `only`, columns of other names are not read.
@@ -78,7 +78,7 @@ def read_table(
 
 
 def read_verbatim(table: TableLike, keys: Sequence[str], column: str) -> pd.Series:
-    """A column's cells that are not missing, such as paths, whose case matters."""
+    """Read a column's cells that are not missing, as written: in a path, case matters."""
     origin, cells = _read_cells(table, keys)
     columns = _columns(cells, origin)
     by_id = pd.Series(columns[column], columns[cells.key])

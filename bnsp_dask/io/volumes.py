@@ -51,7 +51,7 @@ class Volume(NamedTuple):
 
 
 def image_layers(path: Path, subjects: Sequence[str] | None) -> list[Source] | None:
-    """The subjects of a 4D file, if they are listed."""
+    """Split a 4D file into a source for each subject, or give None if none are listed."""
     if subjects is None:
         return None
     with _as_fault():
@@ -61,7 +61,7 @@ def image_layers(path: Path, subjects: Sequence[str] | None) -> list[Source] | N
 def read_volumes(
     sources: Iterable[Source], grid: Grid | None = None
 ) -> Iterator[Volume | BnspError]:
-    """Each one's volume, on the grid if one is given, or its fault."""
+    """Read each source's volume, on the grid if one is given, or give its fault."""
     # Kept open, a compressed 4D file is not read again from its start for each volume.
     load = functools.lru_cache(maxsize=1)(functools.partial(nib.load, keep_file_open=True))
     for source in sources:
@@ -117,7 +117,7 @@ def _as_fault() -> Iterator[None]:
 
 
 def on_grid(volume: Volume, grid: Grid) -> NDArray[np.float32]:
-    """The values in the grid's order of axes. Flips and swaps lose nothing; the rest is refused."""
+    """Flip and swap a volume's axes to match the grid. Any other difference is refused."""
     actual, wanted = (nib.io_orientation(np.array(each.affine)) for each in (volume.grid, grid))
     change = nib.orientations.ornt_transform(actual, wanted)
     values = nib.apply_orientation(volume.values, change)

@@ -11,7 +11,7 @@ from bnsp_dask.errors import BnspError, listing
 
 
 def sheet_as_text(path: Path, is_key: Callable[[str], bool]) -> str:
-    """The one sheet that has a key in its header, with tabs between the cells."""
+    """Read the one sheet that has a key in its header, as text with tabs between the cells."""
     import openpyxl  # slow to import
 
     try:

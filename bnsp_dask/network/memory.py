@@ -7,7 +7,7 @@ from bnsp_dask.storage.variables import CHUNKS
 
 
 def task_bytes(subjects: int, edges: int, likelihood: Likelihood, settings: NetworkSettings) -> int:
-    """Estimate it. Each figure counts doubles, times the copies that are held at once."""
+    """Estimate the largest task's memory. Each figure counts doubles, times the copies held."""
     rows, nodes = (
         subjects if likelihood.latent else min(subjects, edges + 1),
         round((2 * edges) ** 0.5),
@@ -20,5 +20,5 @@ def task_bytes(subjects: int, edges: int, likelihood: Likelihood, settings: Netw
 
 
 def kept_bytes(values: int, settings: NetworkSettings) -> int:
-    """Estimate what chains in memory add, which keep and copy so many values of every draw."""
+    """Estimate the bytes that chains in memory add, if they keep so many values of each draw."""
     return 8 * 5 * settings.chains * min(settings.draws or MOST_DRAWS, MOST_DRAWS) * values

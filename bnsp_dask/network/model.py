@@ -83,7 +83,7 @@ def make_model(sample: Sample, settings: NetworkSettings) -> Model:
 
 
 def cycle_length(rows: int) -> int:
-    """Choose how many sweeps share their local variances: new ones cost about `rows` sweeps."""
+    """Choose how many sweeps share their local variances, as new ones cost more with `rows`."""
     return 1 if rows < 200 else 4 if rows < 1000 else 8
 
 

@@ -6,8 +6,9 @@ from bnsp_dask.arrays import Floats, Integers
 
 
 def aligned_positions(positions: Floats, lambdas: Floats) -> dict[str, Floats | Integers]:
-    """Summaries from positions on (draw, node, dimension) and lambdas on (draw, dimension).
+    """Align the draws' latent positions, and give their means, sds and dimensions' signs.
 
+    `positions` are on (draw, node, dimension), and `lambdas` on (draw, dimension).
     Each draw's U diag(lambdas) U' is split along its eigenvectors, and turned by Procrustes to
     those of the posterior mean. Dimensions of opposite sign cannot mix, so they turn apart.
     """

@@ -26,7 +26,7 @@ _ALL_EFFECTS = f"{WORK}/edge_effect"
 
 @dataclass(frozen=True)
 class NetworkTasks:
-    """A method for each stage. `done` is the number of segments that each chain has run."""
+    """A network fit's tasks, a method for each stage. `done` counts each chain's segments."""
 
     cohort: Published
     draft: Draft

@@ -21,7 +21,7 @@ LEAST_DOF = 9
 
 
 class TraitFit(BaseFit):
-    """Makes the design, and codes the response."""
+    """A run on one trait of a connectome cohort. It makes the design and codes the response."""
 
     def __init__(
         self, cohort: Cohort, settings: NetworkSettings, groups: str | None = None

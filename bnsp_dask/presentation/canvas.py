@@ -1,4 +1,4 @@
-"""What all plots share. None goes through pyplot, so the user's backend and figures are safe."""
+"""Colours, figures and labels for all plots. None uses pyplot, whose state is the user's."""
 
 import importlib
 import io
@@ -48,7 +48,7 @@ def panels(figure: Figure, count: int, columns: int, **sharing: Any) -> list[Any
 
 
 def finished(figure: Figure) -> Figure:
-    """Trim the frames, and keep all text as text."""
+    """Hide a figure's top and right frames, and keep its text from being read as formulas."""
     for axes in figure.axes:
         if "top" in axes.spines and not axes.images:
             axes.spines[["top", "right"]].set_visible(False)

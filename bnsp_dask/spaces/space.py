@@ -46,7 +46,7 @@ class Space(ABC):
 
     @abstractmethod
     def describe(self, cohort: xr.Dataset) -> dict[str, str]:
-        """Give its lines of `bnsp info`."""
+        """Give the space's lines of `bnsp info`."""
 
 
 class MappedSpace(Space):

@@ -19,7 +19,7 @@ TEST_SHARES = (0.33, 0.25, 0.2, 0.1)
 
 
 def draw_splits(subjects: int, rng: np.random.Generator) -> Mask:
-    """Masks of the tested subjects, on (split, subject)."""
+    """Draw the subjects to hold out at each test share, as masks on (split, subject)."""
     return np.array(
         [rng.permutation(subjects) < max(round(share * subjects), 1) for share in TEST_SHARES]
     )

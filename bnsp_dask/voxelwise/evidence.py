@@ -14,7 +14,7 @@ _LEAST_FOR_A_LEVEL = 200  # voxels
 
 
 def residualised(columns: Floats, basis: Floats) -> Floats:
-    """Orthonormal columns, on (..., subject, column), for what `basis` leaves of these."""
+    """Project `basis` out of columns on (..., subject, column), and make them orthonormal."""
     axes, triangle = np.linalg.qr(columns - basis @ (basis.T @ columns))
     return axes * np.where(np.diagonal(triangle, axis1=-2, axis2=-1) < 0, -1, 1)[..., None, :]
 

@@ -1,4 +1,4 @@
-"""Tables made from a voxelwise result. Each reads one term's maps at a time."""
+"""Tables made from a voxelwise result, most of them from one term's maps at a time."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -95,7 +95,7 @@ def _quartiles(values: Any) -> dict[str, float]:
 
 
 def chain_table(maps: xr.Dataset, chosen: xr.DataArray) -> pd.DataFrame:
-    """Make Table S1 of Azadeh et al."""
+    """Summarise the chain's diagnostics over voxels, as Table S1 of Azadeh et al. does."""
     if "acceptance" not in maps:
         raise BnspError(f"This result has no diagnostics. Fit with {named('diagnostics', True)}.")
     return pd.DataFrame(
@@ -113,7 +113,10 @@ def require_comparison(maps: xr.Dataset) -> None:
 
 
 def fit_table(maps: xr.Dataset, chosen: xr.DataArray) -> pd.DataFrame:
-    """Make Table S2 of Azadeh et al., the predictive scores, and their one-sided paired t-tests."""
+    """Summarise both models' DIC, BIC and predictive scores, with one-sided paired t-tests.
+
+    This is Table S2 of Azadeh et al., and more.
+    """
     require_comparison(maps)
     measures = {"dic": maps["dic"].values, "bic": maps["bic"].values}
     for share in maps["test_share"].values:
@@ -137,7 +140,10 @@ def fit_table(maps: xr.Dataset, chosen: xr.DataArray) -> pd.DataFrame:
 
 
 def coefficient_table(maps: xr.Dataset) -> pd.DataFrame:
-    """Make the figures of section S4 of Azadeh et al., over the voxels that have a full model."""
+    """Compare the averaged and the full model's effects, over the voxels that have both.
+
+    These are the figures of section S4 of Azadeh et al.
+    """
     require_comparison(maps)
     rows = []
     for name, term in zip(maps["coefficient"].values, maps["term_of"].values, strict=True):

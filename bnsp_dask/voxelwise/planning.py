@@ -1,4 +1,4 @@
-"""What the settings, the preset and the regressors come to."""
+"""Choosing a fit's prior, search and pooling, and estimating its memory."""
 
 import math
 from typing import Any

@@ -28,7 +28,7 @@ def permutation_count(fdr: float) -> int:
 
 
 def nuisance_basis(regressors: Regressors, term: int, others: Sequence[int]) -> Floats:
-    """The adjustment and the other terms; empty if they leave nothing of this one."""
+    """Make a basis of the adjustment and `others`; empty if they leave nothing of the term."""
     basis, columns = regressors.basis, regressors.columns[:, regressors.of_term(term)]
     for other in (each for each in others if each != term):
         wider = np.column_stack(
@@ -85,7 +85,7 @@ class ThresholdCounts:
 
 
 def _slabs(values: Floats) -> list[Floats]:
-    """Views of so few voxels that what is computed from them stays in the cache."""
+    """Split values into views of so few voxels that what is computed stays in the cache."""
     return [values[start : start + 1024] for start in range(0, len(values), 1024)]
 
 
@@ -102,7 +102,10 @@ def pool_evidence(
     permutations: int,
     rng: np.random.Generator,
 ) -> tuple[Floats, Floats]:
-    """Each voxel's q-value and its own z. A term that those held fixed determine has none."""
+    """Test a term's pooled map by permutation, and give each voxel's q-value and its own z.
+
+    A term that those held fixed determine gets q-values of 1, and z-scores of 0.
+    """
     regressors, inverse_noise = whitened(regressors, screened.inverse_noise), screened.inverse_noise
     basis = nuisance_basis(regressors, term, screened.held_fixed.tolist())
     if basis.shape[1] == 0:

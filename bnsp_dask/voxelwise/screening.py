@@ -92,7 +92,10 @@ def screen_terms(
     smoother: sparse.csr_array,
     rng: np.random.Generator,
 ) -> Screened:
-    """Forward selection on the pooled maps, so that of two linked terms the better one is taken."""
+    """Choose the terms to hold fixed, by forward selection on the pooled maps.
+
+    Of two linked terms the better one is taken, or both if neither adds to the other.
+    """
     inverse_noise = inverse_noise_levels(read_blocks(), regressors.basis)
     regressors, subjects = whitened(regressors, inverse_noise), len(inverse_noise)
     probes = residualised(rng.standard_normal((_PROBES, subjects, 1)), regressors.basis)[..., 0].T

@@ -7,7 +7,7 @@ from bnsp_dask.options import Names, Probability, Settings, option
 
 
 class VoxelwiseSettings(Settings):
-    """Where a value is None, the preset or the data decide."""
+    """The options of a voxelwise fit. Where a value is None, the preset or the data decide."""
 
     terms: Names = option(..., "Covariates to average over; * is a wildcard.", min_length=1)
     adjust: Names = option((), "Covariates that are in every model.")

@@ -78,7 +78,7 @@ class VoxelwiseTasks:
         self.draft.save(f"sample/{block}", sums.of_voxels(sampled)._asdict())
 
     def learn(self, averaging: Averaging, round_number: int, task: int) -> None:
-        """Fit this task's share of the sample."""
+        """Fit a task's share of the sampled voxels, and save their pips for learning the prior."""
         step = min(LEARNING_TASKS, self.cohort.blocks)
         blocks = range(task % step, self.cohort.blocks, step)
         parts = [self.draft.load(f"sample/{block}").values() for block in blocks]

@@ -65,7 +65,7 @@ class Solver:
 
 
 class ScikitSolver(Solver):
-    """The same by scikit-learn, which has ridge, lasso and logistic ridge."""
+    """A `Solver` that uses scikit-learn, which has ridge, lasso and logistic ridge."""
 
     def __init__(self, columns: Columns, response: Floats, logistic: bool, rows: Integers) -> None:
         self._columns, self._response, self._logistic, self._rows = (

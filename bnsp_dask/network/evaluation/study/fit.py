@@ -92,7 +92,7 @@ class Fit(BaseFit):
 
     @property
     def inputs(self) -> str:
-        """The cases' order, which is that of the tasks. A fingerprint of settings sorts them."""
+        """The cases' names in their tasks' order, which a fingerprint of settings would lose."""
         return " ".join(self.settings.cases)
 
     def run(self, runner: Runner, draft: Draft) -> Attributes:

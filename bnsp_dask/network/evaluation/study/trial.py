@@ -18,7 +18,7 @@ from bnsp_dask.network.settings import NetworkSettings
 def run_trial(
     case: Case, method: str, settings: NetworkSettings, rng: np.random.Generator
 ) -> dict[str, Any]:
-    """Give the trial's part of each variable of a study result."""
+    """Simulate a data set, fit it by one method, and give its part of a study's variables."""
     if case.true_rank:
         truth = networks.low_rank_truth(rng, case.nodes, case.true_rank, case.node_sparsity)
     else:

@@ -36,7 +36,7 @@ class ValidationSettings(NetworkSettings):
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        """The tasks, by method, repeat and fold."""
+        """The numbers of methods, repeats and folds, by which the tasks are numbered."""
         return len(self.methods), self.repeats, self.folds
 
 
