@@ -79,7 +79,7 @@ def changes_since(
 
 
 def run_analysis(analysis: Analysis, arguments: Mapping[str, Any]) -> xr.Dataset:
-    """Do all that an analysis's public function does, from its arguments."""
+    """Check an analysis's arguments, run or resume it, and open its result with any warnings."""
     given = analysis.command.check(arguments)
     settings, output, cohort = given[analysis.settings], given[Output], None
     with Runner(**given[Execution].model_dump()) as runner:
@@ -97,7 +97,7 @@ def run_analysis(analysis: Analysis, arguments: Mapping[str, Any]) -> xr.Dataset
         if changes := changes_since(earlier, analysis, fit, settings):
             raise BnspError(
                 f"{out} still opens, but this release would compute it otherwise: "
- f"{'; '.join(changes)}. {OR_REPLACE}"
+                f"{'; '.join(changes)}. {OR_REPLACE}"
             )
         identity = identify_run(analysis, fit, settings)
         if earlier is not None and changes is not None:

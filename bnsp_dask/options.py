@@ -34,7 +34,7 @@ _BOUNDS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
 
 
 def split_names(names: Any) -> Any:
-    """Accept `"age,sex"` wherever a list of names is expected."""
+    """Split text at its commas, so that `"age,sex"` serves wherever a list of names does."""
     if isinstance(names, str):
         return tuple(name.strip() for name in names.split(",") if name.strip())
     return names
@@ -119,7 +119,7 @@ class Checked(BaseModel):
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> Self:
-        """Pick these options from a function's arguments, where None stands for the default."""
+        """Pick and check these options from a function's arguments. None stands for the default."""
         given = {
             name: arguments[name] for name in cls.model_fields if arguments.get(name) is not None
         }
@@ -264,7 +264,11 @@ def documented(command: Command, variables: str = "") -> Callable[[Function], Fu
                 f"{name} : {each.type_in_words}"
                 + ("" if required else f", default {each.field.default!r}")
             )
-            lines.append(textwrap.indent(textwrap.fill(str(each.field.description), 84, break_on_hyphens=False), "    "))
+            lines.append(
+                textwrap.indent(
+                    textwrap.fill(str(each.field.description), 84, break_on_hyphens=False), "    "
+                )
+            )
         text = inspect.cleandoc(function.__doc__ or "").replace("{parameters}", "\n".join(lines))
         function.__doc__ = text.replace("{variables}", textwrap.indent(variables, "    ").lstrip())
         return function

@@ -1,7 +1,6 @@
 """Small cohorts for tests."""
 
 import json
-from bnsp_dask.storage.metadata import with_checksum
 from pathlib import Path
 
 import nibabel as nib
@@ -11,6 +10,7 @@ import pandas as pd
 from bnsp_dask.spaces.volume import Volume
 from bnsp_dask.storage.beginning import identify, start
 from bnsp_dask.storage.draft import Draft
+from bnsp_dask.storage.metadata import with_checksum
 
 REFERENCE = Path(__file__).parent / "reference"
 AFFINE = np.array([[2.0, 0, 0, -10], [0, 2, 0, -20], [0, 0, 3, 5], [0, 0, 0, 1]])
@@ -72,4 +72,6 @@ def rewrite_attributes(store, **changes):
     """Make a store look as if it had been written with these root attributes."""
     root = json.loads((store / "zarr.json").read_text())
     root["attributes"] |= changes
-    (store / "zarr.json").write_text(json.dumps(with_checksum(root) if "checksum" in root["attributes"] else root))
+    (store / "zarr.json").write_text(
+        json.dumps(with_checksum(root) if "checksum" in root["attributes"] else root)
+    )

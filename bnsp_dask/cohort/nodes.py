@@ -24,7 +24,7 @@ class Regions(NamedTuple):
 def agree_on_nodes(
     seen: Mapping[str, Regions], given: pd.DataFrame | None, stored: list[str] | None
 ) -> tuple[pd.DataFrame, list[str]]:
-    """The regions, and what the files call each. `stored` is for appending."""
+    """Settle the regions, and what the files call each. `stored` is for appending."""
     if any(each.listed for each in seen.values()):
         nodes, labels = _of_edge_lists(seen, given, stored)
     else:
@@ -41,7 +41,7 @@ def _numbered(size: int) -> pd.DataFrame:
 
 
 def _of_matrices(seen: Mapping[str, Regions], given: pd.DataFrame | None) -> pd.DataFrame:
-    """The regions of most matrices. Those that differ from the majority are at fault."""
+    """Take the regions of most matrices, and refuse those that differ."""
     majority = Counter(each.key for each in seen.values()).most_common(1)[0][0]
     usual = next(each for each in seen.values() if each.key == majority)
     refuse_if_any(
@@ -62,7 +62,7 @@ def _of_matrices(seen: Mapping[str, Regions], given: pd.DataFrame | None) -> pd.
 def _of_edge_lists(
     seen: Mapping[str, Regions], given: pd.DataFrame | None, stored: list[str] | None
 ) -> tuple[pd.DataFrame, list[str]]:
-    """The regions and their labels, from all the edge lists, since none need have them all."""
+    """Settle the regions and their labels from all the edge lists, as none need have all."""
     refuse_if_any(
         (file for file, each in seen.items() if not each.listed), "Among edge lists, these are not:"
     )

@@ -58,7 +58,7 @@ class DesignAttributes(ResultAttributes):
         return cls.model_validate(without_ids(result.attrs))
 
     def describe_design(self) -> dict[str, str]:
-        """Give its lines of `bnsp info`."""
+        """Give the design's lines of `bnsp info`."""
         table = ""
         if used := self.participants_table:
             changed = f", changed by {used['changed_by']}" if used["changed_by"] else ""
@@ -73,7 +73,7 @@ class DesignAttributes(ResultAttributes):
 
 
 class CodingAttributes(DesignAttributes):
-    """Adds what it takes to code new subjects' adjustment."""
+    """A design's attributes, with the levels and means that code new subjects' adjustment."""
 
     levels: dict[str, list[str]]
     adjustment_means: list[float]

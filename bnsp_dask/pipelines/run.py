@@ -246,7 +246,7 @@ def _find_folder(parent: Location, step: Step, fit: BaseFit) -> Location:
             if changes:
                 logger.warning(
                     "This release computes %s otherwise: %s. "
- "So it gets a new result, and %s is kept.",
+                    "So it gets a new result, and %s is kept.",
                     step.heading,
                     "; ".join(changes),
                     other,

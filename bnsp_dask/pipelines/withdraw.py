@@ -70,7 +70,7 @@ def withdraw(
         if unknown := [wanted[who] for who in wanted.keys() - held]:
             raise BnspError(
                 f"No cohort or result in {declared.out} has {listing(sorted(unknown))}. "
- "Nothing was removed."
+                "Nothing was removed."
             )
         reasons = {
             store: f"holds {listing(wanted[who] for who in wanted if who in people)}"

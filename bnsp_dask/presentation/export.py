@@ -129,5 +129,5 @@ def _require_replaceable(
     if (others := in_the_way - ours) and not overwrite:
         raise EditedError(
             f"{folder} holds {min(others)}, which is not from this result, or may have been "
- f"changed. {OR_REPLACE}"
+            f"changed. {OR_REPLACE}"
         )

@@ -42,7 +42,7 @@ def require_replaceable(out: Location, attributes: ResultAttributes, overwrite: 
     if digested and earlier != page + _digest_line(page):
         raise EditedError(
             f"{out} changed after it was written. Move or delete it, "
- f"or choose another {named('out')}."
+            f"or choose another {named('out')}."
         )
     if (
         not overwrite

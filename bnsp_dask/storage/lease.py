@@ -33,7 +33,7 @@ _ours: set[str] = set()
 
 @contextlib.contextmanager
 def lease(location: Location) -> Iterator[Location]:
-    """Be the location's only writer. Gives the lease's place, for workers to show they see it."""
+    """Hold a location as its only writer. Gives the lease's place, which workers must see."""
     folder, name, stop = location / LEASES, secrets.token_hex(8), threading.Event()
     new_folders = _absent_folders(folder)
     holder = {"host": socket.gethostname(), "pid": os.getpid(), "system": _system()}

@@ -60,7 +60,11 @@ def test_appended_regions_are_aligned_by_name(tmp_path):
         (images, {"table": TABLE.drop(columns="site").assign(iq=1)}, r"lacks site\s+it adds iq"),
         (images, {"table": TABLE.assign(age="old")}, "age was numeric"),
         (images, {"table": TABLE.assign(age=TABLE["age"] + 1)}, "sub-002: age"),
-        (images, {"table": TABLE.assign(age=TABLE["age"].shift(), site="A")[1:]}, "sub-001: age, site"),
+        (
+            images,
+            {"table": TABLE.assign(age=TABLE["age"].shift(), site="A")[1:]},
+            "sub-001: age, site",
+        ),
         (images, {"values": VALUES + 1}, "sub-002: its data"),
         (connectomes, {"order": list("abce"), "names": list("abce")}, "lacks d and adds e"),
     ],
@@ -75,7 +79,9 @@ def test_an_append_that_does_not_fit_is_refused_and_changes_nothing(
     assert snapshot(tmp_path / "c") == before
 
 
-@pytest.mark.parametrize("key", ["work/stages", "work/done/Writing subjects/0", "participants/zarr.json", "zarr.json"])
+@pytest.mark.parametrize(
+    "key", ["work/stages", "work/done/Writing subjects/0", "participants/zarr.json", "zarr.json"]
+)
 def test_an_append_that_dies_leaves_the_earlier_cohort_usable(key, tmp_path, monkeypatch):
     out, write = tmp_path / "c", Location.write
     before = features(out, np.s_[:20]).load()
@@ -105,7 +111,9 @@ def test_the_order_of_arrival_changes_nothing(ingest, tmp_path):
     for rows in (np.s_[200:], np.s_[1:200:2], np.s_[:200:2]):
         grown = ingest(tmp_path / "grown", rows, append=True)
     xr.testing.assert_equal(grown, whole)
-    xr.testing.assert_equal(*(bnsp.open_store(tmp_path / each, "participants") for each in ("grown", "whole")))
+    xr.testing.assert_equal(
+        *(bnsp.open_store(tmp_path / each, "participants") for each in ("grown", "whole"))
+    )
     assert grown.attrs["fingerprint"] == whole.attrs["fingerprint"]
     xr.testing.assert_identical(ingest(tmp_path / "grown", np.s_[:]), grown)  # it is done already
 
@@ -138,10 +146,17 @@ def test_what_one_ingest_would_lay_out_otherwise_is_refused(tmp_path):
     with pytest.raises(bnsp.BnspError, match="nodes in another order"):
         connectomes(tmp_path / "c", np.s_[:3], order=NAMES[::-1], append=True)
     with pytest.raises(bnsp.BnspError, match="nodes are described otherwise"):
-        connectomes(tmp_path / "c", np.s_[6:9], nodes=pd.DataFrame({"name": NAMES, "lobe": "x"}), append=True)
+        connectomes(
+            tmp_path / "c",
+            np.s_[6:9],
+            nodes=pd.DataFrame({"name": NAMES, "lobe": "x"}),
+            append=True,
+        )
     images(tmp_path / "i", np.s_[5:7])
     volumes = as_images(VALUES[:4].reshape(-1, 3, 2, 1), SUBJECTS[:4])
-    flipped = {who: image.as_reoriented([[0, -1], [1, 1], [2, 1]]) for who, image in volumes.items()}
+    flipped = {
+        who: image.as_reoriented([[0, -1], [1, 1], [2, 1]]) for who, image in volumes.items()
+    }
     with pytest.raises(bnsp.BnspError, match="first images now have.*LAS"):
         bnsp.ingest_images(flipped, TABLE, tmp_path / "i", append=True)
 

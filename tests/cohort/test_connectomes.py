@@ -1,4 +1,3 @@
-from bnsp_dask.storage.opening import open_whole
 import numpy as np
 import pandas as pd
 import pytest

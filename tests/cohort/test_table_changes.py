@@ -25,20 +25,30 @@ def fit(tmp_path):
 def test_added_and_corrected_columns_give_what_a_new_ingest_would(fit, rng, tmp_path):
     changed = TABLE.assign(age=TABLE["age"] * 2, iq=rng.normal(size=30))
     given = changed[["participant_id", "age", "iq"]].sample(frac=1, random_state=0)
-    given.assign(participant_id=given["participant_id"].str[4:]).to_csv(tmp_path / "new.csv", sep=";")
+    given.assign(participant_id=given["participant_id"].str[4:]).to_csv(
+        tmp_path / "new.csv", sep=";"
+    )
     options = {"terms": "age,iq,snp1", "adjust": "scanner"}
     at_fit = fit("a", TABLE, participants=tmp_path / "new.csv", categorical="scanner", **options)
     at_ingest = fit("b", changed, ingest={"categorical": "scanner"}, **options)
     xr.testing.assert_equal(at_fit, at_ingest)
     assert at_fit.attrs["fingerprint"] == at_ingest.attrs["fingerprint"]
-    assert at_fit.attrs["participants_table"] == {"changed_by": "new.csv, scanner as categorical", "fingerprint": at_ingest.attrs["participants_table"]["fingerprint"]}
+    assert at_fit.attrs["participants_table"] == {
+        "changed_by": "new.csv, scanner as categorical",
+        "fingerprint": at_ingest.attrs["participants_table"]["fingerprint"],
+    }
 
 
 def test_a_result_is_done_until_a_value_that_it_used_changes(fit):
     first = fit("a", TABLE, "age")
     assert fit("a", TABLE, "age", participants=TABLE.assign(iq=1, snp1=0)).attrs == first.attrs
     with pytest.raises(bnsp.BnspError, match="other input data"):
-        fit("a", TABLE, "age", participants=TABLE.assign(age=TABLE["age"].where(TABLE.index > 0, 99)))
+        fit(
+            "a",
+            TABLE,
+            "age",
+            participants=TABLE.assign(age=TABLE["age"].where(TABLE.index > 0, 99)),
+        )
 
 
 def test_a_subject_with_no_row_is_left_out_and_a_table_of_strangers_is_refused(fit, caplog):

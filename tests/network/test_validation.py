@@ -121,5 +121,7 @@ def test_ridge_survives_a_tuning_fold_with_one_class(rng, tmp_path):
     table = participants(rng, 40).assign(family=np.arange(40) // 5, case=np.arange(40) % 20 < 3)
     matrices = dict(zip(table["participant_id"], symmetric(rng.normal(size=(40, 10))), strict=True))
     cohort = bnsp.ingest_connectomes(matrices, table, tmp_path / "c")
-    result = bnsp.validate(cohort, "case", tmp_path / "v", groups="family", folds=2, methods="ridge")
+    result = bnsp.validate(
+        cohort, "case", tmp_path / "v", groups="family", folds=2, methods="ridge"
+    )
     assert ((result.prediction > 0) & (result.prediction < 1)).all()

@@ -1,22 +1,21 @@
 import json
-from pathlib import Path
-import numpy as np
-import pandas as pd
-from bed_reader import to_bed
-from tests.cohorts import ids
 import os
 import shutil
+from pathlib import Path
 
 import nibabel as nib
+import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
+from bed_reader import to_bed
 
 import bnsp_dask as bnsp
 from bnsp_dask.cohort import images
 from bnsp_dask.pipelines import cohorts
 from bnsp_dask.storage.lease import lease
 from bnsp_dask.storage.location import Location
-from tests.cohorts import snapshot
+from tests.cohorts import ids, snapshot
 from tests.projects import PIPELINES, latest, write_project
 
 
@@ -61,8 +60,6 @@ def rewrite_an_image_with_its_old_time(project):
     stat, image = path.stat(), nib.load(path)
     nib.save(nib.Nifti1Image(image.get_fdata() + 1, image.affine), path)
     os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
-
-
 
 
 @pytest.mark.parametrize(
@@ -169,7 +166,9 @@ def test_the_templates_run(template, command, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_changed_table_reads_no_image_and_redoes_only_what_used_the_change(project, tmp_path, monkeypatch):
+def test_a_changed_table_reads_no_image_and_redoes_only_what_used_the_change(
+    project, tmp_path, monkeypatch
+):
     file, table = project / "p.toml", pd.read_csv(project / "participants.tsv", sep="\t")
     first = bnsp.run(file)["store"]
     with monkeypatch.context() as patch:
@@ -194,7 +193,9 @@ def test_a_variants_coding_changes_with_no_image_read(project, rng, monkeypatch)
     labels = {"iid": ids(20), "sid": ["snp9"], "allele_1": ["A"], "allele_2": ["G"]}
     to_bed(project / "g.bed", rng.permutation(np.arange(20.0) % 3)[:, None], properties=labels)
     file = project / "p.toml"
-    text = file.read_text().replace("[voxelwise", 'genotypes = "g.bed"\nvariants = "snp9"\n#\n[voxelwise')
+    text = file.read_text().replace(
+        "[voxelwise", 'genotypes = "g.bed"\nvariants = "snp9"\n#\n[voxelwise'
+    )
     file.write_text(text)
     bnsp.run(file)
     monkeypatch.delattr(images, "read_volumes")
@@ -222,7 +223,9 @@ def test_narrow_scans_that_came_first_do_not_choose_the_voxels(project, tmp_path
 
 
 @pytest.mark.slow
-def test_a_withdrawal_removes_what_holds_the_participant_and_nothing_else(project, command, tmp_path):
+def test_a_withdrawal_removes_what_holds_the_participant_and_nothing_else(
+    project, command, tmp_path
+):
     file, out = project / "p.toml", project / "out"
     late = shutil.move(project / "images" / "sub-07.nii.gz", tmp_path)
     without = Path(bnsp.run(file).at["result", "store"])

@@ -1,10 +1,9 @@
-from tests.cohorts import rewrite_attributes
 import shutil
 
 import pytest
-import zarr
 
 import bnsp_dask as bnsp
+from tests.cohorts import rewrite_attributes
 from tests.presentation.pages import ODD_NAMES, Page
 
 

@@ -1,11 +1,7 @@
 import contextlib
 import itertools
-import shutil
-from bnsp_dask.spaces.volume import Volume
-from bnsp_dask.storage.location import Location
-from tests.cohorts import snapshot
-from tests.projects import CHECKOUT
 import json
+import shutil
 from pathlib import Path
 
 import nibabel as nib
@@ -14,7 +10,10 @@ import pandas as pd
 import pytest
 
 import bnsp_dask as bnsp
-from tests.cohorts import AFFINE, as_images, ids
+from bnsp_dask.spaces.volume import Volume
+from bnsp_dask.storage.location import Location
+from tests.cohorts import AFFINE, as_images, ids, snapshot
+from tests.projects import CHECKOUT
 
 FROZEN = CHECKOUT / "storage" / "v2"
 
@@ -79,8 +78,14 @@ def test_a_file_that_the_user_changed_is_never_replaced(overwrite, network_resul
     assert snapshot(tmp_path) == before
 
 
-def test_an_export_that_overlaps_an_overwrite_leaves_the_earlier_one(voxelwise_result, tmp_path, monkeypatch):
-    store, out, map_file = shutil.copytree(voxelwise_result, tmp_path / "maps"), tmp_path / "out", Volume.map_file
+def test_an_export_that_overlaps_an_overwrite_leaves_the_earlier_one(
+    voxelwise_result, tmp_path, monkeypatch
+):
+    store, out, map_file = (
+        shutil.copytree(voxelwise_result, tmp_path / "maps"),
+        tmp_path / "out",
+        Volume.map_file,
+    )
     bnsp.export(store, out)
     before = snapshot(out)
 
@@ -96,10 +101,15 @@ def test_an_export_that_overlaps_an_overwrite_leaves_the_earlier_one(voxelwise_r
 
 
 @pytest.mark.parametrize("method", ["write", "delete", "move"])
-def test_an_export_interrupted_at_any_step_is_the_old_one_or_the_new(method, network_result, tmp_path, monkeypatch):
+def test_an_export_interrupted_at_any_step_is_the_old_one_or_the_new(
+    method, network_result, tmp_path, monkeypatch
+):
     bnsp.export(FROZEN / "validation.zarr", tmp_path / "old")
     bnsp.export(network_result, tmp_path / "new")
-    whole, original = [snapshot(tmp_path / name) for name in ("old", "new")], getattr(Location, method)
+    whole, original = (
+        [snapshot(tmp_path / name) for name in ("old", "new")],
+        getattr(Location, method),
+    )
     for step in itertools.count():
         out, calls = shutil.copytree(tmp_path / "old", tmp_path / str(step)), itertools.count()
 

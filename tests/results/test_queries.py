@@ -1,14 +1,13 @@
-from collections import Counter
-from bnsp_dask.storage.arrays import StoredArray
 import pickle
+from collections import Counter
 
 import nibabel as nib
 import numpy as np
 import pytest
 import xarray as xr
-from zarr.storage import LocalStore
 
 import bnsp_dask as bnsp
+from bnsp_dask.storage.arrays import StoredArray
 from tests.cohorts import AFFINE, as_images, participants
 
 

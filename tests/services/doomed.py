@@ -6,8 +6,6 @@ import re
 import signal
 import sys
 
-from zarr.storage import LocalStore
-
 from bnsp_dask.cli.main import main
 from bnsp_dask.storage.location import Location
 
@@ -25,8 +23,6 @@ def watched(verb, method):
             os.write(1, f"finished {change}\n".encode())
 
     return watch
-
-
 
 
 if __name__ == "__main__":

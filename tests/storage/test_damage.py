@@ -1,7 +1,7 @@
 """Whatever happens to a store's files, we give the right answer or an error that names it."""
 
-import json
 import functools
+import json
 import shutil
 from pathlib import Path
 
@@ -59,7 +59,10 @@ def files_of(store):
 
 
 @pytest.mark.parametrize("damage", [delete, truncate, flip_a_bit])
-@pytest.mark.parametrize("kind", [kind if kind == "features" else pytest.param(kind, marks=pytest.mark.slow) for kind in KINDS])
+@pytest.mark.parametrize(
+    "kind",
+    [kind if kind == "features" else pytest.param(kind, marks=pytest.mark.slow) for kind in KINDS],
+)
 def test_damage_to_each_file_in_turn_is_named_or_does_no_harm(kind, damage, rng, tmp_path):
     store = shutil.copytree(FROZEN / f"{kind}.zarr", tmp_path / "store")
     expected, files = everything_in(store), files_of(store)
@@ -76,11 +79,16 @@ def test_damage_to_each_file_in_turn_is_named_or_does_no_harm(kind, damage, rng,
     assert bnsp.verify(store)["Verdict"] == "whole"
 
 
-@pytest.mark.parametrize("kind", [kind if kind == "features" else pytest.param(kind, marks=pytest.mark.slow) for kind in KINDS])
+@pytest.mark.parametrize(
+    "kind",
+    [kind if kind == "features" else pytest.param(kind, marks=pytest.mark.slow) for kind in KINDS],
+)
 def test_a_copy_stopped_after_each_file_is_refused_or_right(kind, rng, tmp_path):
     original, copy = FROZEN / f"{kind}.zarr", tmp_path / "copy"
     expected, files = everything_in(original), files_of(original)
-    files.sort(key=lambda path: (path != original / "zarr.json", rng.random()))  # the worst: root first
+    files.sort(
+        key=lambda path: (path != original / "zarr.json", rng.random())
+    )  # the worst: root first
     refusals = []
     for path in files:
         (copy / path.relative_to(original)).parent.mkdir(parents=True, exist_ok=True)
@@ -107,7 +115,11 @@ def test_one_file_left_over_from_another_fit_or_from_before_an_append_is_noticed
         bnsp.fit_voxelwise(cohort, terms, tmp_path / terms)
     for old, new in ((tmp_path / "age,iq", tmp_path / "iq,age"), (tmp_path / "earlier", cohort)):
         expected = everything_in(new)
-        chunks = [path for path in files_of(old) if path.name.startswith("c") and (new / path.relative_to(old)).exists()]
+        chunks = [
+            path
+            for path in files_of(old)
+            if path.name.startswith("c") and (new / path.relative_to(old)).exists()
+        ]
         assert chunks
         for path in chunks:
             content = (target := new / path.relative_to(old)).read_bytes()
@@ -119,9 +131,18 @@ def test_one_file_left_over_from_another_fit_or_from_before_an_append_is_noticed
 def test_each_command_names_a_lost_chunk_and_writes_nothing(command, tmp_path):
     folder = shutil.copytree(FROZEN, tmp_path / "stores")
     cases = {
-        "maps.zarr/significant": ["report {}/maps.zarr --out {}/r.html", "export {}/maps.zarr --out {}/e", "info {}/maps.zarr"],
-        "network.zarr/posterior/edge_effect": ["predict {}/network.zarr {}/connectomes.zarr --out {}/p.tsv"],
-        "images.zarr/value": ["voxelwise {}/images.zarr --terms age --out {}/m.zarr", "verify {}/images.zarr"],
+        "maps.zarr/significant": [
+            "report {}/maps.zarr --out {}/r.html",
+            "export {}/maps.zarr --out {}/e",
+            "info {}/maps.zarr",
+        ],
+        "network.zarr/posterior/edge_effect": [
+            "predict {}/network.zarr {}/connectomes.zarr --out {}/p.tsv"
+        ],
+        "images.zarr/value": [
+            "voxelwise {}/images.zarr --terms age --out {}/m.zarr",
+            "verify {}/images.zarr",
+        ],
     }
     for variable, commands in cases.items():
         next((folder / variable).glob("c*")).unlink()
@@ -153,7 +174,12 @@ def test_an_open_result_fails_once_its_store_is_replaced_or_gone(version, event,
         bnsp.fit_voxelwise(cohort, "iq", store, overwrite=True)
     else:
         store.rename(tmp_path / "elsewhere")
-    for use in (maps.pip.compute, maps.significant.compute, maps.bnsp.clusters, lambda: bnsp.export(maps, tmp_path / "e")):
+    for use in (
+        maps.pip.compute,
+        maps.significant.compute,
+        maps.bnsp.clusters,
+        lambda: bnsp.export(maps, tmp_path / "e"),
+    ):
         with pytest.raises(bnsp.BnspError, match=r"has been replaced|does not exist"):
             use()
 
@@ -170,16 +196,26 @@ def interrupt_before_publishing(fit, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bnsp_dask.StatisticalWarning")
 @pytest.mark.parametrize("analysis", ["voxelwise", "network"])
-def test_damaged_work_is_recomputed_and_whole_work_is_not(analysis, cohort, connectome_cohort, rng, tmp_path, monkeypatch):
+def test_damaged_work_is_recomputed_and_whole_work_is_not(
+    analysis, cohort, connectome_cohort, rng, tmp_path, monkeypatch
+):
     fit = functools.partial(bnsp.fit_voxelwise, cohort, "age,iq")
     if analysis == "network":
-        fit = functools.partial(bnsp.fit_network, connectome_cohort, "score", chains=2, warmup=20, draws=300)
+        fit = functools.partial(
+            bnsp.fit_network, connectome_cohort, "score", chains=2, warmup=20, draws=300
+        )
     fit(tmp_path / "expected")
     interrupt_before_publishing(lambda: fit(tmp_path / "unfinished"), monkeypatch)
-    files = [path.relative_to(tmp_path / "unfinished") for path in files_of(tmp_path / "unfinished")]
+    files = [
+        path.relative_to(tmp_path / "unfinished") for path in files_of(tmp_path / "unfinished")
+    ]
     files.remove(Path("work/zarr.json"))  # without it, nothing says whose work this is
     redone, run_tasks = [], Runner._run_tasks
-    monkeypatch.setattr(Runner, "_run_tasks", lambda *arguments: redone.append(arguments[3]) or run_tasks(*arguments))
+    monkeypatch.setattr(
+        Runner,
+        "_run_tasks",
+        lambda *arguments: redone.append(arguments[3]) or run_tasks(*arguments),
+    )
     # Each file is damaged in one of the four runs after the first.
     for number, some in enumerate([[], *np.array_split(rng.permutation(files), 4)]):
         out = shutil.copytree(tmp_path / "unfinished", tmp_path / str(number))
@@ -202,7 +238,10 @@ def test_what_is_marked_done_or_published_has_been_flushed(cohort, tmp_path, mon
         if "/done/" in key:
             promises.append({folder / each for each in json.loads(content[:-4])} - flushed)
         elif folder / key == out / "zarr.json":
-            promises.append({path for path in files_of(out) if not {"work", ".leases"} & set(path.parts)} - flushed)
+            promises.append(
+                {path for path in files_of(out) if not {"work", ".leases"} & set(path.parts)}
+                - flushed
+            )
         write(folder, key, content, *more)
 
     monkeypatch.setattr(disk, "flush", noting_flush)

@@ -1,4 +1,5 @@
 import contextlib
+import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,12 +9,10 @@ import pytest
 import bnsp_dask as bnsp
 from bnsp_dask.storage import lease as leases
 from bnsp_dask.storage.beginning import start_update
-from bnsp_dask.storage.opening import open_whole
-from tests.cohorts import rewrite_attributes
-import shutil
 from bnsp_dask.storage.lease import LEASES, lease
 from bnsp_dask.storage.location import Location
-from tests.cohorts import snapshot
+from bnsp_dask.storage.opening import open_whole
+from tests.cohorts import rewrite_attributes, snapshot
 
 
 @pytest.fixture(params=["disk", "url"])

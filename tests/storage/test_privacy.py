@@ -12,7 +12,10 @@ from bnsp_dask.storage.access import allowed_bits
 from bnsp_dask.storage.location import Location
 from tests.cohorts import snapshot, symmetric
 
-pytestmark = [pytest.mark.filterwarnings("ignore::bnsp_dask.ConvergenceWarning"), pytest.mark.skipif(os.name != "posix", reason="the permissions are POSIX's")]
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::bnsp_dask.ConvergenceWarning"),
+    pytest.mark.skipif(os.name != "posix", reason="the permissions are POSIX's"),
+]
 
 IDS = [f"sub-QZX{n:02}" for n in range(30)]
 
@@ -21,17 +24,31 @@ IDS = [f"sub-QZX{n:02}" for n in range(30)]
 def study(rng, tmp_path):
     """The last five people have no data, and the first lacks a covariate."""
     umask = os.umask(0o022)
-    table = pd.DataFrame({"participant_id": IDS, "name": "Someone", "age": rng.normal(size=30), "hiv_load": rng.normal(size=30), "notes": [1, 2, "?"] * 10})
+    table = pd.DataFrame(
+        {
+            "participant_id": IDS,
+            "name": "Someone",
+            "age": rng.normal(size=30),
+            "hiv_load": rng.normal(size=30),
+            "notes": [1, 2, "?"] * 10,
+        }
+    )
     table.loc[0, "hiv_load"] = np.nan
     table.to_csv(tmp_path / "table.csv", index=False)
-    pd.DataFrame(rng.normal(size=(25, 4)), IDS[:25]).add_prefix("f").to_csv(tmp_path / "features.csv", index_label="id")
-    np.savez(tmp_path / "stack.npz", matrices=symmetric(rng.normal(size=(25, 6))), subject_ids=IDS[:25])
+    pd.DataFrame(rng.normal(size=(25, 4)), IDS[:25]).add_prefix("f").to_csv(
+        tmp_path / "features.csv", index_label="id"
+    )
+    np.savez(
+        tmp_path / "stack.npz", matrices=symmetric(rng.normal(size=(25, 6))), subject_ids=IDS[:25]
+    )
     yield tmp_path
     os.umask(umask)
 
 
 def ingest(study, **options):
-    return bnsp.ingest_table(study / "features.csv", study / "table.csv", study / "cohort", columns="age,hiv*", **options)
+    return bnsp.ingest_table(
+        study / "features.csv", study / "table.csv", study / "cohort", columns="age,hiv*", **options
+    )
 
 
 def modes(path):
@@ -53,8 +70,14 @@ def test_no_id_is_in_attributes_exports_or_reports_unless_asked_for(analysis, st
     if analysis == "voxelwise":
         result = bnsp.fit_voxelwise(cohort := ingest(study), "age", out, adjust="hiv_load")
     else:
-        cohort = bnsp.ingest_connectomes(study / "stack.npz", study / "table.csv", study / "cohort", columns="age,hiv*")
-        fit, options = (bnsp.fit_network, {"draws": 10}) if analysis == "network" else (bnsp.validate, {"methods": "ridge"})
+        cohort = bnsp.ingest_connectomes(
+            study / "stack.npz", study / "table.csv", study / "cohort", columns="age,hiv*"
+        )
+        fit, options = (
+            (bnsp.fit_network, {"draws": 10})
+            if analysis == "network"
+            else (bnsp.validate, {"methods": "ridge"})
+        )
         result = fit(cohort, "age", out, adjust="hiv_load", **options)
     assert "QZX" not in str([cohort.attrs, result.attrs, bnsp.info(result), bnsp.info(cohort)])
     assert result.attrs["left_out"] == {"no hiv_load": 1}
@@ -68,7 +91,10 @@ def test_no_id_is_in_attributes_exports_or_reports_unless_asked_for(analysis, st
 
 
 @pytest.mark.parametrize("source", ["table.csv", "features.csv"])
-@pytest.mark.parametrize(("mode", "expected"), [(0o600, {0o700, 0o600}), (0o640, {0o750, 0o640}), (0o644, {0o755, 0o644})])
+@pytest.mark.parametrize(
+    ("mode", "expected"),
+    [(0o600, {0o700, 0o600}), (0o640, {0o750, 0o640}), (0o644, {0o755, 0o644})],
+)
 def test_a_cohort_is_no_more_readable_than_any_source(source, mode, expected, study):
     (study / source).chmod(mode)
     ingest(study)
@@ -98,7 +124,9 @@ def test_a_store_closes_when_it_is_remade_from_a_more_private_source(study):
     assert modes(study / "result") == {0o755, 0o644}
     pd.DataFrame({"id": IDS, "dose": range(30)}).to_csv(study / "secret.csv")
     (study / "secret.csv").chmod(0o600)
-    result = bnsp.fit_voxelwise(cohort, "dose", study / "result", participants=study / "secret.csv", overwrite=True)
+    result = bnsp.fit_voxelwise(
+        cohort, "dose", study / "result", participants=study / "secret.csv", overwrite=True
+    )
     assert modes(study / "result") == {0o700, 0o600}
     assert list(result.term.values) == ["dose"]
 
@@ -110,7 +138,9 @@ def test_a_closed_folder_hides_a_source_unless_it_hides_the_output_too(study):
     assert allowed_bits([source], Location.of(study / "vault" / "out")) & 0o777 == 0o777
 
 
-@pytest.mark.skipif(os.name != "posix" or os.geteuid(), reason="only root can give a file to any group")
+@pytest.mark.skipif(
+    os.name != "posix" or os.geteuid(), reason="only root can give a file to any group"
+)
 def test_another_groups_right_to_read_does_not_pass_to_ours(study):
     (study / "table.csv").chmod(0o640)
     os.chown(study / "table.csv", -1, 4242)

@@ -24,9 +24,15 @@ SHORT = {"chains": 2, "warmup": 10, "draws": 10}
 # The calls that made the frozen results.
 FITS = {
     "maps": lambda at, out: bnsp.fit_voxelwise(at / "images.zarr", "age", out, adjust="site"),
-    "network": lambda at, out: bnsp.fit_network(at / "connectomes.zarr", "age", out, adjust="site", **SHORT),
-    "validation": lambda at, out: bnsp.validate(at / "connectomes.zarr", "age", out, folds=4, methods="baseline"),
-    "study": lambda at, out: bnsp.study({"small": {"nodes": 4, "subjects": 20}}, out, repeats=1, methods="bnsp", **SHORT),
+    "network": lambda at, out: bnsp.fit_network(
+        at / "connectomes.zarr", "age", out, adjust="site", **SHORT
+    ),
+    "validation": lambda at, out: bnsp.validate(
+        at / "connectomes.zarr", "age", out, folds=4, methods="baseline"
+    ),
+    "study": lambda at, out: bnsp.study(
+        {"small": {"nodes": 4, "subjects": 20}}, out, repeats=1, methods="bnsp", **SHORT
+    ),
 }
 
 
@@ -55,7 +61,10 @@ def test_a_frozen_fit_predicts_what_its_draws_say(frozen):
     draws = xr.open_zarr(frozen / "network.zarr", group="posterior").mean(["chain", "draw"])
     site = xr.open_zarr(frozen / "connectomes.zarr", group="participants").site.values
     expected = xr.open_zarr(frozen / "connectomes.zarr").weight.values @ draws.edge_effect.values
-    expected += draws.intercept.values + np.column_stack([site == "B", site == "C"]) @ draws.adjustment_effect.values
+    expected += (
+        draws.intercept.values
+        + np.column_stack([site == "B", site == "C"]) @ draws.adjustment_effect.values
+    )
     found = bnsp.predict(frozen / "network.zarr", frozen / "connectomes.zarr").prediction
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 
@@ -63,17 +72,28 @@ def test_a_frozen_fit_predicts_what_its_draws_say(frozen):
 @pytest.mark.parametrize("name", ["images", "features", "connectomes"])
 def test_an_append_to_a_frozen_cohort_gives_what_one_ingest_does(name, frozen, rng, tmp_path):
     store = frozen / f"{name}.zarr"
-    stored, table = next(iter(bnsp.open_store(store).values())).values, read_participants(open_whole(store))
-    table = pd.concat([table, pd.DataFrame({"age": [30.0, 50], "site": ["A", "B"]}, ["sub-00", "sub-21"])])
+    stored, table = (
+        next(iter(bnsp.open_store(store).values())).values,
+        read_participants(open_whole(store)),
+    )
+    table = pd.concat(
+        [table, pd.DataFrame({"age": [30.0, 50], "site": ["A", "B"]}, ["sub-00", "sub-21"])]
+    )
     values = np.vstack([stored, rng.normal(size=(2, stored.shape[1]))])
 
     def ingest(rows, out, **options):
         people = table.index[rows]
         if name == "images":
-            return bnsp.ingest_images(as_images(values[rows].reshape(-1, 3, 2, 2), people), table, out, **options)
+            return bnsp.ingest_images(
+                as_images(values[rows].reshape(-1, 3, 2, 2), people), table, out, **options
+            )
         if name == "features":
-            return bnsp.ingest_table(pd.DataFrame(values[rows], people, list("abc")), table, out, **options)
-        return bnsp.ingest_connectomes(dict(zip(people, symmetric(values[rows]), strict=True)), table, out, **options)
+            return bnsp.ingest_table(
+                pd.DataFrame(values[rows], people, list("abc")), table, out, **options
+            )
+        return bnsp.ingest_connectomes(
+            dict(zip(people, symmetric(values[rows]), strict=True)), table, out, **options
+        )
 
     before = snapshot(store)
     ingest(np.s_[:20], store)  # the command that made it is still done
@@ -122,14 +142,19 @@ def test_a_new_option_leaves_a_result_done_and_a_new_method_is_told(frozen, next
 
 
 @pytest.mark.slow
-def test_a_pipeline_keeps_its_result_for_a_new_option_and_adds_one_for_a_new_method(next_release, tmp_path, caplog):
+def test_a_pipeline_keeps_its_result_for_a_new_option_and_adds_one_for_a_new_method(
+    next_release, tmp_path, caplog
+):
     file = write_project(tmp_path, 20, kinds=["images"]) / "voxelwise.toml"
     first = bnsp.run(file).at["result", "store"]
     next_release(settings=WithNewOption)
     assert list(bnsp.run(file)["state"]) == ["unchanged", "unchanged"]
     next_release(changes=("the prior is another",))
     second = bnsp.run(file).at["result", "store"]
-    assert f"otherwise: the prior is another. So it gets a new result, and {first.removesuffix('/result.zarr')}" in caplog.text
+    assert (
+        f"otherwise: the prior is another. So it gets a new result, and {first.removesuffix('/result.zarr')}"
+        in caplog.text
+    )
     assert [bnsp.open_store(each).attrs["revision"] for each in (first, second)] == [1, 2]
 
 
@@ -143,4 +168,6 @@ def test_the_ids_in_a_format_1_result_stay_out_of_its_export_and_report(tmp_path
     assert "sub-77" not in written
     assert "sub-88" not in written
     bnsp.export(store, tmp_path / "named", name_participants=True)
-    assert list(pd.read_csv(tmp_path / "named" / "left_out.tsv", sep="\t")["participant_id"]) == ["sub-77"]
+    assert list(pd.read_csv(tmp_path / "named" / "left_out.tsv", sep="\t")["participant_id"]) == [
+        "sub-77"
+    ]

@@ -1,12 +1,13 @@
 """Splitting subjects, and what a method is given and gives back."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, StratifiedKFold
 
 from bnsp_dask.arrays import Floats, Integers, Mask
 from bnsp_dask.design.coding import redundant_columns
+from bnsp_dask.errors import BnspError
 from bnsp_dask.network.likelihoods import Predictions
 from bnsp_dask.network.model import Sample, trusted_range
 
@@ -66,3 +67,10 @@ def split_off(sample: Sample, groups: Integers, tested: Mask) -> Split:
         np.clip(sample.weights[tested], *trusted_range(training.weights)),
         adjustment[tested],
     )
+
+
+def one_repeat(result: Any, repeat: int) -> Any:
+    """Select a repeat of a validation or a study, or say which there are."""
+    if repeat not in (repeats := result["repeat"].values):
+        raise BnspError(f"repeat is {repeat!r}, but should be from 0 to {repeats[-1]}.")
+    return result.sel(repeat=repeat)
