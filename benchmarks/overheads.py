@@ -1,18 +1,24 @@
 """What Dask and storage cost."""
 
+import os
 import sys
 import time
 import traceback
+import zlib
 from collections import Counter
 from threading import Thread
+from unittest import mock
 
+import google_crc32c
 import pandas as pd
 from distributed import Client
 
 import bnsp_dask as bnsp
 from benchmarks.cohorts import write_images
-from benchmarks.commands import ingest
+from benchmarks.commands import fit_voxels, ingest
 from bnsp_dask.execution import runner
+from bnsp_dask.storage import metadata
+from bnsp_dask.storage.arrays import StoredArray
 from bnsp_dask.storage.beginning import identify
 from bnsp_dask.storage.location import Location
 
@@ -62,3 +68,35 @@ def _activity():
     if any(name.startswith("bnsp_dask.storage") for name in modules):
         return "storage"
     return "computing" if "bnsp_dask.voxelwise.tasks" in modules else "Dask and the driver"
+
+
+def integrity_share(rng, folder):
+    """What checksums, seals and flushing take of the default whole-brain fit, on one worker."""
+    ingest(write_images(folder / "files", rng), folder)
+    fit_voxels(folder)  # compiles
+    seconds = Counter()
+
+    def timed(owner, name, heading):
+        function = getattr(owner, name)
+
+        def timing(*arguments):
+            started = time.perf_counter()
+            try:
+                return function(*arguments)
+            finally:
+                seconds[heading] += time.perf_counter() - started
+
+        return mock.patch.object(owner, name, timing)
+
+    with (
+        timed(os, "fsync", "flushing"),
+        timed(zlib, "crc32", "checksums"),
+        timed(google_crc32c, "value", "checksums"),
+        timed(metadata, "with_checksum", "checksums"),
+        timed(StoredArray, "_sealing", "checksums"),
+    ):
+        started = time.perf_counter()
+        bnsp.fit_voxelwise(folder / "cohort.zarr", "snp*", folder / "again.zarr", workers=1)
+        seconds["the whole fit"] = time.perf_counter() - started
+    table = pd.Series(seconds).to_frame("seconds")
+    return table.assign(share=table["seconds"] / seconds["the whole fit"])

@@ -21,6 +21,7 @@ RUNS = (
     commands.start_up,
     overheads.task_costs,
     overheads.storage_share,
+    overheads.integrity_share,
 )
 LINES = {measure.__name__.replace("_", "-"): measure for measure in (*KERNELS, *RUNS)}
 

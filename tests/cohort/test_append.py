@@ -157,7 +157,7 @@ def test_what_one_ingest_would_lay_out_otherwise_is_refused(tmp_path):
     flipped = {
         who: image.as_reoriented([[0, -1], [1, 1], [2, 1]]) for who, image in volumes.items()
     }
-    with pytest.raises(bnsp.BnspError, match="first images now have.*LAS"):
+    with pytest.raises(bnsp.BnspError, match=r"first images now have.*LAS"):
         bnsp.ingest_images(flipped, TABLE, tmp_path / "i", append=True)
 
 

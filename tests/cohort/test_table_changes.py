@@ -23,7 +23,7 @@ def fit(tmp_path):
 
 
 def test_added_and_corrected_columns_give_what_a_new_ingest_would(fit, rng, tmp_path):
-    changed = TABLE.assign(age=TABLE["age"] * 2, iq=rng.normal(size=30))
+    changed = TABLE.assign(age=TABLE["age"] * 2, iq=rng.random(30))
     given = changed[["participant_id", "age", "iq"]].sample(frac=1, random_state=0)
     given.assign(participant_id=given["participant_id"].str[4:]).to_csv(
         tmp_path / "new.csv", sep=";"

@@ -58,7 +58,7 @@ def modes(path):
 def test_only_the_chosen_columns_are_read_and_copied(study):
     assert ingest(study).attrs["columns"] == ["age", "hiv_load"]
     assert set(bnsp.open_store(study / "cohort", "participants")) == {"age", "hiv_load"}
-    with pytest.raises(bnsp.BnspError, match="'aeg'. Did you mean 'age'"):
+    with pytest.raises(bnsp.BnspError, match=r"'aeg'. Did you mean 'age'"):
         bnsp.ingest_table(study / "features.csv", study / "table.csv", study / "c", columns="aeg")
 
 

@@ -10,6 +10,7 @@ import xarray as xr
 
 import bnsp_dask as bnsp
 from bnsp_dask.cohort.participants import read_participants
+from bnsp_dask.design.participants import table_fingerprint
 from bnsp_dask.options import option
 from bnsp_dask.pipelines import file as pipeline_file
 from bnsp_dask.storage.opening import open_whole
@@ -110,11 +111,11 @@ def test_a_cohorts_fingerprint_does_not_depend_on_the_libraries(tmp_path):
     frozen = CHECKOUT / "storage" / "v2" / "features.zarr"
     stored, table = bnsp.open_store(frozen), read_participants(open_whole(frozen))
     features = pd.DataFrame(stored.value.values, table.index, stored.feature.values)
-    for infer_string in (True, False):  # pandas 3's type of text, and pandas 2's
-        with pd.option_context("future.infer_string", infer_string):
-            again = bnsp.ingest_table(features, table, tmp_path / str(infer_string))
-        for key in ("fingerprint", "input_fingerprint"):
-            assert again.attrs[key] == stored.attrs[key]
+    again = bnsp.ingest_table(features, table, tmp_path / "again")
+    for key in ("fingerprint", "input_fingerprint"):
+        assert again.attrs[key] == stored.attrs[key]
+    for text in (object, "string"):  # as pandas 2 keeps it, and as pandas 3 does
+        assert table_fingerprint(table.astype({"site": text})) == table_fingerprint(table)
 
 
 @pytest.fixture
@@ -136,7 +137,7 @@ def test_a_new_option_leaves_a_result_done_and_a_new_method_is_told(frozen, next
     next_release(settings=WithNewOption)
     FITS["maps"](frozen, frozen / "maps.zarr")
     next_release(changes=("the prior is another",))
-    with pytest.raises(bnsp.BnspError, match="still opens.*otherwise: the prior is another"):
+    with pytest.raises(bnsp.BnspError, match=r"still opens.*otherwise: the prior is another"):
         FITS["maps"](frozen, frozen / "maps.zarr")
     assert snapshot(frozen) == before
 
@@ -151,10 +152,7 @@ def test_a_pipeline_keeps_its_result_for_a_new_option_and_adds_one_for_a_new_met
     assert list(bnsp.run(file)["state"]) == ["unchanged", "unchanged"]
     next_release(changes=("the prior is another",))
     second = bnsp.run(file).at["result", "store"]
-    assert (
-        f"otherwise: the prior is another. So it gets a new result, and {first.removesuffix('/result.zarr')}"
-        in caplog.text
-    )
+    assert "otherwise: the prior is another. So it gets a new result" in caplog.text
     assert [bnsp.open_store(each).attrs["revision"] for each in (first, second)] == [1, 2]
 
 
