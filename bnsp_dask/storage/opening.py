@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -111,7 +112,7 @@ class Published:
             else:
                 token = f"bnsp-{fingerprint(self.location.url, self.stamp, path)}"
                 lazy = dask.array.from_array(
-                    array, array.chunks, token, fancy=False, meta=np.empty(0, array.dtype)
+                    array, _for_dask(array), token, fancy=False, meta=np.empty(0, array.dtype)
                 )
                 variables[name] = (dims, lazy, dict(described))
         shown = {key: value for key, value in attributes.items() if key not in _FOR_READERS}
@@ -129,6 +130,12 @@ class Published:
             raise DamagedError(
                 f"{self.location} is damaged: its variable {path} {fault}. {RESTORE}"
             ) from None
+
+
+def _for_dask(array: StoredArray) -> tuple[int, ...]:
+    """Join small chunks along the last dimension, up to a megabyte: a task costs more than they."""
+    *outer, last = array.chunks
+    return *outer, last * max(2**20 // (math.prod(array.chunks) * array.dtype.itemsize), 1)
 
 
 def _read_unchanged(store: Published) -> Document:

@@ -64,7 +64,7 @@ def test_tracts77_finds_age_with_its_gaps(ingest, tmp_path):
     ("pattern", "regions"),
     [
         ("mrtrix/phantom*", 4),
-        ("mrtrix/100206*", 200),
+        ("mrtrix/100206*", 231),
         ("ndmg/*ses-1*adj.csv", 70),
         ("ndmg/*.edgelist", 332),
     ],

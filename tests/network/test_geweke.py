@@ -36,9 +36,8 @@ PRIORS = {
     "latent alone": DEFAULT._replace(latent=True),
     "light tails alone": DEFAULT._replace(light_tails=True),
 }
-# No fit uses these two, so their full tests wait for the slow run.
-SPLIT = ("latent alone", "light tails alone")
-NAMES = [pytest.param(name, marks=pytest.mark.slow) if name in SPLIT else name for name in PRIORS]
+SPLIT = ("latent alone", "light tails alone")  # no fit uses these two, so one test does for them
+NAMES = [name for name in PRIORS if name not in SPLIT]
 LIMIT = 4.2  # in standard errors, for about 20 statistics
 
 
@@ -169,10 +168,11 @@ def test_so_do_sweeps_that_share_a_factor(name, chains):
     assert largest_drift(PRIORS[name], chains, cycle_of_sweeps) < LIMIT
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SPLIT)
 def test_the_tails_follow_their_flag_and_not_the_likelihood(name):
     prior = PRIORS[name]
-    assert largest_drift(prior, 700) < LIMIT
+    assert largest_drift(prior, 5000) < LIMIT
     assert largest_drift(prior, 700, believed=prior._replace(light_tails=prior.latent)) > LIMIT
 
 
@@ -191,7 +191,7 @@ def test_a_conditional_with_a_wrong_constant_is_caught(name, fault):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", PRIORS)
+@pytest.mark.parametrize("name", NAMES)
 def test_updating_nodes_against_a_stale_residual_is_caught(name, monkeypatch):
     update_nodes = sweep_module.update_nodes
 

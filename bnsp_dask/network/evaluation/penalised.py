@@ -65,48 +65,37 @@ class Solver:
 
 
 class ScikitSolver(Solver):
-    """A `Solver` that uses scikit-learn, which has ridge, lasso and logistic ridge."""
+    """The same by scikit-learn, which has ridge, lasso and logistic ridge."""
 
     def __init__(self, columns: Columns, response: Floats, logistic: bool, rows: Integers) -> None:
-        self._columns, self._response, self._logistic, self._rows = (
-            columns,
-            response[rows],
-            logistic,
-            rows,
-        )
-        self._lasso = Lasso(fit_intercept=False, warm_start=True, tol=_TOLERANCE, max_iter=10**6)
+        self._design, self._free = np.hstack([columns.free, columns.edges]), columns.free.shape[1]
+        self._rows, self._response = rows, response[rows]
+        self.estimate, self.converged = np.zeros(self._design.shape[1]), True
+        options = {"fit_intercept": False, "warm_start": True, "max_iter": 10**6}
+        self._logistic = LogisticRegression(tol=_TOLERANCE / 10, **options) if logistic else None
+        self._lasso = Lasso(tol=_TOLERANCE, **options)
         # Its penalties spare no column, so a linear model has the free ones projected out.
-        self._slopes = np.linalg.lstsq(
-            columns.free[rows], np.column_stack([columns.edges[rows], response[rows]])
-        )[0]
-        self._left = (
-            np.column_stack([columns.edges[rows], response[rows]])
-            - columns.free[rows] @ self._slopes
-        )
-        self.estimate, self.converged = np.zeros(sum(self._slopes.shape) - 1), True
+        left = np.column_stack([columns.edges[rows], self._response])
+        self._slopes = np.linalg.lstsq(columns.free[rows], left)[0]
+        self._left = np.asfortranarray(left - columns.free[rows] @ self._slopes)
 
     def linear_predictor(self, penalty: Penalty) -> Floats:
-        (free, edges, *_), ridge = self._columns, penalty.ridge * len(self._rows)
-        if self._logistic:
+        ridge = penalty.ridge * len(self._rows)
+        if (model := self._logistic) is not None:
             # Scaled so, the free columns feel the one penalty as their prior of sd _FREE_SD.
-            scales = np.repeat([_FREE_SD * ridge**0.5, 1], [free.shape[1], edges.shape[1]])
-            model = LogisticRegression(
-                C=1 / ridge, fit_intercept=False, solver="newton-cholesky", tol=1e-8
-            )
+            scales = np.where(np.arange(len(self.estimate)) < self._free, _FREE_SD * ridge**0.5, 1)
+            model.set_params(C=1 / ridge).coef_ = (self.estimate / scales)[None]
             self.estimate = (
-                scales
-                * model.fit(np.hstack([free, edges])[self._rows] * scales, self._response).coef_[0]
+                scales * model.fit(self._design[self._rows] * scales, self._response).coef_[0]
             )
         else:
-            model = (
-                Ridge(ridge, fit_intercept=False)
-                if ridge
-                else self._lasso.set_params(alpha=penalty.lasso)
-            )
+            model = self._lasso.set_params(alpha=penalty.lasso)
+            if ridge:  # iteratively: a factorisation for each penalty is too slow in a large cohort
+                model = Ridge(ridge, fit_intercept=False, solver="lsqr", tol=1e-9)
             effects = model.fit(self._left[:, :-1], self._left[:, -1]).coef_
             self.estimate = np.concatenate([self._slopes @ np.append(-effects, 1), effects])
-        self.converged = bool(np.all((model.n_iter_ or 0) != model.max_iter))
-        return np.hstack([free, edges]) @ self.estimate
+        self.converged = bool(np.all(model.n_iter_ != model.max_iter))
+        return self._design @ self.estimate
 
 
 def choose_solver(
