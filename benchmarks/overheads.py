@@ -93,7 +93,7 @@ def integrity_share(rng, folder):
         timed(zlib, "crc32", "checksums"),
         timed(google_crc32c, "value", "checksums"),
         timed(metadata, "with_checksum", "checksums"),
-        timed(StoredArray, "_sealing", "checksums"),
+        timed(StoredArray, "_tag", "checksums"),
     ):
         started = time.perf_counter()
         bnsp.fit_voxelwise(folder / "cohort.zarr", "snp*", folder / "again.zarr", workers=1)

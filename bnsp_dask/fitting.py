@@ -16,7 +16,7 @@ from bnsp_dask.storage.beginning import OR_REPLACE, identify
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.location import Location
 from bnsp_dask.storage.metadata import read_attributes
-from bnsp_dask.storage.opening import open_store
+from bnsp_dask.storage.opening import open_published
 
 
 class BaseFit(ABC):
@@ -119,7 +119,10 @@ def run_analysis(analysis: Analysis, arguments: Mapping[str, Any]) -> xr.Dataset
                 found.model_dump(mode="json", exclude=set(identity), exclude_unset=True)
                 | {"seed": settings.seed}
             )
-        result = open_store(out.url)
+        store = open_published(out)
+        if draft is None:
+            store.require_files()
+    result = store.dataset()
     attributes = analysis.attributes(result)
     _warn_once([*fit.cautions, *attributes.list_cautions(result)], warned)
     attributes.warn_unless_converged()

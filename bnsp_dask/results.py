@@ -131,7 +131,9 @@ def report(
     if isinstance(attributes, DesignAttributes):
         named = who_was_left_out(store) if options.name_participants else None
         content.sections.append(subjects.left_out_section(attributes, named))
-    made = page.render(content, attributes, attributes.list_cautions(dataset))
+    made = page.render(
+        content, attributes, attributes.list_cautions(dataset), options.name_participants
+    )
     page.require_replaceable(place, attributes, options.overwrite)  # drawing takes a while
     write_file(place, made, [store.location], personal=options.name_participants)
     attributes.warn_unless_converged()

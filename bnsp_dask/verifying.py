@@ -4,7 +4,7 @@ import json
 from functools import partial
 
 from bnsp_dask.commands import VERIFY
-from bnsp_dask.errors import DamagedError
+from bnsp_dask.errors import DamagedError, listing
 from bnsp_dask.execution.runner import Runner
 from bnsp_dask.options import Execution, documented
 from bnsp_dask.storage.arrays import METADATA
@@ -62,7 +62,9 @@ def verify(
         raise DamagedError("\n  ".join(lines))
     verdict = "whole"
     if published.attributes["format_version"] == 1:
-        verdict = "readable, but format 1 has no checksums, so a lost or altered chunk may not show"
+        verdict = "readable, but format 1 has no checksums, so an altered chunk may not show"
+        if absent := [path for path in published.paths if published.array(path).absent_files()]:
+            verdict += f". Chunks of {listing(absent, 30)} are either empty or lost"
     read = f"{len(published.paths)} variables in {len(files):,} files"
     return {"Store": published.location.url, "Read": read, "Verdict": verdict}
 

@@ -18,7 +18,7 @@ from bnsp_dask.cohort.request import Request
 from bnsp_dask.cohort.rows import Rows, in_memory
 from bnsp_dask.design.attributes import NO_DATA
 from bnsp_dask.design.participants import table_fingerprint
-from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
+from bnsp_dask.errors import BnspError, DamagedError, listing, named, refuse_if_any
 from bnsp_dask.execution.runner import Runner
 from bnsp_dask.io.paths import bare, on_disk
 from bnsp_dask.io.subjects import Joined, Source
@@ -123,7 +123,7 @@ def make_intake(
 def table_intake(request: Request, fresh: Sequence[str] = ()) -> Intake:
     """Make an append's table, of the stored subjects and the `fresh` ones. It reads no image."""
     earlier: Any = request.earlier
-    stored, given = read_participants(earlier), request.table
+    stored, given, space = read_participants(earlier), request.table, space_of(earlier.dataset())
     rows = given.index.map(bare).get_indexer(stored.index.map(bare))
     # Stored subjects keep the spelling of their ids.
     known, new = (
@@ -149,16 +149,14 @@ def table_intake(request: Request, fresh: Sequence[str] = ()) -> Intake:
         if key in ("grid", "transform", "key", "masked", "planted")
     }
     attributes = kept | described | {"not_genotyped": sorted(ungenotyped)}
-    return Intake(
-        request,
-        stored.index,
-        [],
-        table,
-        None,
-        space_of(earlier.dataset()),
-        attributes,
-        request.files,
-    )
+    intake = Intake(request, stored.index, [], table, None, space, attributes, request.files)
+    values = earlier.array(space.values.name)
+    # Written again with checksums, a lost chunk would pass for missing values ever after.
+    if values.seals is None and (fresh or intake.changes_table) and (lost := values.absent_files()):
+        raise DamagedError(
+            f"{request.out} may be damaged: {values.path} lacks {listing(lost)}.{INGEST_AGAIN}"
+        )
+    return intake
 
 
 def _describe_table(request: Request, table: pd.DataFrame) -> dict[str, Any]:

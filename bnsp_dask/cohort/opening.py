@@ -93,14 +93,19 @@ def cohort_with(
         made.append(files[0].name if files else "a data frame")
         table = table.assign(**_for_subjects(given, table.index, made[0]))
         variants = {name: variant for name, variant in variants.items() if name not in given}
-    for name in select_columns(table, changes.categorical):
-        table = table.assign(**{name: table[name].map(as_level, na_action="ignore").astype(object)})
-        made.append(f"{name} as categorical")
     if changes.coding is not None and any(
         each["coding"] != changes.coding for each in variants.values()
     ):
         variants = {name: each | {"coding": changes.coding} for name, each in variants.items()}
         made.append(f"{changes.coding} coding")
+    for name in select_columns(table, changes.categorical):
+        if name in variants:
+            variants[name] = variants[name] | {"coding": "genotypic"}
+        else:
+            table = table.assign(
+                **{name: table[name].map(as_level, na_action="ignore").astype(object)}
+            )
+        made.append(f"{name} as categorical")
     participants = Participants.of(
         table, {**attributes, "variants": variants}, ", ".join(made) or None
     )

@@ -50,7 +50,10 @@ def read_request(kind: str, settings: IngestSettings, destination: Destination) 
     known_text = (
         [] if earlier is None or destination.revise else text_columns(read_participants(earlier))
     )
-    wanted, seen = [*(settings.columns or "*"), *paths], set()
+    wanted, seen = (
+        [*(settings.columns or "*"), *paths],
+        {*ID_COLUMNS, *(each.partition("=")[0] for each in settings.variants)},
+    )
 
     def is_wanted(name: str) -> bool:
         seen.add(name)
@@ -63,6 +66,8 @@ def read_request(kind: str, settings: IngestSettings, destination: Destination) 
     if paths and column not in table:
         raise BnspError(f"{named('file_column')} should name a column of paths, not the ids.")
     table = table.drop(columns=paths)
+    if earlier is not None:
+        table.index = _spelled_as(pd.Index(earlier.read("subject")), table.index)
     if (settings.genotypes is None) != (not settings.variants):
         raise BnspError(f"{named('genotypes')} and {named('variants')} go together.")
     variants: dict[str, dict[str, Any]] = {}
@@ -71,6 +76,14 @@ def read_request(kind: str, settings: IngestSettings, destination: Destination) 
         table, variants, genotyped = _add_genotypes(table, settings)
     files = on_disk(settings.participants, settings.genotypes)
     return Request(kind, destination, table, variants, genotyped, files, earlier)
+
+
+def _spelled_as(stored: pd.Index, ids: pd.Index) -> pd.Index:
+    """Give ids the prefix sub- or not, as a cohort's have it, so that they sort among those."""
+    known, prefixed = {bare(who): who for who in stored}, stored.str.startswith("sub-")
+    if prefixed.all() or not prefixed.any():
+        ids = ids.map(lambda who: ("sub-" if prefixed[0] else "") + bare(who))
+    return ids.map(lambda who: known.get(bare(who), who))
 
 
 def given_sources(settings: FileSettings) -> list[Source] | None:

@@ -1,5 +1,6 @@
 """Writing a cohort that has passed its checks, adding subjects to one, or changing its table."""
 
+import contextlib
 import hashlib
 import logging
 from collections.abc import Mapping
@@ -16,10 +17,11 @@ from bnsp_dask.cohort.settings import Ingest
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.io.subjects import Source
 from bnsp_dask.spaces import space_of
+from bnsp_dask.storage.access import restrict
 from bnsp_dask.storage.beginning import identify, start_update
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.location import Location
-from bnsp_dask.storage.metadata import fingerprint, read_attributes
+from bnsp_dask.storage.metadata import WORK, fingerprint, read_attributes
 from bnsp_dask.storage.opening import Published, open_published
 from bnsp_dask.storage.variables import CHUNKS, chunk_count, chunk_slice
 
@@ -42,8 +44,13 @@ def write_cohort(runner: Runner, intake: Intake) -> None:
         in_memory(intake.sources),
     )
     if _is_stored(runner, intake):
-        logger.info("%s has all these subjects already.", request.out)
-        return
+        if not (request.out / WORK).exists():
+            logger.info("%s is already done: it has all these subjects.", request.out)
+            with contextlib.suppress(PermissionError):  # someone else's cohort is theirs to close
+                restrict(request.out, files)
+            return
+        # An update that was given up has left rows behind. One that adds nothing removes them.
+        earlier, intake = open_published(request.out), intake._replace(sources=[])
     if earlier is None:
         identity = identify(request.kind, intake.inputs, {})
         draft = runner.begin(
@@ -66,7 +73,7 @@ def write_cohort(runner: Runner, intake: Intake) -> None:
     # Format 1's rows are written again, with checksums. A later format's stay as they are.
     total = None if earlier is None else earlier.attributes.get("rows_digest")
     kept = 0 if total is None else len(stored)
-    chunks = chunk_count("subject", len(ids)) - kept // CHUNKS["subject"] if kept < len(ids) else 0
+    chunks = chunk_count("subject", len(ids)) - kept // CHUNKS["subject"]
     task = partial(_write_chunk, draft, name, earlier, ids, kept, intake.sources, intake.rows)
     runner.run(draft, Stage("Writing subjects", chunks, task), in_process)
     digests = [total or "0", *(draft.load(f"digests/{number}")["sum"] for number in range(chunks))]
@@ -85,11 +92,11 @@ def _is_stored(runner: Runner, intake: Intake) -> bool:
     request = intake.request
     if request.earlier is not None:
         return not (intake.sources or intake.changes_table)
-    earlier = read_attributes(request.out)
-    if request.destination.overwrite or not earlier or earlier["kind"] != request.kind:
+    earlier = None if request.destination.overwrite else read_attributes(request.out)
+    if not earlier or earlier["kind"] != request.kind:
         return False
     if earlier["input_fingerprint"] == intake.inputs:
-        return False  # the runner sees that it is done, with no need to read the files again
+        return True
     store = open_published(request.out)
     as_stored = intake._replace(
         space=space_of(store.dataset()),
@@ -130,7 +137,10 @@ def _write_chunk(
         block[:old] = earlier.array(name)[chunk.start : chunk.start + old]
     if rows is not None and old < len(chunk):
         rows.of(sources[chunk.start + old - before : chunk.stop - before], draft.read, block[old:])
-    draft.write(name, slice(chunk.start, chunk.stop), block)
+    extends = (
+        earlier.array(name).seal_of(chunk.start // CHUNKS["subject"]) if earlier and old else None
+    )
+    draft.write(name, slice(chunk.start, chunk.stop), block, extends)
     digests = (
         hashlib.sha256(ids[at].encode() + b"\0" + np.where(np.isnan(row), np.nan, row).tobytes())
         for at, row in zip(chunk, block, strict=True)

@@ -26,7 +26,7 @@ from bnsp_dask.execution.runner import Runner
 from bnsp_dask.io.paths import bare, on_disk
 from bnsp_dask.pipelines.file import COHORTS, IngestStep
 from bnsp_dask.storage.location import Location
-from bnsp_dask.storage.metadata import fingerprint, read_attributes
+from bnsp_dask.storage.metadata import WORK, fingerprint, read_attributes
 
 logger = logging.getLogger(__name__)
 
@@ -37,28 +37,26 @@ class Cohorts(NamedTuple):
     folder: Location
     step: IngestStep
     recipe: str  # a digest of how the subjects' data is read
+    name: str  # of its cohorts: the recipe, unless format 1 named them otherwise
     number: int  # of the newest finished cohort of this recipe, or 0
     # Digests of the files' sizes and times, taken before any is read, so that no change is missed.
     data: str
     table: str
 
     def store(self, later: int = 0) -> Location:
-        return self.folder / f"{self.recipe}-{self.number + later}.zarr"
+        return self.folder / f"{self.name}-{self.number + later}.zarr"
 
     def note_current(self, store: Location) -> None:
         self.folder.write_json(SEEN, self._state(store))
 
     def _state(self, store: Location) -> list[Any]:
         cohort = (read_attributes(store) or {}).get("fingerprint")
-        return [self.recipe, cohort, self.data, self.table]
+        return [self.recipe, self.name, cohort, self.data, self.table]
 
     def check(self, runner: Runner) -> Intake | None:
         """Give what there is to write: nothing, an update if it can be one, or a new cohort."""
-        step, reason = self.step, None
-        seen: Any = []
-        with contextlib.suppress(DamagedError):  # the files are then checked again
-            seen = self.folder.read_json(SEEN) or []
-        if seen == (now := self._state(self.store())):
+        step, reason, seen = self.step, None, _seen(self.folder)
+        if seen == (now := self._state(self.store())) and not (self.store() / WORK).exists():
             return None
         if self.number:
             update = Destination(out=self.store().url, append=True, revise=True)
@@ -93,10 +91,13 @@ def find_cohorts(out: Location, step: IngestStep) -> Cohorts:
     of_table = {key: value for key, value in given.items() if key in IngestSettings.model_fields}
     recipe = fingerprint(step.ingest.name, {key: how[key] for key in how.keys() - of_table})[:8]
     # In format 1, the table's options were part of the recipe.
-    if not _newest(folder, recipe) and _newest(
-        folder, older := fingerprint(step.ingest.name, how)[:8]
-    ):
-        recipe = older
+    seen = _seen(folder)
+    names = [
+        recipe,
+        seen[1] if seen[:1] == [recipe] else recipe,
+        fingerprint(step.ingest.name, how)[:8],
+    ]
+    name = next((each for each in names if _newest(folder, each)), recipe)
     paths = {key: on_disk(*_listed(given[key])) for key in given.keys() - how.keys()}
     listed = (
         read_paths(given["participants"], given["file_column"]) if "file_column" in given else {}
@@ -109,18 +110,24 @@ def find_cohorts(out: Location, step: IngestStep) -> Cohorts:
         folder,
         step,
         recipe,
-        _newest(folder, recipe),
+        name,
+        _newest(folder, name),
         fingerprint(_stats(data), {who: str(path) for who, path in listed.items()}),
         fingerprint(_stats(table), of_table),
     )
 
 
-def _newest(folder: Location, recipe: str) -> int:
-    found = (re.fullmatch(rf"{recipe}-(\d+)\.zarr", name) for name in folder.children())
-    return max(
-        (int(match[1]) for match in found if match and read_attributes(folder / match[0])),
-        default=0,
-    )
+def _seen(folder: Location) -> list[Any]:
+    """Read what the last run noted. Without that, the files are only checked again."""
+    with contextlib.suppress(DamagedError):
+        return folder.read_json(SEEN) or []
+    return []
+
+
+def _newest(folder: Location, name: str) -> int:
+    found = (re.fullmatch(rf"{name}-(\d+)\.zarr", child) for child in folder.children())
+    numbers = sorted((int(match[1]) for match in found if match), reverse=True)
+    return next((each for each in numbers if read_attributes(folder / f"{name}-{each}.zarr")), 0)
 
 
 def _listed(value: str | list[str]) -> list[str]:

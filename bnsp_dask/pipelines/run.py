@@ -27,11 +27,12 @@ from bnsp_dask.fitting import BaseFit, changes_since, identify_run, run_analysis
 from bnsp_dask.options import TableChanges, documented
 from bnsp_dask.pipelines.cohorts import find_cohorts
 from bnsp_dask.pipelines.file import Pipeline, Step, read_pipeline
-from bnsp_dask.presentation.export import is_exported
+from bnsp_dask.presentation.digest import NAMES_PARTICIPANTS, is_edited
+from bnsp_dask.presentation.export import MANIFEST, read_manifest
 from bnsp_dask.results import export, report
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.metadata import WORK, read_attributes
-from bnsp_dask.storage.opening import Published, open_store
+from bnsp_dask.storage.opening import Published, open_published, open_store
 
 logger = logging.getLogger(__name__)
 
@@ -204,7 +205,8 @@ def _run_step(runner: Runner, pipeline: Pipeline, step: Step, fit: BaseFit, dry_
             state = "done"
         if not dry_run:
             store.delete(WORK)  # left if a run was killed in its last moment
-            _present(pipeline, folder)
+            open_published(store).require_files()
+            _present(pipeline, folder, analysis.dimension is not None)
     attributes = analysis.attributes(open_store(store.url))
     if not (dry_run or attributes.converged):
         faults = "; ".join(attributes.convergence_faults)
@@ -212,20 +214,24 @@ def _run_step(runner: Runner, pipeline: Pipeline, step: Step, fit: BaseFit, dry_
     return {"state": state, "store": store.url, "converged": attributes.converged}
 
 
-def _present(pipeline: Pipeline, folder: Location) -> None:
-    """Write a result's export and its report, if they are wanted and are not there."""
-    store, naming = (folder / RESULT).url, pipeline.name_participants
-    if pipeline.export and not is_exported(
-        (read_attributes(folder / RESULT) or {})["fingerprint"], folder / EXPORT
-    ):
-        try:
+def _present(pipeline: Pipeline, folder: Location, of_cohort: bool) -> None:
+    """Write a result's export and its report, unless they are there as they are wanted."""
+    store, naming = (folder / RESULT).url, pipeline.name_participants and of_cohort
+    manifest, page = read_manifest(folder / EXPORT) or {"files": None}, folder.read(REPORT)
+    files = set(manifest["files"] or [MANIFEST])
+    if manifest.get("subjects_left_out"):
+        logger.warning("%s is from an earlier release, and names participants.", folder / EXPORT)
+    try:
+        if pipeline.report and (
+            page is None or (is_edited(page) is False and (NAMES_PARTICIPANTS in page) != naming)
+        ):
+            report(store, (folder / REPORT).url, name_participants=naming)
+        if pipeline.export and (
+            files - set((folder / EXPORT).children()) or ("left_out.tsv" in files) != naming
+        ):
             export(store, (folder / EXPORT).url, name_participants=naming)
-        except EditedError:
-            logger.warning(
-                "%s lacks some files, and is left so: others may be your work.", folder / EXPORT
-            )
-    if pipeline.report and not (folder / REPORT).exists():
-        report(store, (folder / REPORT).url, name_participants=naming)
+    except EditedError:
+        logger.warning("%s is out of date, but is left: it may hold your work.", folder / EXPORT)
 
 
 def _find_folder(parent: Location, step: Step, fit: BaseFit) -> Location:

@@ -2,21 +2,25 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from bnsp_dask.commands import WITHDRAW
+from bnsp_dask.design.attributes import NO_DATA
 from bnsp_dask.errors import BnspError, DamagedError, listing
 from bnsp_dask.io.paths import bare
 from bnsp_dask.options import documented
 from bnsp_dask.pipelines.cohorts import SEEN
 from bnsp_dask.pipelines.file import COHORTS, read_pipeline
 from bnsp_dask.pipelines.run import EXPORT, LATEST, REPORT, RESULT, require_own_folder
-from bnsp_dask.presentation.export import MANIFEST, STAGING, read_manifest
+from bnsp_dask.presentation.digest import is_edited
+from bnsp_dask.presentation.export import MANIFEST, STAGING, edited_files, read_manifest
 from bnsp_dask.registry import analysis_of
 from bnsp_dask.storage.arrays import METADATA
+from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.lease import lease
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.metadata import WORK, read_attributes
@@ -65,7 +69,7 @@ def withdraw(
     declared, wanted = read_pipeline(pipeline, out), {bare(who): who for who in options.ids}
     with contextlib.nullcontext() if options.dry_run else lease(declared.out):
         require_own_folder(declared)
-        stores = {store: _people_in(store) for store in _stores(declared.out)}
+        stores = {store: _people_in(store, wanted) for store in _stores(declared.out)}
         held = {who for people, _ in stores.values() for who in people}
         if unknown := [wanted[who] for who in wanted.keys() - held]:
             raise BnspError(
@@ -91,42 +95,46 @@ def _stores(out: Location) -> Iterator[Location]:
     """List the results of every step there has been, and then the cohorts."""
     for step in sorted(set(out.children()) - {COHORTS}):
         for name in [] if (out / step).is_file() else sorted((out / step).children()):
-            if any(
+            ours = (
                 (out / step / name / part).exists() for part in (RESULT, f"{EXPORT}/{MANIFEST}")
-            ):
+            )
+            if re.fullmatch(r"(n\d+-)?[0-9a-f]{12}", name) and any(ours):
                 yield out / step / name / RESULT
-    yield from (
-        out / COHORTS / name
-        for name in sorted((out / COHORTS).children())
-        if name.endswith(".zarr")
-    )
+    cohorts = sorted((out / COHORTS).children())
+    yield from (out / COHORTS / name for name in cohorts if re.fullmatch(r"\w{8}-\d+\.zarr", name))
 
 
-def _people_in(location: Location) -> tuple[set[str], str]:
-    """Give the ids that a store is known to hold, and why it may hold others, if it may."""
+def _people_in(location: Location, wanted: Collection[str]) -> tuple[set[str], str]:
+    """Give the ids that a store is known to hold, and why it may hold the wanted ones too."""
+    people: list[str] = []
     try:
-        attributes = read_attributes(location) or read_attributes(location / WORK)
-        if (
-            attributes
-            and not is_cohort(attributes["kind"])
-            and analysis_of(attributes["kind"]).dimension is None
-        ):
+        published, work = read_attributes(location), read_attributes(location / WORK)
+        kind = (published or work or {}).get("kind")
+        if kind and not is_cohort(kind) and analysis_of(kind).dimension is None:
             return set(), ""
-        if read_attributes(location) is None:
-            return set(), "is not finished, so may hold them"
-        store = open_published(location)
-        names = ("participant_id", f"{PARTICIPANTS}/participant_id", "subject")
-        path = next((name for name in names if name in store.paths), None)
-        listed = [
-            *store.attributes.get("subjects_left_out", ()),
-            *([] if path is None else store.read(path)),
-        ]
+        if work is not None:
+            with contextlib.suppress(BnspError):  # it may not have come that far
+                people += (
+                    Draft(location, work["kind"], work["fingerprint"])
+                    .read("participant_id")
+                    .tolist()
+                )
+        doubt = "is not finished, so may hold them" if work or not published else ""
+        if published is not None:
+            store, names = (
+                open_published(location),
+                ("participant_id", f"{PARTICIPANTS}/participant_id", "subject"),
+            )
+            reasons = published.get("subjects_left_out", {})
+            without_data = {bare(who) for who, why in reasons.items() if why == NO_DATA}
+            people += [who for who, why in reasons.items() if why != NO_DATA]
+            if path := next((name for name in names if name in store.paths), None):
+                people += store.read(path).tolist()
+            elif not without_data.issuperset(wanted):
+                doubt = "is in format 1, so does not say whom it holds"
     except DamagedError:
-        return set(), "is damaged, so may hold them"
-    doubt = "is in format 1, which does not say whom it holds" if path is None else ""
-    return set(map(bare, listed)), "has an unfinished append" if (
-        location / WORK
-    ).exists() else doubt
+        doubt = "is damaged, so may hold them"
+    return set(map(bare, people)), doubt
 
 
 def _forget(out: Location, stores: list[Location]) -> None:
@@ -139,19 +147,21 @@ def _forget(out: Location, stores: list[Location]) -> None:
 
 
 def _remove(store: Location) -> None:
-    """Delete a store, and a result's export and report. The user's own files beside them stay."""
+    """Delete a store, and a result's export and report. What the user added or changed stays."""
     folder, name = store.split()
     if name == RESULT:
         exported = set((read_manifest(folder / EXPORT) or {"files": []})["files"])
+        exported -= set(edited_files(folder / EXPORT))
         for file in (*exported.intersection((folder / EXPORT).children()), STAGING, MANIFEST):
             (folder / EXPORT).delete(file)
-        folder.delete(REPORT)
+        if not is_edited(folder.read(REPORT) or b""):
+            folder.delete(REPORT)
     store.delete(METADATA)  # first, so that it never opens half deleted
     folder.delete(name)
     if name == RESULT and folder.is_vacant():
         folder.split()[0].delete(folder.split()[1])
     elif name == RESULT:
-        logger.warning("%s has files that we did not write. Look at them yourself.", folder)
+        logger.warning("%s has files that you added or changed. Look at them yourself.", folder)
 
 
 def show_removals(removed: pd.DataFrame, arguments: Mapping[str, Any]) -> str:

@@ -80,7 +80,7 @@ def _move_into_place(folder: Location) -> None:
     The old files go before the new ones come, so two results never mix. If this is killed
     halfway, the next export finishes it.
     """
-    if (new := read_manifest(folder / STAGING)) is not None:
+    if (new := read_manifest(folder / STAGING)) is not None and not edited_files(folder):
         if (old := read_manifest(folder)) is not None:
             for name in (*set(old["files"]).intersection(folder.children()), MANIFEST):
                 folder.delete(name)
@@ -99,11 +99,15 @@ def read_manifest(folder: Location) -> dict[str, Any] | None:
     return None
 
 
-def is_exported(fingerprint: str, folder: Location) -> bool:
-    manifest = read_manifest(folder) or {"fingerprint": None}
-    return manifest["fingerprint"] == fingerprint and set(manifest["files"]) <= set(
-        folder.children()
-    )
+def edited_files(folder: Location) -> list[str]:
+    """List the files of an export that have changed since it was written."""
+    digests = (read_manifest(folder) or {}).get("sha256", {})
+    present = sorted(digests.keys() & folder.children())
+    return [
+        name
+        for name in present
+        if hashlib.sha256(folder.read(name) or b"").hexdigest() != digests[name]
+    ]
 
 
 def _require_replaceable(
@@ -115,19 +119,16 @@ def _require_replaceable(
     in_the_way = {*earlier["files"], *names, MANIFEST}.intersection(folder.children())
     if folders := [name for name in in_the_way if not (folder / name).is_file()]:
         raise BnspError(f"{folder / folders[0]} is a folder. Choose another {named('out')}.")
-    edited = [
-        name
-        for name in sorted(in_the_way & digests.keys())
-        if hashlib.sha256(folder.read(name) or b"").hexdigest() != digests[name]
-    ]
-    if edited:
+    if edited := edited_files(folder):
         raise EditedError(
             f"{listing(edited)} in {folder} changed after the export. Move or delete what you "
             f"changed, or choose another {named('out')}."
         )
     ours = {*digests, MANIFEST} if earlier["fingerprint"] == fingerprint and digests else set()
     if (others := in_the_way - ours) and not overwrite:
-        raise EditedError(
-            f"{folder} holds {min(others)}, which is not from this result, or may have been "
-            f"changed. {OR_REPLACE}"
+        whose = (
+            "an earlier release wrote, and you may have changed"
+            if earlier["fingerprint"] == fingerprint and not digests
+            else "is not from this result"
         )
+        raise EditedError(f"{folder} holds {min(others)}, which {whose}. {OR_REPLACE}")

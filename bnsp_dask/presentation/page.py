@@ -1,16 +1,14 @@
 """Writing a report as one HTML page."""
 
-import hashlib
-
 import jinja2
 
 from bnsp_dask.analysis import ResultAttributes
 from bnsp_dask.errors import BnspError, EditedError, as_flag, named, spelled
 from bnsp_dask.presentation.content import Content, Picture, Table
+from bnsp_dask.presentation.digest import NAMES_PARTICIPANTS, is_edited, signed
 from bnsp_dask.storage.beginning import OR_REPLACE
 from bnsp_dask.storage.location import Location
 
-_DIGEST = "<!-- bnsp-dask sha256 "
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("bnsp_dask.presentation", "."),
     autoescape=True,
@@ -27,10 +25,6 @@ def _identity(attributes: ResultAttributes) -> str:
     return f"{attributes.fingerprint} {getattr(attributes.settings, 'fdr', None)}"
 
 
-def _digest_line(page: bytes) -> bytes:
-    return f"{_DIGEST}{hashlib.sha256(page).hexdigest()} -->\n".encode()
-
-
 def require_replaceable(out: Location, attributes: ResultAttributes, overwrite: bool) -> None:
     """Refuse to replace a report that the user changed, or unasked what is not this result's."""
     folder, name = out.split()
@@ -38,22 +32,24 @@ def require_replaceable(out: Location, attributes: ResultAttributes, overwrite: 
         if not out.is_vacant():
             raise BnspError(f"{out} is a folder, but {named('out')} should name a file.")
         return
-    page, digested, _ = earlier.rpartition(_DIGEST.encode())
-    if digested and earlier != page + _digest_line(page):
+    if edited := is_edited(earlier):
         raise EditedError(
             f"{out} changed after it was written. Move or delete it, "
             f"or choose another {named('out')}."
         )
-    if (
-        not overwrite
-        and f'name="bnsp-result" content="{_identity(attributes)}"'.encode() not in page
-    ):
-        raise BnspError(
-            f"{out} is not this result's report, or may have been changed. {OR_REPLACE}"
+    ours = f'name="bnsp-result" content="{_identity(attributes)}"'.encode() in earlier
+    if not (overwrite or (ours and edited is not None)):
+        whose = (
+            "is from an earlier release, and you may have changed it"
+            if ours
+            else "is not this result's report"
         )
+        raise BnspError(f"{out} {whose}. {OR_REPLACE}")
 
 
-def render(content: Content, attributes: ResultAttributes, cautions: list[str]) -> bytes:
+def render(
+    content: Content, attributes: ResultAttributes, cautions: list[str], naming: bool
+) -> bytes:
     """Make the page. It ends with its own digest, which shows whether the user has changed it."""
     cited = [
         f"{who}. {work}" for who, work in sorted(content.works.items()) if who in content.methods
@@ -69,4 +65,4 @@ def render(content: Content, attributes: ResultAttributes, cautions: list[str]) 
         )
         .encode()
     )
-    return page + _digest_line(page)
+    return signed(page + (NAMES_PARTICIPANTS if naming else b""))

@@ -56,7 +56,8 @@ def restrict(store: Location, sources: Iterable[Location]) -> None:
     mode = stat.S_IMODE(path.stat().st_mode)
     if mode & earlier & ~allowed:
         path.chmod(mode & ~(earlier & ~allowed))
-    store.write(RECORD, b"%o" % allowed, flush=False)
+    if allowed != earlier:
+        store.write(RECORD, b"%o" % allowed, flush=False)
 
 
 def file_mode(file: Location, allowed: int, personal: bool = False) -> int | None:

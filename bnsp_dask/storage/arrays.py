@@ -25,7 +25,7 @@ from bnsp_dask.storage.location import Location
 from bnsp_dask.storage.variables import CHUNKS, Variable
 
 METADATA = "zarr.json"
-_SEAL_BYTES = 24
+_TAG_BYTES = 12  # a seal is two tags
 
 
 def array_metadata(
@@ -63,7 +63,7 @@ class StoredArray:
     location: Location  # of its store
     path: str
     metadata: dict[str, Any]
-    seal: str | None  # None in format 1, which has neither seals nor checksums
+    seals: Mapping[str, Any] | None  # the root's attribute; format 1 has no seals or checksums
     # Told of each read, with its fault or None. It raises the error that the user sees.
     after_read: Callable[[str, str | None], None]
 
@@ -95,6 +95,13 @@ class StoredArray:
     def _file_shape(self) -> list[int]:
         return self.metadata["chunk_grid"]["configuration"]["chunk_shape"]
 
+    def seal_of(self, row: int) -> str | None:
+        """Give the seal of the files in this row of them: that of the run that wrote them."""
+        if self.seals is None:
+            return None
+        kept = self.seals.get(self.path, [])
+        return kept[row] if row < len(kept) else self.seals[""]
+
     def files(self, region: tuple[slice, ...] = ()) -> Iterator[tuple[str, tuple[slice, ...]]]:
         """List the files, or those within a region: each one's name, and the part that it holds."""
         parts = []
@@ -125,8 +132,13 @@ class StoredArray:
         self.after_read(self.path, None)
         return values
 
-    def encode(self, index: Any, values: ArrayLike) -> Iterator[tuple[str, bytes]]:
-        """Give the key and the content of each file that some values fill. They must fill it."""
+    def encode(
+        self, index: Any, values: ArrayLike, extends: str | None = None
+    ) -> Iterator[tuple[str, bytes]]:
+        """Give the key and the content of each file that some values fill. They must fill it.
+
+        A file that only adds rows to one with the seal `extends` still serves that one's readers.
+        """
         region = np.index_exp[index] if not isinstance(index, tuple) else index
         if region[0] is ...:
             region = (*[slice(None)] * (self.ndim + 1 - len(region)), *region[1:])
@@ -143,7 +155,10 @@ class StoredArray:
                 for at, span in zip(part, spans, strict=True)
             )
             self._zarr(MemoryStore(made))[part] = block[within]
-            yield f"{self.path}/{name}", made[name].to_bytes() + self._sealing(name, self.shape[0])
+            yield (
+                f"{self.path}/{name}",
+                made[name].to_bytes() + self._tag(name) + self._tag(name, extends),
+            )
 
     def read_file(
         self, name: str, start: int | None = None, end: int | None = None
@@ -151,21 +166,34 @@ class StoredArray:
         """Read some of a file's bytes, and then make sure that it is this array's."""
         key = f"{self.path}/{name}"
         content = self.location.read(key, start, end)
-        if self.seal is None:
+        if self.seals is None:
             return content
-        last = content if start is None else self.location.read(key, -_SEAL_BYTES)
+        last = content if start is None else self.location.read(key, -2 * _TAG_BYTES)
         if content is None or last is None:
             raise DamagedError(f"lacks its file {name}")
-        # An append fills up the last rows' files, which then still serve the cohort as it was.
-        rows, number = int.from_bytes(last[-8:]), int(name.split(self.separator)[1])
-        needed = min(self.shape[0], (number + 1) * self._file_shape[0])
-        if last[-_SEAL_BYTES:] != self._sealing(name, rows) or rows < needed:
+        if self._tag(name) not in (last[-2 * _TAG_BYTES : -_TAG_BYTES], last[-_TAG_BYTES:]):
             raise DamagedError(f"has a file {name} that is cut short, or is from another store")
         return content
 
-    def _sealing(self, name: str, rows: int) -> bytes:
-        digest = hashlib.sha256(f"{self.seal} {self.path}/{name} {rows}".encode()).digest()
-        return digest[:16] + rows.to_bytes(8)
+    def require_files(self) -> None:
+        """Check that every file is there and is this array's, without reading their chunks."""
+        for name, _ in self.files():
+            try:
+                self.read_file(name, 0, 1)
+            except DamagedError as fault:
+                self.after_read(self.path, str(fault))
+
+    def absent_files(self) -> list[str]:
+        """List the files that format 1 lacks. It wrote none for a chunk of only the fill value."""
+        return [
+            name
+            for name, _ in self.files()
+            if self.location.read(f"{self.path}/{name}", 0, 1) is None
+        ]
+
+    def _tag(self, name: str, seal: str | None = None) -> bytes:
+        seal = seal or self.seal_of(int(name.split(self.separator)[1]))
+        return hashlib.sha256(f"{seal} {self.path}/{name}".encode()).digest()[:_TAG_BYTES]
 
     def _zarr(self, store: Store) -> zarr.Array:
         config: Any = {"write_empty_chunks": True}

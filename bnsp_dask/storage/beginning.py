@@ -48,7 +48,7 @@ def decide(
     location: Location, identity: Mapping[str, Any], overwrite: bool
 ) -> Literal["start", "resume", "done"]:
     """Say what a run has to do, or refuse it. This writes nothing."""
-    published = read_attributes(location)
+    published = read_attributes(location, checked=not overwrite)
     earlier = published or read_attributes(location / WORK)
     if earlier is None:
         if not location.is_vacant(LEASES, RECORD):
@@ -86,7 +86,7 @@ def _can_resume(earlier: Mapping[str, Any], identity: Mapping[str, Any]) -> bool
 
 def start(location: Location, identity: Mapping[str, Any]) -> None:
     """Begin a store, and delete any earlier one. So call it only after the inputs' checks."""
-    if published := read_attributes(location):
+    if published := read_attributes(location, checked=False):
         _erase(location, published)
     elif unfinished := read_attributes(location / WORK):
         logger.info("Starting %s afresh: other inputs or another version began it.", location)
@@ -127,14 +127,15 @@ def _difference(earlier: Mapping[str, Any], identity: Mapping[str, Any]) -> str:
 def start_update(store: Published, inputs: str, growing: str, sources: Iterable[Location]) -> Draft:
     """Start changing a cohort, or resume that. It opens as it was until its root is written.
 
-    The rows of the variable `growing` stay. All else is written anew, beside the old.
+    The full chunks of `growing` stay. All else is written anew, beside the old.
     """
     location, published = store.location, read_attributes(store.location)
     if published is None or published != store.attributes:
         raise UnavailableError(f"Another run has just changed {location}. Run this one again.")
     identity = identify(published["kind"], fingerprint(published["input_fingerprint"], inputs), {})
-    if seal := store.array(growing).seal:
-        identity["seals"][growing] = seal
+    if (array := store.array(growing)).seals is not None:
+        full = array.shape[0] // array.chunks[0]
+        identity["seals"][growing] = [array.seal_of(row) for row in range(full)]
     restrict(location, sources)
     earlier = read_attributes(location / WORK)
     if earlier is None or not _can_resume(earlier, identity):

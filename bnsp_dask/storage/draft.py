@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bnsp_dask.errors import BnspError, DamagedError, UnavailableError
+from bnsp_dask.errors import BnspError, UnavailableError
 from bnsp_dask.storage.arrays import METADATA, StoredArray, array_metadata
 from bnsp_dask.storage.location import Location
 from bnsp_dask.storage.metadata import WORK, group_documents, read_attributes, with_checksum
@@ -60,21 +60,20 @@ class Draft:
         metadata = json.loads(
             self._read_record(f"arrays/{path}") or self._lost(f"the layout of {path}")
         )
-        seals = self.identity()["seals"]
         return StoredArray(
-            self.location, path, metadata, seals.get(path, seals[""]), self._after_read
+            self.location, path, metadata, self.identity()["seals"], self._after_read
         )
 
     def read(self, path: str, index: Any = ...) -> NDArray[Any]:
         return self.array(path)[index]
 
-    def write(self, path: str, index: Any, values: ArrayLike) -> None:
-        """Write whole files of a variable."""
-        array = self.array(path)
-        # Files that keep a published store's seal are its own, so they must be whole at all times.
-        shared = path in self.identity()["seals"]
-        for key, content in array.encode(index, values):
-            self._write_file(key, content, flush=shared)
+    def write(self, path: str, index: Any, values: ArrayLike, extends: str | None = None) -> None:
+        """Write whole files of a variable.
+
+        With `extends`, they replace a published store's files of that seal, and add rows to them.
+        """
+        for key, content in self.array(path).encode(index, values, extends):
+            self._write_file(key, content, flush=extends is not None)  # those must never be lost
 
     def put(self, variables: Mapping[str, ArrayLike]) -> None:
         """Write whole variables of the table."""
@@ -143,12 +142,8 @@ class Draft:
             arrays[entry.path], labels = array.metadata, coordinates.setdefault(entry.group, [])
             if entry.coordinate and entry.dims != (entry.name,):
                 labels.append(entry.name)
-            for name, _ in array.files():
-                keys.append(f"{entry.path}/{name}")
-                try:
-                    array.read_file(name, 0, 1)
-                except DamagedError as fault:
-                    self._after_read(entry.path, str(fault))
+            array.require_files()
+            keys += [f"{entry.path}/{name}" for name, _ in array.files()]
         groups = {
             group: {"coordinates": " ".join(labels)} if labels else {}
             for group, labels in coordinates.items()
@@ -200,6 +195,10 @@ def tidy(location: Location) -> None:
             }
             if document["node_type"] == "array":
                 wanted = {name.partition("/")[0] for name, _ in store.array(path).files()}
-            for name in set((location / path).children()) - wanted - {METADATA}:
-                location.delete(f"{path}/{name}")
+            present = set((location / path).children())
+            # Where case is ignored, a column that was renamed in case only keeps its folder.
+            renamed = {name.casefold() for name in wanted - present}
+            for name in present - wanted - {METADATA}:
+                if name.casefold() not in renamed:
+                    location.delete(f"{path}/{name}")
     location.delete(WORK)

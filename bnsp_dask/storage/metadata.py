@@ -31,7 +31,7 @@ def with_checksum(document: Document) -> Document:
     return document | {"attributes": attributes | {"checksum": checksum}}
 
 
-def read_root(location: Location) -> Document | None:
+def read_root(location: Location, checked: bool = True) -> Document | None:
     """Read and check a group's document, if it is one of ours."""
     document = location.read_json(METADATA)
     attributes = document.get("attributes") if isinstance(document, dict) else None
@@ -43,18 +43,23 @@ def read_root(location: Location) -> Document | None:
             f"{location} says that it is in format {version}, and this bnsp-dask reads formats up "
             f"to {FORMAT_VERSION}. Upgrade bnsp-dask."
         )
-    if (version != 1 or "checksum" in attributes) and with_checksum(document) != document:
+    if (
+        checked
+        and (version != 1 or "checksum" in attributes)
+        and with_checksum(document) != document
+    ):
         raise DamagedError(
-            f"{location} is damaged: its {METADATA} is not what was written. {RESTORE}"
+            f"{location} is damaged, or other software wrote to it: its {METADATA} is not as we "
+            f"left it. Plain xarray may still read it. {RESTORE}"
         )
     if kind not in KINDS:
         raise BnspError(f"{location} is a {kind}, which this bnsp-dask does not know. Upgrade it.")
     return document
 
 
-def read_attributes(location: Location) -> dict[str, Any] | None:
+def read_attributes(location: Location, checked: bool = True) -> dict[str, Any] | None:
     """Read a group's attributes, if it is one of ours."""
-    return (read_root(location) or {}).get("attributes")
+    return (read_root(location, checked) or {}).get("attributes")
 
 
 def members(root: Document) -> dict[str, Document]:

@@ -56,12 +56,11 @@ class Published:
 
     def array(self, path: str) -> StoredArray:
         """Give a variable as it is stored, with a cohort's subjects in their order of arrival."""
-        seals = self.attributes.get("seals", {})
         return StoredArray(
             self.location,
             path,
             self.documents[path],
-            seals.get(path, seals.get("")),
+            self.attributes.get("seals"),
             self._after_read,
         )
 
@@ -88,6 +87,11 @@ class Published:
             )
             values[chunks == chunk] = block[within[chunks == chunk]]
         return np.asarray(values)
+
+    def require_files(self) -> None:
+        """Refuse a store that has lost a file, without reading its values."""
+        for path in self.paths if "seals" in self.attributes else ():
+            self.array(path).require_files()
 
     def batches(self) -> list[Integers]:
         """Split a cohort's subjects into those that are stored together, and so read fastest."""
@@ -213,9 +217,7 @@ def open_whole(given: StoreLike, *kinds: str) -> Published:
     """Open a path, or an unchanged dataset's store: workers read that, never the object."""
     if not isinstance(given, xr.Dataset):
         store = open_published(Location.of(given))
-    elif "source" not in given.encoding or not given.identical(
-        (store := store_behind(given)).dataset()
-    ):
+    elif "source" not in given.encoding or not _is_whole(given, store := store_behind(given)):
         raise BnspError(
             "This dataset is not a whole, unchanged store. Pass the store's path or what "
             "open_store returns. To analyse a selection or changed values, ingest them first."
@@ -223,6 +225,16 @@ def open_whole(given: StoreLike, *kinds: str) -> Published:
     if kinds and (kind := store.attributes["kind"]) not in kinds:
         raise BnspError(f"{store.location} is of the kind '{kind}', not '{kinds[0]}'.")
     return store
+
+
+def _is_whole(given: xr.Dataset, store: Published) -> bool:
+    """Say whether a dataset is all of a store, as we open it or as plain xarray does."""
+    if "checksum" in given.attrs or store.attributes["format_version"] == 1:
+        given = given.copy()
+        given.attrs = {key: each for key, each in given.attrs.items() if key not in _FOR_READERS}
+        if store.order is not None and not given.indexes["subject"].is_monotonic_increasing:
+            given = given.sortby("subject")
+    return given.identical(store.dataset())
 
 
 def opened(result: StoreLike, kind: str) -> xr.Dataset:

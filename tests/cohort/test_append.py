@@ -168,3 +168,12 @@ def test_a_levels_spelling_stays_unless_it_is_outnumbered(tmp_path):
     assert set(bnsp.open_store(tmp_path / "c", "participants").site.values) == set("ABC")
     with pytest.raises(bnsp.BnspError, match="site: A is now a"):
         images(tmp_path / "c", np.s_[12:40], table=lower[12:], append=True)
+
+
+def test_new_ids_take_the_cohorts_prefix(tmp_path):
+    images(tmp_path / "c", np.s_[:3])
+    bare = TABLE.assign(participant_id=TABLE["participant_id"].str.removeprefix("sub-"))
+    assert (
+        list(images(tmp_path / "c", np.s_[3:5], table=bare, append=True).subject.values)
+        == SUBJECTS[:5]
+    )

@@ -64,4 +64,5 @@ def test_a_variants_coding_changes_at_the_fit(fit, rng, tmp_path):
     genetics = {"genotypes": tmp_path / "g.bed", "variants": "rs1"}
     at_fit = fit("a", TABLE, "rs1", genetics, coding="genotypic")
     xr.testing.assert_equal(at_fit, fit("b", TABLE, "rs1", genetics | {"coding": "genotypic"}))
+    xr.testing.assert_equal(at_fit, fit("c", TABLE, "rs1", genetics, categorical="rs1"))
     assert list(at_fit.coefficient.values) == ["rs1[1A]", "rs1[2A]"]

@@ -13,6 +13,7 @@ from bed_reader import to_bed
 import bnsp_dask as bnsp
 from bnsp_dask.cohort import images
 from bnsp_dask.pipelines import cohorts
+from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.lease import lease
 from bnsp_dask.storage.location import Location
 from tests.cohorts import ids, snapshot
@@ -248,3 +249,41 @@ def test_a_withdrawal_removes_what_holds_the_participant_and_nothing_else(
     again = bnsp.run(file)
     assert list(again["state"]) == ["19 subjects added", "unchanged"]
     assert again.at["result", "store"] == str(without)
+
+
+@pytest.mark.slow
+def test_someone_who_is_only_in_an_abandoned_append_can_be_withdrawn_or_is_scrubbed(
+    project, tmp_path, monkeypatch
+):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    file, late = project / "p.toml", shutil.move(project / "images" / "sub-20.nii.gz", tmp_path)
+    cohort = Path(bnsp.run(file).at["cohort", "store"])
+    size = (cohort / "value" / "c.0.0").stat().st_size
+    late = Path(shutil.move(late, project / "images"))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Draft, "publish", interrupt)
+        bnsp.run(file)
+    late.unlink()
+    assert list(bnsp.withdraw(file, "sub-20", dry_run=True)["store"]) == [str(cohort)]
+    assert (cohort / "value" / "c.0.0").stat().st_size > size
+    assert set(bnsp.run(file)["state"]) == {"unchanged"}
+    assert (cohort / "value" / "c.0.0").stat().st_size == size
+    assert not (cohort / "work").exists()
+
+
+@pytest.mark.slow
+def test_ids_come_and_go_with_name_participants(project):
+    file, table = project / "p.toml", pd.read_csv(project / "participants.tsv", sep="\t")
+    table.assign(age=table["age"].where(table.index > 0)).to_csv(
+        project / "participants.tsv", sep="\t"
+    )
+    text = file.read_text()
+    for naming in (False, True, False):
+        file.write_text(
+            text.replace("report = false", f"name_participants = {str(naming).lower()}")
+        )
+        folder = Path(bnsp.run(file).at["result", "store"]).parent
+        assert (folder / "export" / "left_out.tsv").exists() == naming
+        assert ("sub-01" in (folder / "report.html").read_text()) == naming

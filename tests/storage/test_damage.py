@@ -6,15 +6,17 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
+import zarr
 
 import bnsp_dask as bnsp
 from bnsp_dask.execution.runner import Runner
 from bnsp_dask.storage import disk
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.opening import open_whole
-from tests.cohorts import as_images, participants, snapshot
+from tests.cohorts import as_images, ids, participants, snapshot
 from tests.projects import CHECKOUT, assert_identical
 
 FROZEN = CHECKOUT / "storage" / "v2"
@@ -72,9 +74,12 @@ def test_damage_to_each_file_in_turn_is_named_or_does_no_harm(kind, damage, rng,
         damage(path, rng)
         is_chunk = path.name.startswith("c")
         refused = is_refused(store, expected, f"variable {variable} " if is_chunk else "")
-        assert refused or not is_chunk, path
-        with pytest.raises(bnsp.BnspError, match=variable if variable != "." else "store"):
-            bnsp.verify(store)
+        # A file ends in its seal twice over, and either copy will do.
+        in_seal = damage is flip_a_bit and path.read_bytes()[:-24] == content[:-24]
+        if not (is_chunk and in_seal):
+            assert refused or not is_chunk, path
+            with pytest.raises(bnsp.BnspError, match=variable if variable != "." else "store"):
+                bnsp.verify(store)
         path.write_bytes(content)
     assert bnsp.verify(store)["Verdict"] == "whole"
 
@@ -250,3 +255,40 @@ def test_what_is_marked_done_or_published_has_been_flushed(cohort, tmp_path, mon
     assert len(promises) > 10
     assert not set().union(*promises)
     assert out / "zarr.json" in flushed
+
+
+def test_two_appends_to_the_same_cohort_do_not_pass_for_each_other(rng, tmp_path):
+    table, values = (
+        participants(rng, 22),
+        pd.DataFrame(rng.normal(size=(22, 3)), ids(22), list("abc")),
+    )
+    for name, newcomer in (("a", 20), ("b", 21)):
+        base = bnsp.ingest_table(values[:20], table, tmp_path / name)
+        bnsp.ingest_table(values.iloc[[newcomer]], table, tmp_path / name, append=True)
+    np.testing.assert_allclose(base.value, values[:20], rtol=1e-6)  # opened before the append
+    expected = everything_in(tmp_path / "b")
+    shutil.copy(tmp_path / "a/value/c.0.0", tmp_path / "b/value/c.0.0")
+    assert is_refused(tmp_path / "b", expected, "from another store")
+
+
+def test_a_lost_chunk_of_format_1_is_not_given_a_checksum(tmp_path):
+    store = shutil.copytree(FROZEN.with_name("v1") / "features.zarr", tmp_path / "store")
+    (store / "value/c/0/0").unlink()
+    assert "value are either empty or lost" in bnsp.verify(store)["Verdict"]
+    table = pd.DataFrame({"id": ["sub-21"], "age": 30.0, "site": "A"})
+    with pytest.raises(bnsp.BnspError, match="may be damaged: value lacks c/0/0"):
+        bnsp.ingest_table(pd.DataFrame(1.0, ["sub-21"], list("abc")), table, store, append=True)
+
+
+def test_a_damaged_or_altered_result_is_not_done_and_can_be_replaced(tmp_path):
+    store = shutil.copytree(FROZEN / "maps.zarr", tmp_path / "maps")
+    fit = functools.partial(
+        bnsp.fit_voxelwise, xr.open_zarr(FROZEN / "images.zarr"), "age", store, adjust="site"
+    )
+    (store / "pip" / "c.0.0").unlink()
+    with pytest.raises(bnsp.BnspError, match="variable pip lacks"):
+        fit()
+    zarr.open_group(store).attrs["note"] = "mine"
+    with pytest.raises(bnsp.BnspError, match="other software wrote to it"):
+        fit()
+    assert bnsp.verify(fit(overwrite=True))["Verdict"] == "whole"

@@ -146,3 +146,10 @@ def test_another_groups_right_to_read_does_not_pass_to_ours(study):
     os.chown(study / "table.csv", -1, 4242)
     ingest(study)
     assert modes(study / "cohort") == {0o700, 0o600}
+
+
+def test_a_rerun_with_nothing_to_do_follows_a_source_that_was_closed(study):
+    ingest(study)
+    (study / "table.csv").chmod(0o600)
+    ingest(study)
+    assert stat.S_IMODE((study / "cohort").stat().st_mode) == 0o700
