@@ -56,7 +56,7 @@ def restrict(store: Location, sources: Iterable[Location]) -> None:
     mode = stat.S_IMODE(path.stat().st_mode)
     if mode & earlier & ~allowed:
         path.chmod(mode & ~(earlier & ~allowed))
-    if allowed != earlier:
+    if record or allowed != _EVERYONE:
         store.write(RECORD, b"%o" % allowed, flush=False)
 
 

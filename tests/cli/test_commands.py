@@ -94,7 +94,7 @@ def test_the_traceback_behind_an_error_is_shown_on_request(arguments, command):
     assert "Traceback" not in command("info", "nowhere")[1]
     status, printed = command(*arguments.split())
     assert status == 2
-    assert "in open_store" in printed
+    assert "storage/opening.py" in printed
 
 
 def test_a_traceback_reaches_into_the_worker(command, image_cohort, tmp_path, monkeypatch):

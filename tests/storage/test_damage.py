@@ -75,8 +75,8 @@ def test_damage_to_each_file_in_turn_is_named_or_does_no_harm(kind, damage, rng,
         is_chunk = path.name.startswith("c")
         refused = is_refused(store, expected, f"variable {variable} " if is_chunk else "")
         # A file ends in its seal twice over, and either copy will do.
-        in_seal = damage is flip_a_bit and path.read_bytes()[:-24] == content[:-24]
-        if not (is_chunk and in_seal):
+        in_seal = damage is not delete and path.read_bytes().startswith(content[:-24])
+        if refused or not (is_chunk and in_seal):
             assert refused or not is_chunk, path
             with pytest.raises(bnsp.BnspError, match=variable if variable != "." else "store"):
                 bnsp.verify(store)
