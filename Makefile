@@ -1,20 +1,25 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# A file's tests stay in one process, as they share fits and servers.
+PYTEST := PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-slow test-service lint benchmark
+.PHONY: demo test test-slow test-service test-marked lint benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/bnsp demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest
+	$(PYTEST)
 
 test-slow: $(VENV)/.installed-dev
-	$(BIN)/pytest -m 'slow or real_data'
+	$(PYTEST) -m 'slow or real_data'
 
 test-service: $(VENV)/.installed-dev
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -m service
+	$(PYTEST) -m service
+
+test-marked: $(VENV)/.installed-dev
+	$(PYTEST) -m 'slow or real_data or service' --durations=15
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check

@@ -27,7 +27,7 @@ def run_small(name, folder, *changes):
 @pytest.mark.slow
 def test_the_network_papers_simulations(tmp_path):
     results = run_small("network-paper-simulations", tmp_path, (r" }", ", nodes = 8 }"))
-    errors = results["simulations"].score.sel(metric="error")
+    errors = results["simulations"].score.sel(metric="error").load()
     assert errors.shape == (16, 1, 6)
     assert errors.notnull().all()
     assert errors.median() < 0.1  # the effects are about 1
@@ -40,10 +40,9 @@ def test_the_network_papers_simulations(tmp_path):
 @pytest.mark.slow
 def test_a_plan_of_sample_sizes(tmp_path):
     changes = ("nodes = 34", "nodes = 12"), ("methods =", "draws = 100\nmethods =")
-    lengths = run_small("sample-size", tmp_path, *changes)["power"].score.sel(
-        metric="interval_length"
-    )
-    assert lengths[0].mean() > lengths[-1].mean()
+    scores = run_small("sample-size", tmp_path, *changes)["power"].score.load()
+    errors, lengths = (scores.sel(metric=name) for name in ("error", "interval_length"))
+    assert (errors.sel(case="n200") < errors.sel(case="n50")).all()
     assert lengths.values.mean() == pytest.approx(2 * 1.96 * 4, rel=0.3)
 
 
