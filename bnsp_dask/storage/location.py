@@ -82,7 +82,7 @@ class Location:
     def read(self, key: str, start: int | None = None, end: int | None = None) -> bytes | None:
         """Read a key, or a slice of its bytes. None if there is no such file."""
         with self._files() as (files, path), contextlib.suppress(*_NO_FILE):
-            return files.cat_file(f"{path}/{key}", start, end)
+            return files.cat_file(f"{path}/{key}", start=start, end=end)
         return None
 
     def write(self, key: str, content: bytes, flush: bool = True, mode: int | None = None) -> None:

@@ -86,7 +86,8 @@ def test_tracts77(shown, cohorts, tmp_path):
     cohort = bnsp.ingest_table(folder / "fa.tsv", folder / "participants.tsv", tmp_path / "cohort")
     text = shown(bnsp.fit_voxelwise(cohort, "Age,Gender", tmp_path / "maps"))
     assert "Term: Age" in text
-    assert "subject_073" in text
+    assert "76 subjects were analysed, and 1 left out" in text
+    assert "subject_073" not in text
 
 
 @pytest.mark.real_data

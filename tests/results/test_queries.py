@@ -126,6 +126,7 @@ def test_edges_are_selected_at_another_level(network):
 
 @pytest.mark.parametrize("spatial", [True, False])
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The Bayesian rule holds its rate only")
 def test_another_level_gives_the_clusters_of_a_refit(spatial, rng, tmp_path):
     table, effects = participants(rng, 40), np.zeros((10, 8, 6))
     effects[:4, :4, :4], effects[4:7, :4, :4] = 0.05, -0.05
