@@ -33,6 +33,7 @@ def main(arguments: list[str] | None = None) -> None:
     logger, notes = logging.getLogger("bnsp_dask"), _Notes()
     logger.setLevel(logging.INFO)
     logger.addHandler(notes)
+    logging.getLogger("asyncio").addFilter(_is_no_lost_connection)
     # Schedulers end a job with SIGTERM, and our own jobs and leases should go with it.
     on_term = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -121,6 +122,11 @@ def _print_traceback(error: BaseException) -> None:
     while link is not None:
         link.__suppress_context__, link = False, link.__cause__ or link.__context__
     print(without_secrets("".join(traceback.format_exception(error))), file=sys.stderr)
+
+
+def _is_no_lost_connection(record: logging.LogRecord) -> bool:
+    """Drop the traceback that aiohttp leaves when a server goes away. Our own error says so."""
+    return not (record.exc_info and isinstance(record.exc_info[1], ConnectionError))
 
 
 class _Notes(logging.Handler):

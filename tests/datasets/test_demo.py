@@ -24,13 +24,19 @@ def test_the_demo_finds_what_it_planted_when_installed_from_a_wheel_and_from_git
 
     run(sys.executable, "-m", "build", "--wheel", "--outdir", "dist", CHECKOUT)
     run(sys.executable, "-m", "venv", "venv")
-    sources = {"wheel": next(tmp_path.glob("dist/*.whl")), "git": f"git+{CHECKOUT.as_uri()}"}
-    for name, source in sources.items():
-        run(tmp_path / "venv/bin/pip", "install", "--quiet", source)
-        assert "against the planted truth" in run(tmp_path / "venv/bin/bnsp", "demo", name)
+
+    def install(source):
         run(tmp_path / "venv/bin/pip", "uninstall", "--yes", "bnsp-dask")
-        network = bnsp.open_store(tmp_path / name / "network.zarr")
-        assert network.node_selected.sel(node=MEMORY_REGIONS).all()
+        run(tmp_path / "venv/bin/pip", "install", "--quiet", source)
+        (package,) = tmp_path.glob("venv/lib/*/site-packages/bnsp_dask")
+        return {path for path in package.rglob("*") if "__pycache__" not in path.parts}
+
+    # Both ways install the same files, so one demo does for both.
+    from_git = install(f"git+{CHECKOUT.as_uri()}")
+    assert install(next(tmp_path.glob("dist/*.whl"))) == from_git
+    assert "against the planted truth" in run(tmp_path / "venv/bin/bnsp", "demo", "wheel")
+    network = bnsp.open_store(tmp_path / "wheel" / "network.zarr")
+    assert network.node_selected.sel(node=MEMORY_REGIONS).all()
 
     again = bnsp.demo(tmp_path / "wheel")
     real = again.voxelwise_findings.query("planted > 0")
