@@ -115,7 +115,7 @@ def test_a_traceback_reaches_into_the_worker(command, image_cohort, tmp_path, mo
 def test_only_a_failure_of_storage_is_worth_trying_again(
     error, status, words, command, image_cohort, monkeypatch
 ):
-    def fail(*arguments):
+    def fail(*arguments, **keywords):
         raise error
 
     monkeypatch.setattr(LocalFileSystem, "cat_file", fail)
