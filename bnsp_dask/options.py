@@ -40,6 +40,11 @@ def split_names(names: Any) -> Any:
     return names
 
 
+def _as_codes(codes: Any) -> Any:
+    listed = split_names(codes)
+    return tuple(map(str, listed if isinstance(listed, list | tuple) else [listed]))
+
+
 class Usage(NamedTuple):
     """How a value is given, where its type does not say. It goes in an `Annotated` type."""
 
@@ -51,6 +56,7 @@ class Usage(NamedTuple):
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(split_names), Usage("A,B", "str or list of str")]
+Codes = Annotated[tuple[str, ...], BeforeValidator(_as_codes), Usage("A,B", "str, number or list")]
 Probability = Annotated[float, Field(gt=0, lt=1)]
 Opened = Annotated[Any, Usage(accepts="path or xarray.Dataset", positional=True)]
 PathArgument = Annotated[Any, Usage(accepts="path", positional=True)]

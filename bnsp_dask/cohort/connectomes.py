@@ -46,6 +46,8 @@ def ingest_connectomes(
     transform: str | None = None,
     subjects: SubjectList | None = None,
     file_column: str | None = None,
+    id_column: str | Sequence[str] = (),
+    missing: str | float | Sequence[str | float] = (),
     columns: str | Sequence[str] = (),
     categorical: str | Sequence[str] = (),
     genotypes: PathLike | None = None,

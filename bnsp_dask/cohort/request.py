@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from bnsp_dask.cohort.genotypes import add_genotypes
 from bnsp_dask.cohort.participants import read_participants, text_columns
 from bnsp_dask.cohort.settings import Destination, FileSettings, IngestSettings
 from bnsp_dask.design.coding import matches, select_columns
 from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
-from bnsp_dask.io.genotypes import read_genotypes
-from bnsp_dask.io.paths import bare, find_file, named_subject, on_disk
+from bnsp_dask.io.paths import bare, named_subject, on_disk
 from bnsp_dask.io.subjects import ID_COLUMNS, Source, as_sources, read_participants_table
 from bnsp_dask.io.tables import read_verbatim
 from bnsp_dask.storage.location import Location, PathLike
@@ -73,7 +73,7 @@ def read_request(kind: str, settings: IngestSettings, destination: Destination) 
     variants: dict[str, dict[str, Any]] = {}
     genotyped: set[str] = set()
     if settings.variants:
-        table, variants, genotyped = _add_genotypes(table, settings)
+        table, variants, genotyped = add_genotypes(table, settings)
     files = on_disk(settings.participants, settings.genotypes)
     return Request(kind, destination, table, variants, genotyped, files, earlier)
 
@@ -119,27 +119,3 @@ def read_paths(participants: Any, column: str) -> dict[str, Path]:
         f"Column {column} gives some subjects a file that is named for another:",
     )
     return found
-
-
-def _add_genotypes(
-    table: pd.DataFrame, settings: IngestSettings
-) -> tuple[pd.DataFrame, dict[str, dict[str, Any]], set[str]]:
-    path = settings.genotypes
-    subjects, variants = read_genotypes(find_file(path), settings.variants)
-    if taken := [variant.name for variant in variants if variant.name in table]:
-        raise BnspError(f"The participants table already has a column {listing(taken)}.")
-    dosages = pd.DataFrame({each.name: each.dosages for each in variants}, map(bare, subjects))
-    if dosages.index.has_duplicates:
-        raise BnspError(f"{path} has a subject both with and without the prefix sub-.")
-    genotyped = {subject for subject in table.index if bare(subject) in dosages.index}
-    if not genotyped:
-        raise BnspError(
-            f"No subject of {path} (ids like {listing(subjects[:2])}) is in the participants "
-            f"table (ids like {listing(table.index[:2])})."
-        )
-    described = {
-        each.name: {"counted": each.counted, "other": each.other, "coding": settings.coding}
-        for each in variants
-    }
-    joined = table.join(dosages.reindex(table.index.map(bare)).set_axis(table.index))
-    return joined, described, genotyped

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from bnsp_dask.options import (
     Checked,
+    Codes,
     Coding,
     Command,
     Execution,
@@ -56,11 +57,17 @@ class Destination(Output):
 class IngestSettings(Checked):
     """The options that make a cohort's participants table. No image need be read if they change."""
 
-    participants: ParticipantsTable = option(..., "TSV, CSV or xlsx with a column participant_id.")
+    participants: ParticipantsTable = option(
+        ..., "TSV, CSV or xlsx with a column of ids. Several are joined by id, or stacked."
+    )
+    id_column: Names = option((), "The column of ids, if it has none of the usual names.")
+    missing: Codes = option((), "What stands for a missing value, as in -999 or iq=-9.")
     columns: Names = option((), "Those to copy into the cohort; * is a wildcard. By default all.")
     categorical: Names = option((), "Columns whose numbers are codes.")
-    genotypes: _Genotypes = option(None, "PLINK .bed or .raw, or VCF.")
-    variants: Names = option((), "The variants to read; rs2=A counts allele A.")
+    genotypes: _Genotypes = option(None, "PLINK .bed, .pgen or .raw, BGEN, or VCF.")
+    variants: Names = option(
+        (), "Ids, wildcards, positions, regions or a file that lists them. rs2=A counts allele A."
+    )
     coding: Coding = option("additive", "How fits code the variants.")
 
 
@@ -81,12 +88,16 @@ class ConnectomeSettings(FileSettings):
 
 class ImageSettings(FileSettings):
     mask: _Image = option(None, "Voxels to keep. By default those with a value in any subject.")
+    mask_threshold: float | None = option(None, "Keep the voxels where the mask is above this.")
     atlas: _Image = option(None, "A label image in the same space, on any grid.")
-    atlas_labels: _Table = option(None, "The atlas's table, with the columns index and name.")
+    atlas_labels: _Table = option(None, "The atlas's look-up table.")
 
 
 class TableSettings(IngestSettings):
-    file: _Features = option(..., "A row for each subject, and a column for each feature.")
+    file: _Features = option(..., "A row for each subject and a column for each feature, or long.")
+    features: Names = option(
+        (), "The columns to read; * is a wildcard. By default all that are no covariates."
+    )
 
 
 INGESTS = (

@@ -15,7 +15,15 @@ _OTHER_ENTITY = re.compile(
     r"(?<![a-z])(ses|session|run|visit|scan|echo|acq)[-_]?\d+", re.IGNORECASE
 )
 
-_COMPANIONS = {".bed": (".bim", ".fam"), ".hdr": (".img",), ".img": (".hdr",)}
+_COMPANIONS = {
+    ".bed": (".bim", ".fam"),
+    ".pgen": (".pvar", ".psam"),
+    ".bgen": (".sample",),
+    ".hdr": (".img",),
+    ".img": (".hdr",),
+    ".HEAD": (".BRIK", ".BRIK.gz"),
+    ".BRIK": (".HEAD",),
+}
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -40,9 +48,10 @@ def find_files(patterns: PathLike | Iterable[PathLike]) -> list[Path]:
     )
     if not files:
         raise BnspError("No files were given.")
-    # The two files of an Analyze or NIfTI pair are one image.
-    headers = {path.with_suffix(".img") for path in files if path.suffix == ".hdr"}
-    return [path for path in dict.fromkeys(files) if path not in headers]
+    # The two files of an Analyze, NIfTI or AFNI pair are one image.
+    headers = (path for path in files if path.suffix in (".hdr", ".HEAD"))
+    bodies = {path.with_suffix(end) for path in headers for end in _COMPANIONS[path.suffix]}
+    return [path for path in dict.fromkeys(files) if path not in bodies]
 
 
 def find_file(pattern: PathLike) -> Path:
