@@ -8,7 +8,12 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, field_validator
 
 from bnsp_dask.errors import ConvergenceWarning, warn
-from bnsp_dask.options import CohortInput, Command, Execution, Output, Settings, TableChanges
+from bnsp_dask.options import CohortInput, Command, Execution, FitChanges, Output, Settings
+
+SCANS_AND_CODES = (
+    "bad scans are left out or weigh less, numbered sites are categorical, and dominant and "
+    "recessive refer to the minor allele"
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ class Analysis:
         if self.dimension is None:
             return Command(None, self.summary, function, models)
         return Command(
-            self.name, self.summary, function, (CohortInput, models[0], TableChanges, *models[1:])
+            self.name, self.summary, function, (CohortInput, models[0], FitChanges, *models[1:])
         )
 
     def load(self, module: Literal["variables", "fit", "tables", "plots", "report"]) -> Any:

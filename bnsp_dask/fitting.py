@@ -11,7 +11,7 @@ from bnsp_dask.cohort.opening import Cohort, open_cohort
 from bnsp_dask.design.design import Design
 from bnsp_dask.errors import BnspError, StatisticalWarning, warn
 from bnsp_dask.execution.runner import Runner
-from bnsp_dask.options import Execution, Output, Settings, TableChanges
+from bnsp_dask.options import Execution, FitChanges, Output, Settings
 from bnsp_dask.storage.beginning import OR_REPLACE, identify
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.location import Location
@@ -85,7 +85,12 @@ def run_analysis(analysis: Analysis, arguments: Mapping[str, Any]) -> xr.Dataset
     with Runner(**given[Execution].model_dump()) as runner:
         out = Location.of(output.out)
         if analysis.dimension is not None:
-            cohort = open_cohort(arguments["cohort"], analysis.dimension, given[TableChanges])
+            cohort = open_cohort(
+                arguments["cohort"],
+                analysis.dimension,
+                given[FitChanges],
+                settings.participant_columns,
+            )
         fit: BaseFit = analysis.load("fit").Fit(cohort, settings)
         warned: list[str] = []
 

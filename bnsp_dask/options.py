@@ -53,6 +53,7 @@ class Usage(NamedTuple):
     positional: bool = False  # on the command line
     # A path that a pipeline watches: it holds subjects' data, or says where all their values lie.
     source: Literal["subjects", "layout"] | None = None
+    several: bool = False  # a list of them will do, and the flag may be repeated
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(split_names), Usage("A,B", "str or list of str")]
@@ -60,9 +61,13 @@ Codes = Annotated[tuple[str, ...], BeforeValidator(_as_codes), Usage("A,B", "str
 Probability = Annotated[float, Field(gt=0, lt=1)]
 Opened = Annotated[Any, Usage(accepts="path or xarray.Dataset", positional=True)]
 PathArgument = Annotated[Any, Usage(accepts="path", positional=True)]
-ParticipantsTable = Annotated[Any, Usage("TABLE", "path or pandas.DataFrame", source="subjects")]
+ParticipantsTable = Annotated[
+    Any, Usage("TABLE", "path, pandas.DataFrame or list", source="subjects", several=True)
+]
 Coding = Literal["additive", "dominant", "recessive", "genotypic"]
 Written = Annotated[Any, Usage("PATH", "path or URL")]
+ID_COLUMN_HELP = "The column of ids, if it has none of the usual names."
+MISSING_HELP = "What stands for a missing value, as in -999 or iq=-9."
 
 
 def option(default: Any, description: str, **limits: Any) -> Any:
@@ -191,6 +196,11 @@ class Settings(Checked):
         """The settings that are not at their defaults."""
         return self.model_dump(mode="json", exclude_defaults=True)
 
+    @property
+    def participant_columns(self) -> tuple[str, ...]:
+        """The names and wildcards of the participants' columns that are used."""
+        return ()
+
     @classmethod
     def as_stored(cls, stored: Mapping[str, Any]) -> Self:
         """Take a result's settings unchecked: it must open even if today's limits are others."""
@@ -205,10 +215,17 @@ class TableChanges(Checked):
     """Changes to a cohort's participants for one fit, with no new ingest."""
 
     participants: ParticipantsTable = option(
-        None, "A table whose columns are added, or replace the cohort's, by id."
+        None, "Tables whose columns are added, or replace the cohort's, by id."
     )
+    id_column: Names = option((), ID_COLUMN_HELP)
+    missing: Codes = option((), MISSING_HELP)
     categorical: Names = option((), "Columns whose numbers are codes.")
+    numeric: Names = option((), "Columns whose numbers are measurements, however they look.")
     coding: Coding | None = option(None, "How to code the variants. By default as at ingest.")
+
+
+class FitChanges(TableChanges):
+    keep: Names = option((), "Subjects to fit although their scans are grossly unlike the rest.")
 
 
 class ResultInput(Checked):

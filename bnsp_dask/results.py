@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from bnsp_dask.cohort.opening import describe_cohort
+from bnsp_dask.cohort.describing import describe_cohort
 from bnsp_dask.commands import EXPORT, INFO, REPORT
 from bnsp_dask.design.attributes import DesignAttributes, who_was_left_out, without_ids
 from bnsp_dask.errors import StatisticalWarning

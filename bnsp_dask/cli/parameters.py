@@ -41,9 +41,10 @@ def _help(option: Option) -> str:
 
 def _argument(option: Option) -> click.Argument:
     metavar, required = _metavar(option), option.field.is_required()
+    shown = metavar if required else f"[{metavar}]"
     if metavar.endswith("..."):
-        return click.Argument([option.name], nargs=-1, metavar=f"[{metavar}]", callback=_listed)
-    return click.Argument([option.name], required, metavar=metavar if required else f"[{metavar}]")
+        return click.Argument([option.name], required, nargs=-1, metavar=shown, callback=_listed)
+    return click.Argument([option.name], required, metavar=shown)
 
 
 def _flag(option: Option) -> click.Option:
@@ -54,6 +55,9 @@ def _flag(option: Option) -> click.Option:
         return click.Option([f"{flag}/{as_flag(option.name, False)}"], default=None, **shared)
     if types == {tuple}:
         return click.Option([flag], multiple=True, metavar=metavar, callback=_names, **shared)
+    if option.usage.source:
+        gather = _listed if option.usage.several else _only_one
+        return click.Option([flag], multiple=True, metavar=metavar, callback=gather, **shared)
     return click.Option(
         [flag], type=types.pop() if types in ({int}, {float}) else str, metavar=metavar, **shared
     )
@@ -61,6 +65,13 @@ def _flag(option: Option) -> click.Option:
 
 def _listed(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> Any:
     return list(given) or None
+
+
+def _only_one(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> Any:
+    """Refuse a second file, which would silently take the place of the first."""
+    if len(set(given)) > 1:
+        raise click.BadParameter(f"it takes one file, but was given {' and '.join(given)}.")
+    return given[0] if given else None
 
 
 def _names(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> Any:

@@ -19,17 +19,20 @@ from bnsp_dask.cohort.settings import (
 from bnsp_dask.cohort.writing import ingest
 from bnsp_dask.errors import BnspError, listing
 from bnsp_dask.execution.runner import Runner
+from bnsp_dask.io.codes import require_known_columns
+from bnsp_dask.io.feature_tables import read_features
+from bnsp_dask.io.participants import id_keys, require_id_columns
 from bnsp_dask.io.paths import on_disk
-from bnsp_dask.io.subjects import ID_COLUMNS, Source, join
-from bnsp_dask.io.tables import TableLike, read_table
+from bnsp_dask.io.subjects import Source, join
+from bnsp_dask.io.tables import TableLike, TableReader
 from bnsp_dask.options import documented
 from bnsp_dask.storage.location import PathLike
 
 
 @documented(TABLE.command)
 def ingest_table(
-    file: TableLike,
-    participants: TableLike,
+    file: TableLike | Sequence[TableLike],
+    participants: TableLike | Sequence[TableLike],
     out: PathLike,
     *,
     features: str | Sequence[str] = (),
@@ -71,11 +74,15 @@ def ingest_table(
 
 def check(runner: Runner, settings: TableSettings, destination: Destination) -> Intake:
     request = read_request(TABLE.kind, settings, destination)
-    features = read_table(settings.file, ID_COLUMNS)
-    if words := list(features.select_dtypes(exclude="number")):
-        raise BnspError(f"Features must be numbers, but {listing(words)} holds words.")
-    if features.empty:
-        raise BnspError("The table of features has no column but the ids.")
+    reader = TableReader(id_keys(settings.id_column), missing=settings.missing)
+    # If one table holds both, its covariates are the columns that were copied.
+    shared = {*on_disk(settings.file)} & {*request.files} or settings.file is settings.participants
+    covariates = list(request.table) if shared else request.header
+    features, header = read_features(
+        settings.file, reader, settings.features, request.table, covariates
+    )
+    require_id_columns(settings.id_column, [*request.header, *header])
+    require_known_columns(settings.missing, [*request.header, *header])
     if request.earlier is not None:
         stored = pd.Index(request.earlier.read("feature"))
         if len(differing := stored.symmetric_difference(features.columns)):

@@ -7,7 +7,8 @@ import pandas as pd
 from bnsp_dask.cohort.settings import IngestSettings
 from bnsp_dask.errors import BnspError, listing
 from bnsp_dask.io.genotypes import read_genotypes
-from bnsp_dask.io.paths import bare, find_file
+from bnsp_dask.io.ids import bare
+from bnsp_dask.io.paths import find_file
 
 
 def add_genotypes(

@@ -13,14 +13,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bnsp_dask.cohort.participants import differing_cells, read_participants, text_columns
+from bnsp_dask.cohort.participants import (
+    describe_columns,
+    differing_cells,
+    read_participants,
+    text_columns,
+)
 from bnsp_dask.cohort.request import Request
 from bnsp_dask.cohort.rows import Rows, in_memory
 from bnsp_dask.design.attributes import NO_DATA
 from bnsp_dask.design.participants import table_fingerprint
 from bnsp_dask.errors import BnspError, DamagedError, listing, named, refuse_if_any
 from bnsp_dask.execution.runner import Runner
-from bnsp_dask.io.paths import bare, on_disk
+from bnsp_dask.io.columns import holds_numbers, settled
+from bnsp_dask.io.ids import bare
+from bnsp_dask.io.levels import in_order, levels_of, usual_spellings
+from bnsp_dask.io.paths import on_disk
 from bnsp_dask.io.subjects import Joined, Source
 from bnsp_dask.spaces import find_space, space_of
 from bnsp_dask.spaces.space import Space
@@ -29,7 +37,7 @@ from bnsp_dask.storage.metadata import fingerprint
 from bnsp_dask.storage.opening import Published
 
 INGEST_AGAIN = f" Ingest all again with {named('overwrite', True)}."
-_OF_THE_TABLE = ("columns", "left_out", "not_genotyped", "variants")  # attributes
+_OF_THE_TABLE = ("columns", "level_orders", "partly_read", "left_out", "not_genotyped", "variants")
 logger = logging.getLogger(__name__)
 
 
@@ -99,12 +107,13 @@ def make_intake(
         *on_disk(*{each.content for each in joined.sources if not each.in_memory}),
     ]
     if (earlier := request.earlier) is None:
-        described = dict(attributes) | _describe_table(request, joined.table)
+        table = _as_stored(joined.table, request.table)
+        described = dict(attributes) | _describe_table(request, table)
         return Intake(
             request,
             joined.table.index,
             joined.sources,
-            joined.table,
+            table,
             rows,
             find_space(labels, attributes),
             described,
@@ -134,9 +143,9 @@ def table_intake(request: Request, fresh: Sequence[str] = ()) -> Intake:
         refuse_if_any(stored.index[rows < 0], "The participants table no longer has a row for:")
         table = pd.concat([known, new])
     else:
-        _require_read_alike(earlier, {"variants": request.variants})
+        _require_same_variants(earlier, request.variants)
         table = pd.concat([stored, _like(stored, known, new, request.out)])
-    table = table.sort_index()
+    table = _as_stored(table.sort_index(), stored, given)
     described = _describe_table(request, table)
     # Of those who have no row now, only the cohort knows whether they were genotyped.
     absent = set(stored.index[rows < 0])
@@ -159,6 +168,22 @@ def table_intake(request: Request, fresh: Sequence[str] = ()) -> Intake:
     return intake
 
 
+def _as_stored(table: pd.DataFrame, *ordering: pd.DataFrame) -> pd.DataFrame:
+    """Give the cohort's rows their final types. The last of `ordering` with a column orders its levels."""
+    ordered = {name: each[name] for each in ordering for name in text_columns(each)}
+    columns = {
+        name: in_order(column, _categories(ordered[name]))
+        if name in ordered and not holds_numbers(column)
+        else settled(column)
+        for name, column in table.items()
+    }
+    return pd.DataFrame(columns, table.index)
+
+
+def _categories(column: pd.Series) -> list[str]:
+    return levels_of(column) if column.dtype == "category" else []
+
+
 def _describe_table(request: Request, table: pd.DataFrame) -> dict[str, Any]:
     """Give the attributes of a cohort's table. Of people with no data, they hold only a count."""
     genotyped, ids = set(map(bare, request.genotyped)), set(map(bare, table.index))
@@ -167,9 +192,8 @@ def _describe_table(request: Request, table: pd.DataFrame) -> dict[str, Any]:
         logger.warning("Not in the genotypes file (%d): %s.", len(listed), listing(listed))
     without_data = sum(bare(who) not in ids for who in request.table.index)
     left_out = {NO_DATA: without_data} if without_data else {}
-    return dict(
-        zip(_OF_THE_TABLE, (list(table), left_out, ungenotyped, request.variants), strict=True)
-    )
+    described = {"left_out": left_out, "not_genotyped": ungenotyped, "variants": request.variants}
+    return describe_columns(table) | described
 
 
 def _require_read_alike(earlier: Published, attributes: Mapping[str, Any]) -> None:
@@ -181,6 +205,19 @@ def _require_read_alike(earlier: Published, attributes: Mapping[str, Any]) -> No
         ),
         f"The new subjects are not read as those of {earlier.location} were:",
     )
+
+
+def _require_same_variants(earlier: Published, variants: Mapping[str, Any]) -> None:
+    """Refuse other variants, alleles or codings. Which allele is the commoner may change."""
+    was, now = (
+        {
+            name: {key: value for key, value in each.items() if key != "major"}
+            for name, each in given.items()
+        }
+        for given in (earlier.attributes["variants"], variants)
+    )
+    if was != now:
+        _require_read_alike(earlier, {"variants": variants})
 
 
 def _split_by_arrival(
@@ -227,18 +264,13 @@ def _like(
     for name in text_columns(stored):
         # As in one table, a level's commonest spelling stands for the others.
         counts = Counter([*stored[name].dropna(), *new[name].dropna()])
-        spelling = {
-            level.casefold(): level
-            for level in sorted(counts, key=lambda each: (counts[each], each))
-        }
+        spelling = usual_spellings(counts)
         changed += [
-            f"{name}: {level} is now {spelling[level.casefold()]}"
+            f"{name}: {level} is now {spelling[level]}"
             for level in stored[name].dropna().unique()
-            if spelling[level.casefold()] != level
+            if spelling[level] != level
         ]
-        new[name] = [
-            spelling[level.casefold()] if isinstance(level, str) else None for level in new[name]
-        ]
+        new[name] = [spelling[level] if isinstance(level, str) else None for level in new[name]]
     refuse_if_any(changed, f"Some subjects of {out} have changed.{INGEST_AGAIN}")
     return new
 

@@ -1,28 +1,28 @@
-"""A cohort as an analysis takes it, and as `bnsp info` describes it."""
+"""A cohort as an analysis takes it."""
 
-import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from bnsp_dask.cohort.participants import read_participants, text_columns
-from bnsp_dask.design.attributes import describe_subjects, without_ids
-from bnsp_dask.design.coding import as_level, select_columns
-from bnsp_dask.design.design import Design
+from bnsp_dask.cohort.changes import changed_participants
+from bnsp_dask.cohort.participants import read_participants
+from bnsp_dask.cohort.quality import QUALITY_VARIABLES, read_quality
+from bnsp_dask.design.design import Design, make_design
 from bnsp_dask.design.participants import Participants
-from bnsp_dask.errors import BnspError, listing
-from bnsp_dask.io.paths import bare, on_disk
-from bnsp_dask.io.subjects import read_participants_table
-from bnsp_dask.options import TableChanges
+from bnsp_dask.design.scans import judge_scans
+from bnsp_dask.design.variants import Variant, counting_as
+from bnsp_dask.errors import named, refuse_if_any
+from bnsp_dask.io.ids import bare
+from bnsp_dask.io.names import matches
+from bnsp_dask.io.paths import on_disk
+from bnsp_dask.options import FitChanges, TableChanges
 from bnsp_dask.spaces import SPACES, space_of
 from bnsp_dask.spaces.space import Space
 from bnsp_dask.storage.location import Location
 from bnsp_dask.storage.metadata import fingerprint
 from bnsp_dask.storage.opening import Published, StoreLike, open_whole
 from bnsp_dask.storage.variables import Variable, label
-
-logger = logging.getLogger(__name__)
 
 _SUBJECTS = (
     label("subject", "subject", "Name of the scan, sorted within each ingest"),
@@ -42,6 +42,14 @@ class Cohort(NamedTuple):
     attributes: Mapping[str, Any]
     store: Published
     sources: tuple[Location, ...] = ()  # all that was read, which a result must keep as private
+    quality: pd.DataFrame | None = None  # None until its values are written
+    keep: Collection[str] = ()  # subjects to fit whatever their scans
+
+    def design(self, zeros_are_values: bool = False, **model: Any) -> Design:
+        """Make a design of the subjects whose scans are fit for it. `model` is for `make_design`."""
+        quality, table = self.quality, self.participants.table
+        scans = None if quality is None else judge_scans(quality, table, zeros_are_values)
+        return make_design(self.participants, scans=scans, keep=self.keep, **model)
 
     def inputs(self, design: Design) -> str:
         """Make a digest of what a fit with this design reads."""
@@ -49,12 +57,14 @@ class Cohort(NamedTuple):
             return fingerprint(data, design.fingerprint)
         # Format 1 has one digest of the data and the table, which its results are known by.
         whole = self.attributes["fingerprint"]
-        return whole if self.participants.source is None else fingerprint(whole, design.fingerprint)
+        unchanged = self.participants.source is None and not self.keep
+        return whole if unchanged else fingerprint(whole, design.fingerprint)
 
 
 def cohort_variables(kind: str) -> tuple[Variable, ...]:
     space = next(space for space in SPACES if space.cohort_kind == kind)
-    return (*_SUBJECTS, *space.coordinates, space.values._replace(shards={space.values.dims[1]: 8}))
+    values = space.values._replace(shards={space.values.dims[1]: 8})
+    return (*_SUBJECTS, *space.coordinates, values, *QUALITY_VARIABLES)
 
 
 def cohort_kinds(dimension: str | None = None) -> list[str]:
@@ -63,17 +73,25 @@ def cohort_kinds(dimension: str | None = None) -> list[str]:
 
 
 def open_cohort(
-    store: StoreLike, dimension: str | None = None, changes: TableChanges | None = None
+    store: StoreLike,
+    dimension: str | None = None,
+    changes: TableChanges | None = None,
+    columns: Sequence[str] = (),
+    fitted: Mapping[str, Variant] = {},
 ) -> Cohort:
+    """Open a cohort for one fit. Of tables in its `changes`, only the `columns` are read.
+
+    Its variants refer to the same alleles as those that were `fitted` earlier.
+    """
     published = open_whole(store, *cohort_kinds(dimension))
-    dataset = published.dataset()
-    return cohort_with(
-        read_participants(published),
-        space_of(dataset),
-        dataset.attrs,
-        published,
-        changes or TableChanges(),
-    )
+    dataset, table = published.dataset(), read_participants(published)
+    variants = {
+        name: counting_as(each, fitted[name]) if name in fitted else each
+        for name, each in dataset.attrs["variants"].items()
+    }
+    attributes = dataset.attrs | {"variants": variants}
+    cohort = cohort_with(table, space_of(dataset), attributes, published, changes, columns)
+    return cohort._replace(quality=read_quality(published))
 
 
 def cohort_with(
@@ -81,71 +99,20 @@ def cohort_with(
     space: Space,
     attributes: Mapping[str, Any],
     store: Published,
-    changes: TableChanges,
+    changes: TableChanges | None,
+    columns: Sequence[str],
 ) -> Cohort:
     """Make a cohort from its stored table and a fit's changes to it."""
-    variants, made, files = dict(attributes["variants"]), [], []
-    if changes.participants is not None:
-        given = read_participants_table(
-            changes.participants, (), [*changes.categorical, *text_columns(table)]
-        )
-        files = on_disk(changes.participants)
-        made.append(files[0].name if files else "a data frame")
-        table = table.assign(**_for_subjects(given, table.index, made[0]))
-        variants = {name: variant for name, variant in variants.items() if name not in given}
-    if changes.coding is not None and any(
-        each["coding"] != changes.coding for each in variants.values()
-    ):
-        variants = {name: each | {"coding": changes.coding} for name, each in variants.items()}
-        made.append(f"{changes.coding} coding")
-    for name in select_columns(table, changes.categorical):
-        if name in variants:
-            variants[name] = variants[name] | {"coding": "genotypic"}
-        else:
-            table = table.assign(
-                **{name: table[name].map(as_level, na_action="ignore").astype(object)}
-            )
-        made.append(f"{name} as categorical")
-    participants = Participants.of(
-        table, {**attributes, "variants": variants}, ", ".join(made) or None
+    changes = changes or TableChanges()
+    participants = changed_participants(table, attributes, changes, columns)
+    sources = store.location, *map(Location.of, on_disk(changes.participants))
+    keep = _find_subjects(table.index, changes.keep if isinstance(changes, FitChanges) else ())
+    return Cohort(participants, space, attributes, store, sources, keep=keep)
+
+
+def _find_subjects(subjects: pd.Index, wanted: Sequence[str]) -> list[str]:
+    found = {each: [who for who in subjects if matches(bare(who), bare(each))] for each in wanted}
+    refuse_if_any(
+        (each for each in wanted if not found[each]), f"{named('keep')} names no one in the cohort:"
     )
-    return Cohort(
-        participants, space, attributes, store, (store.location, *map(Location.of, files))
-    )
-
-
-def _for_subjects(table: pd.DataFrame, subjects: pd.Index, name: str) -> pd.DataFrame:
-    """Pick a table's rows for a cohort's subjects. One who has no row has missing values."""
-    table, wanted = table.set_axis(table.index.map(bare)), subjects.map(bare)
-    absent = subjects[~wanted.isin(table.index)]
-    if len(absent) == len(subjects):
-        raise BnspError(
-            f"No subject of the cohort (ids like {listing(subjects[:2])}) has a row in {name} "
-            f"(ids like {listing(table.index[:2])})."
-        )
-    if len(absent):
-        logger.warning(
-            "With no row in %s, and so none of its columns (%d): %s.",
-            name,
-            len(absent),
-            listing(absent),
-        )
-    return table.reindex(wanted).set_axis(subjects)
-
-
-def describe_cohort(store: Published) -> dict[str, str]:
-    cohort, table = store.dataset(), read_participants(store)
-    lines = describe_subjects(
-        len(table), without_ids(cohort.attrs)["left_out"], cohort.attrs["variants"]
-    )
-    lines |= space_of(cohort).describe(cohort)
-    lines |= {f"Column {name}": _column(column) for name, column in list(table.items())[:30]}
-    return lines | {"More columns": listing(table.columns[30:])}
-
-
-def _column(column: pd.Series) -> str:
-    missing = f"; {count} missing" if (count := column.isna().sum()) else ""
-    if pd.api.types.is_numeric_dtype(column):
-        return f"numeric, {column.min():g} to {column.max():g}{missing}"
-    levels = (f"{level} ({n})" for level, n in column.value_counts().sort_index().items())
-    return f"categorical: {listing(levels, 6)}{missing}"
+    return [who for each in wanted for who in found[each]]

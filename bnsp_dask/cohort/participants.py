@@ -1,13 +1,18 @@
 """The participants' columns in a cohort store."""
 
 import re
+from typing import Any
 
 import pandas as pd
 
 from bnsp_dask.errors import listing
+from bnsp_dask.io.columns import Unread, holds_numbers
+from bnsp_dask.io.levels import in_order, level_orders
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.opening import Published
 from bnsp_dask.storage.variables import PARTICIPANTS, Variable
+
+_UNREAD = "'"  # before a cell, as in a spreadsheet: it is text, whatever it looks like
 
 
 def write_participants(draft: Draft, table: pd.DataFrame) -> list[Variable]:
@@ -23,25 +28,47 @@ def write_participants(draft: Draft, table: pd.DataFrame) -> list[Variable]:
         entry = Variable(
             f"{PARTICIPANTS}/{name}", ("subject",), "float64" if numeric else "str", column
         )
-        draft.put_array(entry, table[column] if numeric else table[column].fillna(""))
+        draft.put_array(entry, table[column] if numeric else list(map(_as_text, table[column])))
         entries.append(entry)
     return entries
 
 
+def _as_text(cell: Any) -> str:
+    """Write a level, or a cell of a column of numbers in which some are unread."""
+    if isinstance(cell, Unread):
+        return _UNREAD + cell.text
+    return "" if pd.isna(cell) else str(cell)
+
+
+def _from_text(text: str) -> float | Unread:
+    return Unread(text[1:]) if text.startswith(_UNREAD) else float(text or "nan")
+
+
+def describe_columns(table: pd.DataFrame) -> dict[str, Any]:
+    """Give the root attributes that say how to read a table's variables."""
+    unread = [name for name in table if table[name].dtype == object and holds_numbers(table[name])]
+    return {"columns": list(table), "level_orders": level_orders(table), "partly_read": unread}
+
+
 def read_participants(store: Published) -> pd.DataFrame:
     """Read a cohort's table, in the order of its ids."""
-    columns = {}
+    columns, attributes = {}, store.attributes
     for path in store.paths:
         if path.startswith(f"{PARTICIPANTS}/") and path != f"{PARTICIPANTS}/subject":
             values, name = store.read(path), store.documents[path]["attributes"]["description"]
-            columns[name] = (
-                values if values.dtype.kind == "f" else [text or None for text in values]
-            )
-    return pd.DataFrame(columns, store.read("subject").tolist())[store.attributes["columns"]]
+            if values.dtype.kind == "f":
+                columns[name] = pd.Series(values)
+            elif name in attributes.get("partly_read", ()):
+                columns[name] = pd.Series(map(_from_text, values), dtype=object)
+            else:
+                levels = pd.Series([text or None for text in values], dtype=object)
+                columns[name] = in_order(levels, attributes.get("level_orders", {}).get(name, ()))
+    subjects = store.read("subject").tolist()
+    return pd.DataFrame(columns, range(len(subjects))).set_axis(subjects)[attributes["columns"]]
 
 
 def text_columns(table: pd.DataFrame) -> list[str]:
-    return [name for name in table if not pd.api.types.is_numeric_dtype(table[name])]
+    return [name for name in table if not holds_numbers(table[name])]
 
 
 def differing_cells(table: pd.DataFrame, other: pd.DataFrame) -> list[str]:

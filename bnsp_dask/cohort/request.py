@@ -9,12 +9,23 @@ import pandas as pd
 
 from bnsp_dask.cohort.genotypes import add_genotypes
 from bnsp_dask.cohort.participants import read_participants, text_columns
-from bnsp_dask.cohort.settings import Destination, FileSettings, IngestSettings
-from bnsp_dask.design.coding import matches, select_columns
+from bnsp_dask.cohort.settings import Destination, FileSettings, IngestSettings, TableSettings
 from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
-from bnsp_dask.io.paths import bare, named_subject, on_disk
-from bnsp_dask.io.subjects import ID_COLUMNS, Source, as_sources, read_participants_table
-from bnsp_dask.io.tables import read_verbatim
+from bnsp_dask.io.codes import require_known_columns
+from bnsp_dask.io.ids import bare, named_subject
+from bnsp_dask.io.names import matching, select_columns
+from bnsp_dask.io.participants import (
+    Subjects,
+    combine,
+    id_keys,
+    listed_tables,
+    read_subjects,
+    require_id_columns,
+    with_ids,
+)
+from bnsp_dask.io.paths import on_disk, require_readable
+from bnsp_dask.io.subjects import Source, as_sources
+from bnsp_dask.io.tables import TableReader
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.metadata import read_attributes
 from bnsp_dask.storage.opening import Published, open_whole
@@ -28,6 +39,7 @@ class Request(NamedTuple):
     kind: str
     destination: Destination
     table: pd.DataFrame  # everyone in it, with the variants' dosages
+    header: list[str]  # of the participants' tables, with the columns that were not copied
     variants: dict[str, dict[str, Any]]
     genotyped: set[str]
     files: list[Path]  # that the table was read from
@@ -46,26 +58,11 @@ def read_request(kind: str, settings: IngestSettings, destination: Destination) 
     earlier = open_whole(out.url, kind) if append and read_attributes(out) else None
     if append and earlier is None:
         logger.warning("There is no cohort at %s yet, so this starts one.", out)
-    paths = [column] if (column := getattr(settings, "file_column", None)) is not None else []
     known_text = (
         [] if earlier is None or destination.revise else text_columns(read_participants(earlier))
     )
-    wanted, seen = (
-        [*(settings.columns or "*"), *paths],
-        {*ID_COLUMNS, *(each.partition("=")[0] for each in settings.variants)},
-    )
-
-    def is_wanted(name: str) -> bool:
-        seen.add(name)
-        return any(matches(name, pattern) for pattern in wanted)
-
-    table = read_participants_table(
-        settings.participants, [*settings.categorical, *paths], known_text, is_wanted
-    )
-    select_columns(sorted(seen), settings.columns)  # refuses a name that is no column's
-    if paths and column not in table:
-        raise BnspError(f"{named('file_column')} should name a column of paths, not the ids.")
-    table = table.drop(columns=paths)
+    read = _read_participants(settings, known_text)
+    table = read.frame
     if earlier is not None:
         table.index = _spelled_as(pd.Index(earlier.read("subject")), table.index)
     if (settings.genotypes is None) != (not settings.variants):
@@ -74,8 +71,35 @@ def read_request(kind: str, settings: IngestSettings, destination: Destination) 
     genotyped: set[str] = set()
     if settings.variants:
         table, variants, genotyped = add_genotypes(table, settings)
+    select_columns(list(dict.fromkeys([*read.header, *variants])), settings.columns)
     files = on_disk(settings.participants, settings.genotypes)
-    return Request(kind, destination, table, variants, genotyped, files, earlier)
+    return Request(kind, destination, table, read.header, variants, genotyped, files, earlier)
+
+
+def _read_participants(settings: IngestSettings, known_text: list[str]) -> Subjects:
+    file_column, features = (
+        getattr(settings, "file_column", None),
+        getattr(settings, "features", ()),
+    )
+    is_wanted, is_feature = matching(settings.columns or "*"), matching(features)
+    # One table may hold both the covariates and the features.
+    shared = bool({*on_disk(settings.participants)} & {*on_disk(getattr(settings, "file", None))})
+
+    def is_copied(name: str) -> bool:
+        if name == file_column or (shared and not settings.columns and is_feature(name)):
+            return False
+        return is_wanted(name)
+
+    text = matching([*settings.categorical, *known_text])
+    reader = TableReader(
+        id_keys(settings.id_column, file_column), is_copied, text, settings.missing, file_column
+    )
+    read = read_subjects(settings.participants, reader)
+    select_columns(read.header, settings.categorical)
+    if not isinstance(settings, TableSettings):  # there, these may be for the table of features
+        require_id_columns(settings.id_column, read.header)
+        require_known_columns(settings.missing, read.header)
+    return read._replace(frame=read.frame.drop(columns=file_column or [], errors="ignore"))
 
 
 def _spelled_as(stored: pd.Index, ids: pd.Index) -> pd.Index:
@@ -94,18 +118,24 @@ def given_sources(settings: FileSettings) -> list[Source] | None:
         return as_sources(settings.files) if isinstance(settings.files, Mapping) else None
     if settings.subjects is not None:
         raise BnspError(f"Give {named('subjects')} or {named('file_column')}, not both.")
-    return as_sources(read_paths(settings.participants, settings.file_column))
+    return as_sources(read_paths(settings, settings.file_column))
 
 
-def read_paths(participants: Any, column: str) -> dict[str, Path]:
+def read_paths(settings: IngestSettings, column: str) -> dict[str, Path]:
     """Read each subject's path from a column. A relative path starts at the table's folder."""
-    read_participants_table(
-        participants, [column], only=column.__eq__
-    )  # names a column that is not there
-    paths = read_verbatim(participants, ID_COLUMNS, column)
-    folder = Path(participants).expanduser().parent if on_disk(participants) else Path()
-    found = {subject: folder / Path(path).expanduser() for subject, path in paths.items()}
-    refuse_if_any((str(path) for path in found.values() if not path.is_file()), "No such file:")
+    reader = TableReader(id_keys(settings.id_column, column), column.__eq__, paths=column)
+    tables = []
+    for given in listed_tables(settings.participants):
+        table = with_ids(reader(given), column)
+        folder = next((path.parent for path in on_disk(given)), Path())
+        anchored = table.frame.map(
+            lambda path, at=folder: str(at / Path(path).expanduser()), "ignore"
+        )
+        tables.append(table._replace(frame=anchored.astype(object)))
+    read = combine(tables)
+    select_columns(read.header, [column])
+    found = {subject: Path(path) for subject, path in read.frame[column].dropna().items()}
+    require_readable(found.values())
     files = pd.Series({subject: path.resolve() for subject, path in found.items()})
     if repeated := files[files.duplicated(keep=False)].index.tolist():
         raise BnspError(f"Column {column} gives one file to several subjects: {listing(repeated)}.")

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from bnsp_dask.options import (
+    ID_COLUMN_HELP,
+    MISSING_HELP,
     Checked,
     Codes,
     Coding,
@@ -19,8 +21,10 @@ from bnsp_dask.options import (
 
 _FRAME = "path or pandas.DataFrame"
 _Genotypes = Annotated[Any, Usage("FILE", "path", source="subjects")]
-_Files = Annotated[Any, Usage("FILE...", "path, pattern, list or dict", True, "subjects")]
-_Features = Annotated[Any, Usage("FILE", _FRAME, True, "subjects")]
+_Files = Annotated[Any, Usage("FILE...", "path, pattern, list or dict", True, "subjects", True)]
+_Features = Annotated[
+    Any, Usage("FILE...", "path, pandas.DataFrame or list", True, "subjects", True)
+]
 _Ids = Annotated[Any, Usage("LIST", "path or list of str", source="subjects")]
 _Table = Annotated[Any, Usage("TABLE", _FRAME, source="layout")]
 _Image = Annotated[Any, Usage("IMG", "path or nibabel image", source="layout")]
@@ -60,8 +64,8 @@ class IngestSettings(Checked):
     participants: ParticipantsTable = option(
         ..., "TSV, CSV or xlsx with a column of ids. Several are joined by id, or stacked."
     )
-    id_column: Names = option((), "The column of ids, if it has none of the usual names.")
-    missing: Codes = option((), "What stands for a missing value, as in -999 or iq=-9.")
+    id_column: Names = option((), ID_COLUMN_HELP)
+    missing: Codes = option((), MISSING_HELP)
     columns: Names = option((), "Those to copy into the cohort; * is a wildcard. By default all.")
     categorical: Names = option((), "Columns whose numbers are codes.")
     genotypes: _Genotypes = option(None, "PLINK .bed, .pgen or .raw, BGEN, or VCF.")
@@ -94,7 +98,7 @@ class ImageSettings(FileSettings):
 
 
 class TableSettings(IngestSettings):
-    file: _Features = option(..., "A row for each subject and a column for each feature, or long.")
+    file: _Features = option(..., "Tables with a row for each subject, or long ones as AFQ's.")
     features: Names = option(
         (), "The columns to read; * is a wildcard. By default all that are no covariates."
     )

@@ -12,8 +12,11 @@ import xarray as xr
 
 from bnsp_dask.cohort.intake import Intake, changed_values
 from bnsp_dask.cohort.participants import write_participants
+from bnsp_dask.cohort.quality import measure_draft, read_quality, write_quality
 from bnsp_dask.cohort.rows import Rows, in_memory
 from bnsp_dask.cohort.settings import Ingest
+from bnsp_dask.design.scans import judge_scans
+from bnsp_dask.errors import listing
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.io.subjects import Source
 from bnsp_dask.spaces import space_of
@@ -76,6 +79,11 @@ def write_cohort(runner: Runner, intake: Intake) -> None:
     chunks = chunk_count("subject", len(ids)) - kept // CHUNKS["subject"]
     task = partial(_write_chunk, draft, name, earlier, ids, kept, intake.sources, intake.rows)
     runner.run(draft, Stage("Writing subjects", chunks, task), in_process)
+    if earlier is not None and not intake.sources and "quality" in earlier.paths:
+        quality = read_quality(earlier)
+    else:
+        quality = measure_draft(runner, draft, space, in_process)
+    write_quality(draft, quality.loc[ids])
     digests = [total or "0", *(draft.load(f"digests/{number}")["sum"] for number in range(chunks))]
     rows_digest = f"{sum(int(each, 16) for each in digests) % 2**256:064x}"
     data = fingerprint(rows_digest, intake.layout_fingerprint)
@@ -85,6 +93,9 @@ def write_cohort(runner: Runner, intake: Intake) -> None:
         "fingerprint": fingerprint(data, intake.table_fingerprint),
     }
     draft.publish(intake.attributes | described, columns)
+    reasons = judge_scans(quality, intake.table).reasons
+    if len(bad := quality.index[(reasons != "") | (quality["duplicate_of"] != "")]):
+        logger.warning("Grossly unlike the rest, or duplicates (%d): %s.", len(bad), listing(bad))
 
 
 def _is_stored(runner: Runner, intake: Intake) -> bool:

@@ -18,6 +18,12 @@ PARTICIPANT_VARIABLES = (
     label(f"{PARTICIPANTS}/participant_id", "subject", "Whose scan it is", optional=True),
     data(f"{PARTICIPANTS}/left_out", "subject", "Why it was not fitted, or empty", "str", True),
 )
+SCAN_WEIGHT = data(
+    f"{PARTICIPANTS}/weight",
+    "subject",
+    "1, or less for a noisy scan; NaN if left out",
+    optional=True,
+)
 
 
 def without_ids(attributes: Mapping[str, Any]) -> dict[str, Any]:
@@ -52,10 +58,15 @@ class DesignAttributes(ResultAttributes):
     adjusted_for: list[str]
     reference_levels: dict[str, str]
     variants: dict[str, dict[str, Any]]
+    scan_cautions: list[str] = []
+    scans_weighing_less: int = 0
 
     @classmethod
     def of(cls, result: Any) -> Self:
         return cls.model_validate(without_ids(result.attrs))
+
+    def list_cautions(self, result: Any) -> list[str]:
+        return list(self.scan_cautions)
 
     def describe_design(self) -> dict[str, str]:
         """Give the design's lines of `bnsp info`."""
@@ -64,6 +75,7 @@ class DesignAttributes(ResultAttributes):
             changed = f", changed by {used['changed_by']}" if used["changed_by"] else ""
             table = f"the cohort's{changed} ({used['fingerprint'][:12]})"
         return describe_subjects(self.subjects_used, self.left_out, self.variants) | {
+            "Noisy scans": f"{less:,} weigh less" if (less := self.scans_weighing_less) else "",
             "Participants table": table,
             "Adjusted for": listing(self.adjusted_for),
             "Reference levels": listing(

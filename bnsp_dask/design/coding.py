@@ -1,14 +1,14 @@
 """From the participants' columns to the numbers of a regression."""
 
-import fnmatch
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bnsp_dask.arrays import Floats, Mask
-from bnsp_dask.errors import BnspError, listing, refuse_if_any, suggestion
+from bnsp_dask.errors import BnspError, listing
+from bnsp_dask.io.levels import as_level, levels_of, usual_spellings
 
 # The share of a column's length below which it counts as fully explained.
 _COLLINEAR = 1e-4
@@ -46,43 +46,13 @@ class Coded(NamedTuple):
         return matrix, unseen
 
 
-def matches(name: str, pattern: str) -> bool:
-    """Say whether a name fits a pattern in which only `*` and `?` are wildcards."""
-    return fnmatch.fnmatchcase(name, pattern.replace("[", "[[]"))
-
-
-def select_columns(
-    names: Collection[str],
-    patterns: Sequence[str],
-    heading: str = "The participants table has no column",
-) -> list[str]:
-    """Find the names that fit the patterns. A pattern that is itself a name means only that one."""
-    selected: list[str] = []
-    unknown = []
-    for pattern in patterns:
-        found = (
-            [pattern] if pattern in names else [name for name in names if matches(name, pattern)]
-        )
-        selected += found
-        if not found:
-            unknown.append(f"{pattern!r}. {suggestion(pattern, names)}")
-    refuse_if_any(unknown, heading)
-    return list(dict.fromkeys(selected))
-
-
-def as_level(value: str | float) -> str:
-    return value if isinstance(value, str) else f"{value:.15g}"
-
-
 def code_terms(table: pd.DataFrame, terms: Sequence[str]) -> Coded:
-    """Code the terms with the levels that the table has, in sorted order."""
+    """Code the terms with the levels that the table has."""
     constant = [term for term in terms if table[term].nunique() < 2]
     if constant:
         raise BnspError(f"Every subject has the same value of {listing(constant)}.")
     categorical = (term for term in terms if not pd.api.types.is_numeric_dtype(table[term]))
-    return code_with(
-        table, terms, {term: sorted(table[term].dropna().unique()) for term in categorical}
-    )
+    return code_with(table, terms, {term: levels_of(table[term]) for term in categorical})
 
 
 def code_with(
@@ -114,12 +84,17 @@ def code_with(
 
 
 def _indicators(column: pd.Series, levels: list[str]) -> Floats:
-    called, column = column.notna().to_numpy(), column.fillna(levels[0])
-    numbers = {level.casefold(): number for number, level in enumerate(levels)}
-    found = column.map(lambda value: numbers.get(as_level(value).casefold(), -1)).to_numpy(int)
+    called, column = (
+        column.notna().to_numpy(),
+        column.astype(object).fillna(levels[0]).map(as_level),
+    )
+    # New subjects may spell a level in another case, and the fit's spelling then prevails.
+    spellings = usual_spellings(dict.fromkeys(column, 0) | dict.fromkeys(levels, 1))
+    spellings |= {level: level for level in levels}
+    found = pd.Index(levels).get_indexer(column.map(spellings))
     if (found < 0).any():
         raise BnspError(
-            f"{column.name} has the level {listing(column[found < 0].map(as_level).unique())}, "
+            f"{column.name} has the level {listing(column[found < 0].unique())}, "
             f"which the fit has not seen. It knows {listing(levels)}."
         )
     return np.where(called[:, None], np.eye(len(levels))[found, 1:], np.nan)

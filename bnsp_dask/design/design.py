@@ -1,24 +1,30 @@
 """A fit's design: who is fitted and why the others are not, and their terms as numbers."""
 
+import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bnsp_dask.arrays import Floats, Integers, Mask
-from bnsp_dask.design.attributes import PARTICIPANT_VARIABLES, CodingAttributes
+from bnsp_dask.design.attributes import PARTICIPANT_VARIABLES, SCAN_WEIGHT, CodingAttributes
+from bnsp_dask.design.cells import checked_cells
 from bnsp_dask.design.coding import (
     Coded,
     code_terms,
     code_with,
     require_independent,
-    select_columns,
 )
 from bnsp_dask.design.participants import Participants, table_fingerprint
+from bnsp_dask.design.scans import Verdict, scans_to_leave_out
 from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
+from bnsp_dask.io.names import select_columns
+from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.metadata import fingerprint
+
+logger = logging.getLogger(__name__)
 
 MOST_COLUMNS = 1000
 
@@ -33,6 +39,7 @@ class Design(NamedTuple):
     grouped_by: str | None  # a column whose equal values mark subjects who are not independent
     variants: dict[str, dict[str, Any]]  # of those in use: alleles, coding and imputed calls
     participants_table: dict[str, Any]  # which one it was made from
+    scan_cautions: list[str]
 
     @property
     def subjects(self) -> int:
@@ -55,6 +62,15 @@ class Design(NamedTuple):
         values = self.left_out.index, self.left_out.index, self.left_out
         return {entry.path: each for entry, each in zip(PARTICIPANT_VARIABLES, values, strict=True)}
 
+    def record_weights(self, draft: Draft, noise: Floats) -> int:
+        """Store and list the weights that the scans' noise levels give. Counts those below one."""
+        weights = pd.Series(noise**-2, self.table.index)
+        draft.put({SCAN_WEIGHT.path: weights.reindex(self.left_out.index)})
+        if len(less := weights[weights < 1].sort_values()):
+            listed = listing((f"{who} ({weight:.2g})" for who, weight in less.items()), 20)
+            logger.warning("Noisy scans weigh less (%d): %s.", len(less), listed)
+        return len(less)
+
     @property
     def attributes(self) -> dict[str, Any]:
         """The fields of `DesignAttributes`."""
@@ -65,6 +81,7 @@ class Design(NamedTuple):
             "adjusted_for": list(self.adjustment.widths),
             "reference_levels": self.terms.reference_levels | self.adjustment.reference_levels,
             "variants": self.variants,
+            "scan_cautions": self.scan_cautions,
         }
 
     @property
@@ -82,10 +99,13 @@ def make_design(
     terms: Sequence[str] = (),
     response: str | None = None,
     groups: str | None = None,
+    scans: Verdict | None = None,
+    keep: Collection[str] = (),
 ) -> Design:
     """Choose the columns and the subjects who have them, code the columns, and check them.
 
-    Names may hold wildcards. The adjustment must leave `least_dof` degrees of freedom.
+    Names may hold wildcards. The adjustment must leave `least_dof` degrees of freedom. Subjects
+    with bad `scans` are left out, but for those to `keep`.
     """
     table = participants.table
     response, groups = _select_one(table, response), _select_one(table, groups)
@@ -96,9 +116,16 @@ def make_design(
     used = [*filter(None, [response]), *names, *adjust]
     columns = list(dict.fromkeys([*used, *filter(None, [groups])]))
     rows, reasons = participants.complete(columns, response)
+    if scans is not None:
+        reasons |= scans_to_leave_out(scans, table.loc[rows, columns], keep).to_dict()
+        rows = ~table.index.isin(reasons)
     left_out = pd.Series([reasons.get(who, "") for who in table.index], table.index, object)
     source = {"changed_by": participants.source, "fingerprint": table_fingerprint(table)}
-    table = table.loc[rows, columns]
+    table = checked_cells(
+        table.loc[rows, columns],
+        [*names, *adjust],
+        lambda name: participants.is_measured(name) or name not in used,
+    )
     variants = {
         name: participants.variants[name] | {"imputed": int(table[name].isna().sum())}
         for name in used
@@ -107,7 +134,10 @@ def make_design(
     coded, adjustment = code_terms(table, names), code_terms(table, adjust)
     _check_size(len(table), coded, adjustment, least_dof)
     require_independent(adjustment, coded.by_term(coded.matrix))
-    return Design(rows, table, left_out, coded, adjustment, response, groups, variants, source)
+    cautions = [] if scans is None else scans.cautions
+    return Design(
+        rows, table, left_out, coded, adjustment, response, groups, variants, source, cautions
+    )
 
 
 def _select_one(table: pd.DataFrame, pattern: str | None) -> str | None:
@@ -149,5 +179,12 @@ def code_new_subjects(participants: Participants, fit: CodingAttributes) -> Floa
             )
     complete, _ = participants.complete(terms)
     matrix = np.full((len(table), len(fit.adjustment_means)), np.nan)
-    matrix[complete] = code_with(table[complete], terms, fit.levels, fit.adjustment_means).matrix
+    # The fit knows its levels, and whether it took a site's number for one.
+    slopes = [term for term in terms if term not in fit.levels]
+    cells = checked_cells(
+        table.loc[complete, terms],
+        (),
+        lambda name: participants.is_measured(name) or name not in slopes,
+    )
+    matrix[complete] = code_with(cells, terms, fit.levels, fit.adjustment_means).matrix
     return matrix

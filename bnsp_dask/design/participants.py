@@ -4,11 +4,14 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-import numpy as np
 import pandas as pd
 
 from bnsp_dask.arrays import Mask
+from bnsp_dask.design.variants import Variant, code_variant
 from bnsp_dask.errors import BnspError, listing
+from bnsp_dask.io.columns import Unread
+from bnsp_dask.io.levels import level_orders
+from bnsp_dask.io.names import matches
 from bnsp_dask.storage.metadata import fingerprint
 
 logger = logging.getLogger(__name__)
@@ -16,18 +19,23 @@ logger = logging.getLogger(__name__)
 
 class Participants(NamedTuple):
     table: pd.DataFrame
-    variants: dict[str, dict[str, Any]]
+    variants: dict[str, Variant]
     not_genotyped: list[str]
     source: str | None = None  # the name of a table that changed the cohort's for this fit
+    measured: Sequence[str] = ()  # patterns for the columns whose numbers are no codes
 
     @classmethod
-    def of(
-        cls, table: pd.DataFrame, attributes: Mapping[str, Any], source: str | None = None
-    ) -> Self:
+    def of(cls, table: pd.DataFrame, attributes: Mapping[str, Any], **fields: Any) -> Self:
         """Code the variants in a cohort's table as its root attributes say."""
-        variants = attributes["variants"]
-        coded = {name: _coded(table[name], variant) for name, variant in variants.items()}
-        return cls(table.assign(**coded), variants, attributes["not_genotyped"], source)
+        coded = {
+            name: code_variant(table[name], each) for name, each in attributes["variants"].items()
+        }
+        table = table.assign(**{name: column for name, (column, _) in coded.items()})
+        variants = {name: variant for name, (_, variant) in coded.items()}
+        return cls(table, variants, attributes["not_genotyped"], **fields)
+
+    def is_measured(self, name: str) -> bool:
+        return name in self.variants or any(matches(name, each) for each in self.measured)
 
     def complete(
         self, columns: Sequence[str], response: str | None = None
@@ -53,16 +61,11 @@ class Participants(NamedTuple):
         return complete, left_out
 
 
-def _coded(dosages: pd.Series, variant: dict[str, Any]) -> pd.Series:
-    """Code a variant. All codings but the additive need calls, so they round imputed dosages."""
-    coding, calls = variant["coding"], dosages.round()
-    if coding == "genotypic":
-        return calls.map({n: f"{n}{variant['counted']}" for n in range(3)}).astype(object)
-    codes = {"additive": dosages, "dominant": np.minimum(calls, 1), "recessive": calls // 2}
-    return codes[coding]
-
-
 def table_fingerprint(table: pd.DataFrame) -> str:
     """Make a digest of a table's ids, names and values, which no version of pandas can change."""
     cells = table.astype(object).where(table.notna(), None)
-    return fingerprint(list(table.index), [[name, list(cells[name])] for name in table])
+    columns = [
+        [name, [[cell.text] if isinstance(cell, Unread) else cell for cell in cells[name]]]
+        for name in table
+    ]
+    return fingerprint(list(table.index), columns, *map(list, level_orders(table).items()))

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from bnsp_dask.errors import BnspError, named
+from bnsp_dask.io.ids import bare
 from bnsp_dask.io.matrices import Matrix, as_texts, labelled, symmetric, transformed
 from bnsp_dask.io.matrix_arrays import SUFFIXES, read_arrays
 from bnsp_dask.io.matrix_text import parse_matrix
-from bnsp_dask.io.paths import bare
 from bnsp_dask.io.subjects import Source, layer_sources
 from bnsp_dask.io.text import read_text
 

@@ -1,20 +1,15 @@
-"""Finding users' files, and the subject ids in their paths."""
+"""Finding users' files."""
 
 import glob
 import os
-import re
+import stat
 from collections.abc import Iterable
 from pathlib import Path
 
 from bnsp_dask.errors import BnspError, listing, refuse_if_any
 from bnsp_dask.storage.location import PathLike
 
-_BIDS_ENTITY = re.compile(r"(?<![A-Za-z0-9])sub-[A-Za-z0-9]+")
-
-_OTHER_ENTITY = re.compile(
-    r"(?<![a-z])(ses|session|run|visit|scan|echo|acq)[-_]?\d+", re.IGNORECASE
-)
-
+_FORBIDDEN = "You have no permission to read these files, or their folder:"
 _COMPANIONS = {
     ".bed": (".bim", ".fam"),
     ".pgen": (".pvar", ".psam"),
@@ -24,34 +19,70 @@ _COMPANIONS = {
     ".HEAD": (".BRIK", ".BRIK.gz"),
     ".BRIK": (".HEAD",),
 }
-_WORD = re.compile(r"[^\W_]+")
 
 
 def find_files(patterns: PathLike | Iterable[PathLike]) -> list[Path]:
     """List the files that paths name, and expand wildcards for callers who have no shell."""
-    files, missing = [], []
+    files = []
     for pattern in [patterns] if isinstance(patterns, str | os.PathLike) else patterns:
         if not isinstance(pattern, str | os.PathLike):
             raise BnspError("Data in memory needs ids: pass a dict from each id to its data.")
         path = Path(pattern).expanduser().absolute()
-        found = [path]
-        if not path.exists():
-            matches = glob.glob(os.fspath(Path(pattern).expanduser()), recursive=True)  # noqa: PTH207
-            found = [Path(match).absolute() for match in sorted(matches)]
-        files += found
-        if not found:
-            missing.append(str(pattern))
-    refuse_if_any(missing, "No such file:")
-    refuse_if_any(
-        (f"{path}: name the files in it, as in {path / '*'}" for path in files if path.is_dir()),
-        "A folder is not a subject's file:",
-    )
+        files += [path] if os.path.lexists(path) else _matching(path) or [path]
     if not files:
         raise BnspError("No files were given.")
+    require_readable([*files, *_companions(files)])
     # The two files of an Analyze, NIfTI or AFNI pair are one image.
     headers = (path for path in files if path.suffix in (".hdr", ".HEAD"))
     bodies = {path.with_suffix(end) for path in headers for end in _COMPANIONS[path.suffix]}
     return [path for path in dict.fromkeys(files) if path not in bodies]
+
+
+def _matching(pattern: Path) -> list[Path]:
+    """Expand a wildcard. Brackets are a set of characters only where no name has them."""
+    folder = next(parent for parent in pattern.parents if os.path.lexists(parent))
+    rest = str(pattern.relative_to(folder))
+    for form in (rest.replace("[", "[[]"), rest):
+        if found := glob.glob(form, root_dir=folder, recursive=True):  # noqa: PTH207
+            return [folder / name for name in sorted(found)]
+    return []
+
+
+def require_readable(paths: Iterable[Path]) -> None:
+    """Refuse whatever is not a file that may be read, by its true cause."""
+    faults = [(cause, path) for path in paths if (cause := _why_unreadable(path))]
+    if faults:
+        refuse_if_any((str(path) for cause, path in faults if cause == faults[0][0]), faults[0][0])
+
+
+def _why_unreadable(path: Path) -> str | None:
+    nearest = next(each for each in (path, *path.absolute().parents) if os.path.lexists(each))
+    try:
+        is_folder = stat.S_ISDIR(nearest.stat().st_mode)
+    except PermissionError:
+        return _FORBIDDEN
+    except OSError:
+        return (
+            "These are symbolic links to files that are not there. In a DataLad or git-annex "
+            "dataset, fetch them with datalad get:"
+        )
+    if not os.access(nearest, os.R_OK | (os.X_OK if is_folder else 0)):
+        return _FORBIDDEN
+    if nearest != path:
+        return "No such file:"
+    return "A folder is no file. Name the files in it, as in FOLDER/*:" if is_folder else None
+
+
+def sidecar_of(table: Path) -> Path | None:
+    """The JSON file that describes a BIDS table's columns, if there is one."""
+    name = table.name.removesuffix(".gz")
+    sidecar = table.with_name(f"{name.removesuffix('.tsv')}.json")
+    return sidecar if name.endswith(".tsv") and os.path.lexists(sidecar) else None
+
+
+def _companions(paths: list[Path]) -> list[Path]:
+    beside = [path.with_suffix(end) for path in paths for end in _COMPANIONS.get(path.suffix, ())]
+    return [path for path in beside if os.path.lexists(path)]
 
 
 def find_file(pattern: PathLike) -> Path:
@@ -62,58 +93,10 @@ def find_file(pattern: PathLike) -> Path:
     return path
 
 
-def named_subject(path: Path) -> str | None:
-    """The id of the path's last BIDS entity."""
-    entities = _BIDS_ENTITY.findall(str(path))
-    return bare(entities[-1]) if entities else None
-
-
-def bare(subject: str) -> str:
-    """A subject's id without its `sub-` prefix, for comparing ids."""
-    return subject.strip().removeprefix("sub-")
-
-
-def subject_of(path: Path, known: set[str]) -> str:
-    """A file's subject: the nearest BIDS entity, or the one known id in its name or folders."""
-    if entity := _BIDS_ENTITY.search(path.name):
-        # An id may run on past what BIDS allows, as in sub-01-a.
-        longer = (found for found in _ids_in(path.name, known) if f"sub-{found}" in path.name)
-        return max([entity.group(), *(f"sub-{found}" for found in longer)], key=len)
-    folders = [folder.name for folder in path.parents]
-    if entities := [name for name in folders if _BIDS_ENTITY.match(name)]:
-        return subject_of(Path(entities[0]), known)
-    name = _OTHER_ENTITY.sub("", path.name)
-    # In 12_conn_2.csv, only the first number can be the id.
-    numbers = [word for word in _WORD.findall(name) if word.isdecimal()]
-    candidates = {id_ for id_ in _ids_in(name, known) if not id_.isdecimal() or id_ == numbers[0]}
-    candidates |= known.intersection(folders)
-    if len(candidates) > 1:
-        raise BnspError(
-            f"{path} could be {' or '.join(sorted(candidates))}. Put sub-<id> in the file's name."
-        )
-    return candidates.pop() if candidates else path.name
-
-
-def _ids_in(name: str, known: set[str]) -> set[str]:
-    """Known ids that stand in a name as whole words, and are not part of a longer one."""
-    words = list(_WORD.finditer(name))
-    spans = [
-        (first.start(), last.end())
-        for position, first in enumerate(words)
-        for last in words[position:]
-        if name[first.start() : last.end()] in known
-    ]
-    return {
-        name[start:end]
-        for start, end in spans
-        if sum(outer[0] <= start and end <= outer[1] for outer in spans) == 1
-    }
-
-
 def on_disk(*given: object) -> list[Path]:
-    """List the files that make up these inputs. One that is in memory, or None, has none."""
+    """List the files that make up these inputs, or lists of them. One in memory has none."""
+    inputs = (each for one in given for each in (one if isinstance(one, list | tuple) else [one]))
     paths = [
-        path for each in given if isinstance(each, str | os.PathLike) for path in find_files(each)
+        path for each in inputs if isinstance(each, str | os.PathLike) for path in find_files(each)
     ]
-    beside = [path.with_suffix(end) for path in paths for end in _COMPANIONS.get(path.suffix, ())]
-    return paths + [path for path in beside if path.exists()]
+    return [*paths, *_companions(paths), *filter(None, map(sidecar_of, paths))]

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
-from bnsp_dask.io.paths import bare, find_file, find_files, subject_of
-from bnsp_dask.io.tables import TableLike, read_table
-from bnsp_dask.io.text import read_text
+from bnsp_dask.io.ids import bare, near_id, subject_of, unpadded
+from bnsp_dask.io.participants import id_keys
+from bnsp_dask.io.paths import find_file, find_files, require_readable
+from bnsp_dask.io.text import read_list
 from bnsp_dask.storage.location import PathLike
 
 logger = logging.getLogger(__name__)
 
-ID_COLUMNS = ("participant_id", "subject_id", "subjectid", "participant", "subject", "id")
 
 SubjectList = PathLike | Sequence[str]
 
@@ -44,22 +44,6 @@ class Joined(NamedTuple):
 
     sources: list[Source]
     table: pd.DataFrame
-
-
-def read_participants_table(
-    table: TableLike,
-    text: Sequence[str],
-    also_text: Sequence[str] = (),
-    only: Callable[[str], bool] | None = None,
-) -> pd.DataFrame:
-    """Read the table, indexed by id. The other arguments are those of `read_table`."""
-    participants = read_table(table, ID_COLUMNS, text, also_text, only)
-    spellings = _grouped((bare(subject), subject) for subject in participants.index)
-    refuse_if_any(
-        (" and ".join(ids) for ids in spellings.values() if len(ids) > 1),
-        "The participants table has more than one row for a subject:",
-    )
-    return participants
 
 
 def find_sources(
@@ -95,9 +79,9 @@ def find_sources(
 
 def _read_subject_list(path: Path, participants: pd.DataFrame) -> list[str]:
     """Read ids, one a line. A line may be a file name that holds the id, as in TBSS's lists."""
-    lines = [line.strip().strip('"') for line in read_text(path).splitlines() if line.strip()]
-    known = {bare(subject) for subject in participants.index}
-    if lines and lines[0].casefold() in ID_COLUMNS:
+    require_readable([path])
+    lines, known = read_list(path), {bare(subject) for subject in participants.index}
+    if lines and bare(lines[0]) not in known and id_keys().is_key(lines[0]):
         del lines[0]
     return [line if bare(line) in known else subject_of(Path(line), known) for line in lines]
 
@@ -132,11 +116,17 @@ def join(sources: Sequence[Source], participants: pd.DataFrame) -> Joined:
     if not sources:
         raise BnspError("No subjects were given.")
     known = {bare(subject): subject for subject in participants.index}
-    refuse_if_any(
-        (str(source) for source in sources if bare(source.subject) not in known),
-        f"The participants table (ids like {listing(participants.index[:2])}) has no row for:",
+    unknown = [source for source in sources if bare(source.subject) not in known]
+    padded = {bare(each.subject): unpadded(each.subject) for each in unknown}
+    if padded := {who: known[digits] for who, digits in padded.items() if digits in known}:
+        logger.warning(
+            "Matched without their leading zeros (%d): %s.", len(padded), listing(padded)
+        )
+    _require_rows(
+        [each for each in unknown if bare(each.subject) not in padded], participants.index
     )
-    by_subject = _grouped((known[bare(source.subject)], source) for source in sources)
+    rows = known | padded
+    by_subject = _grouped((rows[bare(source.subject)], source) for source in sources)
     refuse_if_any(
         (f"{subject}: {listing(given)}" for subject, given in by_subject.items() if len(given) > 1),
         "Some subjects are given more than once:",
@@ -149,6 +139,19 @@ def join(sources: Sequence[Source], participants: pd.DataFrame) -> Joined:
     example = "" if first.in_memory else f" {first.subject} is from {first.content}."
     logger.info("Matched (%d): %s.%s", len(ordered), listing(subjects, most=100), example)
     return Joined(ordered, participants.loc[subjects])
+
+
+def _require_rows(unknown: list[Source], ids: pd.Index) -> None:
+    faults = list(map(str, unknown))
+    for at, source in enumerate(unknown[:5]):
+        if near := near_id(source.subject, ids):
+            faults[at] += f": is it {near}?"
+    refuse_if_any(
+        faults,
+        f"Ids must be written alike in the data and in the participants table. If the table has "
+        f"them in another column, name that in {named('id_column')}; files can also be listed in "
+        f"{named('file_column')}. The table (ids like {listing(ids[:2])}) has no row for:",
+    )
 
 
 def _grouped(pairs: Iterable[tuple[str, Any]]) -> dict[str, list[Any]]:

@@ -2,12 +2,17 @@
 
 import csv
 import io
+import re
 import warnings
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from bnsp_dask.errors import BnspError, listing
+from bnsp_dask.io.columns import UNCALCULATED
+
+MOST_BYTES = 100_000_000  # unpacked: about three million cells, which openpyxl holds twice over
 
 
 def sheet_as_text(path: Path, is_key: Callable[[str], bool]) -> str:
@@ -15,10 +20,13 @@ def sheet_as_text(path: Path, is_key: Callable[[str], bool]) -> str:
     import openpyxl  # slow to import
 
     try:
+        stale = _is_stale(path)
         with warnings.catch_warnings(action="ignore"):
             values, formulae = (
                 openpyxl.load_workbook(path, data_only=cached) for cached in (True, False)
             )
+    except BnspError:
+        raise
     except OSError as error:
         raise BnspError(f"{path} cannot be read: {error.strerror}.") from None
     except Exception:  # zip and XML libraries each have their own errors
@@ -33,24 +41,32 @@ def sheet_as_text(path: Path, is_key: Callable[[str], bool]) -> str:
         raise BnspError(f"{path} has several such sheets: {names}. Save one by itself.")
     text = io.StringIO()
     for sheet in keyed:
-        csv.writer(text, delimiter="\t").writerows(_rows(path, sheet, formulae[sheet.title]))
+        csv.writer(text, delimiter="\t").writerows(_rows(sheet, formulae[sheet.title], stale))
     return text.getvalue()
 
 
-def _rows(path: Path, sheet: Any, formulae: Any) -> list[list[Any]]:
+def _is_stale(path: Path) -> bool:
+    """Whether the workbook asks to be calculated on opening, as those that programs write do.
+
+    One that is too large is refused.
+    """
+    with zipfile.ZipFile(path) as archive:
+        if (size := sum(part.file_size for part in archive.infolist())) > MOST_BYTES:
+            raise BnspError(
+                f"{path} unpacks to {size / 1e6:,.0f} MB, and the limit for a workbook is "
+                f"{MOST_BYTES / 1e6:.0f} MB. Save the sheet as CSV."
+            )
+        # openpyxl reports this flag as set in every workbook that lacks it.
+        return bool(re.search(rb'fullCalcOnLoad="(1|true)"', archive.read("xl/workbook.xml")))
+
+
+def _rows(sheet: Any, formulae: Any, stale: bool) -> list[list[Any]]:
     rows = [list(row) for row in sheet.iter_rows(min_row=1, min_col=1, values_only=True)]
-    unknown = [
-        cell.coordinate
-        for row in formulae.iter_rows()
-        for cell in row
-        if cell.data_type == "f"
-        and sheet[cell.coordinate].data_type == "n"
-        and sheet[cell.coordinate].value is None
-    ]
-    if unknown:
-        raise BnspError(
-            f"{path} has formulae with no value, in {listing(unknown)}. Save it in Excel."
-        )
+    for formula in (cell for row in formulae.iter_rows() for cell in row if cell.data_type == "f"):
+        result = sheet[formula.coordinate]
+        # openpyxl stores no result, and XlsxWriter stores zero.
+        if result.data_type == "n" and (result.value is None or (stale and result.value == 0)):
+            rows[formula.row - 1][formula.column - 1] = UNCALCULATED
     # A value that is merged down a column, such as a site, belongs to each of its rows.
     for merged in sheet.merged_cells.ranges:
         for row in rows[merged.min_row : merged.max_row]:

@@ -10,8 +10,8 @@ import pandas as pd
 from scipy.special import ndtr
 
 from bnsp_dask.arrays import Floats, Integers
-from bnsp_dask.design.coding import as_level
 from bnsp_dask.errors import BnspError, listing, named, suggestion
+from bnsp_dask.io.levels import as_level, levels_of
 
 LEAST_IN_A_CLASS = 3
 # The prior sd, in probits, of a binary trait's intercept and of its standardised covariates.
@@ -58,8 +58,11 @@ class Likelihood(ABC):
     headline: ClassVar[tuple[str, float, str]]  # the main score, its value by chance, in words
 
     @abstractmethod
-    def rows(self, weights: Floats, adjustment: Floats, response: Floats) -> Rows:
-        """Turn the subjects into the regression that the sampler sees."""
+    def rows(self, weights: Floats, adjustment: Floats, response: Floats, noise: Floats) -> Rows:
+        """Turn the subjects into the regression that the sampler sees.
+
+        Each one's row is divided by their scan's `noise` level, which is 1 for most.
+        """
 
     @abstractmethod
     def predict(self, linear: Floats, noise_sd: Floats) -> Predictions:
@@ -81,7 +84,7 @@ class Normal(Likelihood):
     latent = light_tails = classifies = False
     name, link, headline = "normal", "", ("r2", 0, "guessing the mean")
 
-    def rows(self, weights: Floats, adjustment: Floats, response: Floats) -> Rows:
+    def rows(self, weights: Floats, adjustment: Floats, response: Floats, noise: Floats) -> Rows:
         """Integrate the intercept and the adjustment out, under their flat prior.
 
         One rotation splits off the rows that they use up, and leaves at most one more than there
@@ -89,6 +92,7 @@ class Normal(Likelihood):
         """
         subjects, count = len(response), 1 + adjustment.shape[1]
         columns = np.column_stack([np.ones(subjects), adjustment, weights, response])
+        columns /= noise[:, None]
         used, left = np.vsplit(np.asarray(np.linalg.qr(columns, mode="r")), [count])
         left[:-1] = left[
             -2::-1
@@ -130,7 +134,7 @@ class Probit(Likelihood):
     latent = light_tails = classifies = True
     name, link, headline = "probit", " with a probit link", ("auc", 0.5, "chance")
 
-    def rows(self, weights: Floats, adjustment: Floats, response: Floats) -> Rows:
+    def rows(self, weights: Floats, adjustment: Floats, response: Floats, noise: Floats) -> Rows:
         """Centre the edges, and scale the covariates so that their prior is standard normal."""
         subjects, means = len(response), weights.mean(0)
         root = _COVARIATE_SD * np.diag([1, *(1 / adjustment.std(axis=0))])
@@ -138,9 +142,9 @@ class Probit(Likelihood):
         slopes = np.zeros((len(root), len(means)))
         slopes[0] = means
         return Rows(
-            weights=weights - means,
+            weights=(weights - means) / noise[:, None],
             covariates=np.ascontiguousarray(
-                (np.column_stack([np.ones(subjects), adjustment]) @ root).T
+                (np.column_stack([np.ones(subjects), adjustment]) @ root).T / noise
             ),
             response=2.0 * response - 1,
             dof=subjects,
@@ -188,7 +192,7 @@ LIKELIHOODS: dict[str, Callable[..., Likelihood]] = {Normal.name: Normal, Probit
 
 def code_trait(column: pd.Series, positive: str | None) -> tuple[Likelihood, Floats]:
     """Choose the likelihood that suits a column, and give the response as numbers."""
-    name, values = str(column.name), [as_level(value) for value in sorted(column.unique())]
+    name, values = str(column.name), list(map(as_level, levels_of(column)))
     if len(values) == 1:
         raise BnspError(f"The response {name} is constant: its one value or class is {values[0]}.")
     if len(values) > 2:
@@ -203,7 +207,7 @@ def code_trait(column: pd.Series, positive: str | None) -> tuple[Likelihood, Flo
     positive = positive or values[1]
     if positive not in values:
         raise BnspError(f"{name} has no class {positive!r}. {suggestion(positive, values)}")
-    labels = column.map(as_level)
+    labels = column.astype(object).map(as_level)
     if (counts := labels.value_counts()).min() < LEAST_IN_A_CLASS:
         raise BnspError(
             f"Too few subjects: class {counts.idxmin()} of {name} has {counts.min()}, "

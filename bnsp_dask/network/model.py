@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import polygamma
 
 from bnsp_dask.arrays import Floats, Integers, Mask
+from bnsp_dask.design.noise import MOST_POINTS, noise_levels
 from bnsp_dask.network.kernels.state import Data, Prior
 from bnsp_dask.network.likelihoods import Likelihood
 from bnsp_dask.network.settings import NetworkSettings
@@ -27,6 +28,7 @@ class Units(NamedTuple):
     fitted_nodes: Mask
     response_scale: float
     edge_scales: Floats  # (fitted edge)
+    scan_noise: Floats  # (subject): what each one's row was divided by
     # The intercept and the adjustment effects are mean - slopes @ effects + root @ shocks. With a
     # latent response the chain draws the shocks; else they are like the noise.
     covariate_mean: Floats
@@ -59,7 +61,11 @@ def trusted_range(weights: Floats) -> Floats:
 def make_model(sample: Sample, settings: NetworkSettings) -> Model:
     fitted_edges = usable_edges(sample.weights)
     sample = sample._replace(weights=sample.weights[:, fitted_edges])
-    rows = sample.likelihood.rows(sample.weights, sample.adjustment, sample.response)
+    noise = np.ones(len(sample.response))
+    if settings.weighs_scans:
+        step = -(-fitted_edges.sum() // MOST_POINTS) or 1
+        noise = noise_levels(sample.weights[:, ::step], sample.adjustment)
+    rows = sample.likelihood.rows(sample.weights, sample.adjustment, sample.response, noise)
     raw = settings.preset == "paper" and not settings.standardize
     response_scale = 1.0 if raw else rows.response_sd
     scales = edge_scales(sample.weights, settings.preset, settings.standardize)
@@ -78,7 +84,9 @@ def make_model(sample: Sample, settings: NetworkSettings) -> Model:
     )
     prior = _prior(settings, len(design), rows.response_sd / response_scale, sample.likelihood)
     return Model(
-        data, prior, Units(fitted_edges, fitted_nodes, response_scale, scales, *rows.to_covariates)
+        data,
+        prior,
+        Units(fitted_edges, fitted_nodes, response_scale, scales, noise, *rows.to_covariates),
     )
 
 

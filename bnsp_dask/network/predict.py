@@ -39,8 +39,11 @@ def predict(
     cohort: StoreLike,
     out: PathLike | None = None,
     *,
-    participants: TableLike | None = None,
+    participants: TableLike | Sequence[TableLike] | None = None,
+    id_column: str | Sequence[str] = (),
+    missing: str | float | Sequence[str | float] = (),
     categorical: str | Sequence[str] = (),
+    numeric: str | Sequence[str] = (),
     coding: str | None = None,
     overwrite: bool = False,
     workers: int | None = None,
@@ -81,7 +84,7 @@ def predict(
         changes = changes.model_copy(
             update={"coding": next(iter(attrs.variants.values()))["coding"]}
         )
-    new = open_cohort(cohort, "edge", changes)
+    new = open_cohort(cohort, "edge", changes, attrs.adjusted_for, attrs.variants)
     edges = Edges.of(summaries).numbers_in(Edges(new.space.labels, new.attributes))
     if (transform := new.attributes["transform"]) != attrs.transform:
         raise BnspError(

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from bnsp_dask.analysis import Analysis
+from bnsp_dask.analysis import SCANS_AND_CODES, Analysis
 from bnsp_dask.errors import named
 from bnsp_dask.options import (
     CohortInput,
@@ -18,15 +18,17 @@ from bnsp_dask.options import (
     option,
 )
 
+MOST_SWEEPS = 10_000_000  # days of sampling, for all but the smallest cohorts
+
 
 class SamplingSettings(Settings):
     fdr: Probability = option(0.05, "False discovery rate of edges.")
     chains: int = option(4, "Independent chains.", ge=2, le=64)
-    warmup: int = option(1000, "Sweeps to discard, per chain.", ge=0)
+    warmup: int = option(1000, "Sweeps to discard, per chain.", ge=0, le=MOST_SWEEPS)
     draws: int | None = option(
-        None, "Sweeps after warm-up, per chain. By default until converged.", ge=10
+        None, "Sweeps after warm-up, per chain. By default until converged.", ge=10, le=MOST_SWEEPS
     )
-    max_draws: int = option(63_000, "Where to give up on converging.", ge=10)
+    max_draws: int = option(63_000, "Where to give up on converging.", ge=10, le=MOST_SWEEPS)
 
     @property
     def how_to_sample_longer(self) -> str:
@@ -38,7 +40,7 @@ class NetworkSettings(SamplingSettings):
     response: str = option(..., "The column to explain: numeric, or with two classes.")
     positive: str | None = option(
         None,
-        "The positive class. By default the later in sorted order.",
+        "The positive class. By default the later level.",
         coerce_numbers_to_str=True,
     )
     adjust: Names = option((), "Covariates that are in every model.")
@@ -47,6 +49,17 @@ class NetworkSettings(SamplingSettings):
         "default", "Whose prior and selection rule to use."
     )
     standardize: bool = option(True, "Bring the edges to one variance first.")
+    weigh_scans: bool | None = option(
+        None, "Give noisy scans less weight. By default on; under the paper's preset off."
+    )
+
+    @property
+    def participant_columns(self) -> tuple[str, ...]:
+        return self.response, *self.adjust
+
+    @property
+    def weighs_scans(self) -> bool:
+        return self.preset != "paper" if self.weigh_scans is None else self.weigh_scans
 
 
 class PredictionFile(Replacing):
@@ -69,4 +82,5 @@ ANALYSIS = Analysis(
     settings=NetworkSettings,
     dimension="edge",
     other_commands=(PREDICT,),
+    changes=(SCANS_AND_CODES,),
 )

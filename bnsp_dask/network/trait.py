@@ -6,7 +6,6 @@ import numpy as np
 
 from bnsp_dask.cohort.opening import Cohort
 from bnsp_dask.design.coding import require_independent
-from bnsp_dask.design.design import make_design
 from bnsp_dask.errors import BnspError
 from bnsp_dask.fitting import BaseFit
 from bnsp_dask.network.likelihoods import Likelihood, code_trait
@@ -27,8 +26,7 @@ class TraitFit(BaseFit):
         self, cohort: Cohort, settings: NetworkSettings, groups: str | None = None
     ) -> None:
         self.cohort, self.settings = cohort, settings
-        self.design = design = make_design(
-            cohort.participants,
+        self.design = design = cohort.design(
             response=settings.response,
             adjust=settings.adjust,
             groups=groups,

@@ -4,7 +4,7 @@ import functools
 
 import xarray as xr
 
-from bnsp_dask.design.attributes import PARTICIPANT_VARIABLES, CodingAttributes
+from bnsp_dask.design.attributes import PARTICIPANT_VARIABLES, SCAN_WEIGHT, CodingAttributes
 from bnsp_dask.errors import named
 from bnsp_dask.network.likelihoods import LIKELIHOODS, Likelihood
 from bnsp_dask.network.settings import NetworkSettings
@@ -59,6 +59,7 @@ VARIABLES = (
     ),
     _draws("posterior/effective_rank", "chain draw", "Latent dimensions in use", "int8"),
     *PARTICIPANT_VARIABLES,
+    SCAN_WEIGHT,
 )
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from bnsp_dask.cohort.intake import INGEST_AGAIN, Intake, table_intake
 from bnsp_dask.cohort.request import read_paths, read_request
-from bnsp_dask.cohort.settings import Destination, IngestSettings
+from bnsp_dask.cohort.settings import Destination, FileSettings, IngestSettings
 from bnsp_dask.errors import (
     BnspError,
     DamagedError,
@@ -23,7 +23,8 @@ from bnsp_dask.errors import (
     spelled,
 )
 from bnsp_dask.execution.runner import Runner
-from bnsp_dask.io.paths import bare, on_disk
+from bnsp_dask.io.ids import bare
+from bnsp_dask.io.paths import on_disk
 from bnsp_dask.pipelines.file import COHORTS, IngestStep
 from bnsp_dask.storage.location import Location
 from bnsp_dask.storage.metadata import WORK, fingerprint, read_attributes
@@ -61,7 +62,8 @@ class Cohorts(NamedTuple):
         if self.number:
             update = Destination(out=self.store().url, append=True, revise=True)
             try:
-                if seen[:-1] == now[:-1] and isinstance(step.settings, IngestSettings):
+                # The participants' columns and codes also decide how a table of features is read.
+                if seen[:-1] == now[:-1] and isinstance(step.settings, FileSettings):
                     return table_intake(read_request(step.ingest.kind, step.settings, update))
                 intake = step.ingest.check(runner, step.settings, update)
                 given = set(map(bare, intake.given))
@@ -98,10 +100,9 @@ def find_cohorts(out: Location, step: IngestStep) -> Cohorts:
         fingerprint(step.ingest.name, how)[:8],
     ]
     name = next((each for each in names if _newest(folder, each)), recipe)
-    paths = {key: on_disk(*_listed(given[key])) for key in given.keys() - how.keys()}
-    listed = (
-        read_paths(given["participants"], given["file_column"]) if "file_column" in given else {}
-    )
+    paths = {key: on_disk(given[key]) for key in given.keys() - how.keys()}
+    settings: Any = step.settings
+    listed = read_paths(settings, given["file_column"]) if "file_column" in given else {}
     data = [path for key in paths.keys() - of_table for path in paths[key]] + on_disk(
         *listed.values()
     )
@@ -128,10 +129,6 @@ def _newest(folder: Location, name: str) -> int:
     found = (re.fullmatch(rf"{name}-(\d+)\.zarr", child) for child in folder.children())
     numbers = sorted((int(match[1]) for match in found if match), reverse=True)
     return next((each for each in numbers if read_attributes(folder / f"{name}-{each}.zarr")), 0)
-
-
-def _listed(value: str | list[str]) -> list[str]:
-    return value if isinstance(value, list) else [value]
 
 
 def _stats(paths: list[Path]) -> dict[str, list[int]]:

@@ -1,6 +1,5 @@
 """Reading and checking a pipeline file. Its keys are the declared options."""
 
-import glob
 import os
 import re
 from collections.abc import Iterable
@@ -11,7 +10,7 @@ from bnsp_dask.analysis import Analysis
 from bnsp_dask.cohort.opening import cohort_kinds
 from bnsp_dask.cohort.settings import Ingest
 from bnsp_dask.errors import BnspError, listing, refuse_if_any, suggestion
-from bnsp_dask.options import Checked, Settings, TableChanges, read_toml
+from bnsp_dask.options import Checked, FitChanges, Settings, read_toml
 from bnsp_dask.registry import ANALYSES, COHORT_SOURCES
 from bnsp_dask.storage.location import Location, PathLike
 
@@ -37,7 +36,7 @@ class Step(NamedTuple):
     name: str
     analysis: Analysis
     settings: Settings
-    changes: TableChanges
+    changes: FitChanges
 
     @property
     def heading(self) -> str:
@@ -108,13 +107,15 @@ def _read_step(
         raise BnspError(
             f"{where}this needs {' or '.join(f'[ingest.{each.name}]' for each in suitable)}."
         )
-    changing = list(TableChanges.model_fields) if analysis.dimension else []
+    changing = list(FitChanges.model_fields) if analysis.dimension else []
     _require_known(table, [each.name for each in analysis.settings.options()] + changing, where)
     changes = {key: table.pop(key) for key in changing if key in table}
-    if isinstance(changes.get("participants"), str):
-        changes["participants"] = _anchored(changes["participants"], path.parent)
+    if "participants" in changes:
+        changes["participants"] = _paths(
+            changes["participants"], True, path, f"{where}participants"
+        )
     settings = analysis.settings.of({"seed": seed} | table, where)
-    return Step(name, analysis, settings, TableChanges.of(changes, where))
+    return Step(name, analysis, settings, FitChanges.of(changes, where))
 
 
 def _read_ingest(tables: Any, path: Path, seed: int) -> IngestStep:
@@ -130,11 +131,15 @@ def _read_ingest(tables: Any, path: Path, seed: int) -> IngestStep:
         return IngestStep(ingest, settings, {"design": settings.model_dump()})
     for key, value in table.items():
         if usages[key].source and value != "desikan68":
-            paths = value if isinstance(value, list) and key == "files" else [value]
-            if not all(isinstance(each, str) for each in paths):
-                raise BnspError(f"{where}{key} is {value!r}, but should be a path.")
-            table[key] = _anchored(value, path.parent)
+            table[key] = _paths(value, usages[key].several, path, where + key)
     return IngestStep(ingest, ingest.settings.of(table, where), table)
+
+
+def _paths(value: Any, several: bool, pipeline: Path, key: str) -> Any:
+    paths = value if several and isinstance(value, list) else [value]
+    if not all(isinstance(each, str) for each in paths):
+        raise BnspError(f"{key} is {value!r}, but should be a path.")
+    return _anchored(value, pipeline.parent)
 
 
 def _expanded(path: str) -> Path:
@@ -150,6 +155,4 @@ def _anchored(value: str | list[str], folder: Path) -> Any:
         return [_anchored(each, folder) for each in value]
     if "://" in value:
         raise BnspError(f"{value} is a URL, but source files must be on a file system.")
-    path = _expanded(value)
-    is_pattern = glob.escape(value) != value and not (folder / path).exists()
-    return str(Path(glob.escape(str(folder)) if is_pattern else folder) / path)
+    return str(folder / _expanded(value))

@@ -11,6 +11,7 @@ from dask.utils import format_bytes
 
 from bnsp_dask.cohort.intake import Intake
 from bnsp_dask.cohort.opening import Cohort, cohort_with, open_cohort
+from bnsp_dask.cohort.quality import read_quality
 from bnsp_dask.cohort.writing import write_cohort
 from bnsp_dask.commands import RUN
 from bnsp_dask.errors import (
@@ -24,7 +25,7 @@ from bnsp_dask.errors import (
 )
 from bnsp_dask.execution.runner import Runner
 from bnsp_dask.fitting import BaseFit, changes_since, identify_run, run_analysis
-from bnsp_dask.options import TableChanges, documented
+from bnsp_dask.options import documented
 from bnsp_dask.pipelines.cohorts import find_cohorts
 from bnsp_dask.pipelines.file import Pipeline, Step, read_pipeline
 from bnsp_dask.presentation.digest import NAMES_PARTICIPANTS, is_edited
@@ -120,7 +121,7 @@ def _run(runner: Runner, pipeline: Pipeline, dry_run: bool) -> dict[str, Row]:
         cohorts = find_cohorts(pipeline.out, pipeline.cohort)
         intake = cohorts.check(runner)
         store = cohorts.store() if intake is None else intake.request.out
-        rows["cohort"] = _cohort_row(_cohort_to_be(store, intake, TableChanges()), intake, dry_run)
+        rows["cohort"] = _cohort_row(_cohort_to_be(store, intake), intake, dry_run)
     fits = [_check(step, store, intake) for step in pipeline.steps]
     if not dry_run:
         pipeline.out.write(_OWNER, pipeline.name.encode())
@@ -140,20 +141,19 @@ def _run(runner: Runner, pipeline: Pipeline, dry_run: bool) -> dict[str, Row]:
     return rows
 
 
-def _cohort_to_be(store: Location, intake: Intake | None, changes: TableChanges) -> Cohort:
+def _cohort_to_be(store: Location, intake: Intake | None, step: Step | None = None) -> Cohort:
     """Describe the cohort as it will be once the intake, if there is one, is written."""
+    changes, columns = (step.changes, step.settings.participant_columns) if step else (None, ())
     if intake is None or not (intake.sources or intake.changes_table):
-        return open_cohort(store.url, None, changes)
-    # With only its table to change, the digest of its data is known already.
-    earlier = (
-        {}
-        if intake.sources or intake.request.earlier is None
-        else intake.request.earlier.attributes
+        return open_cohort(store.url, None, changes, columns)
+    # With only its table to change, the digest and the quality of its data are known already.
+    earlier = None if intake.sources else intake.request.earlier
+    digest = earlier and earlier.attributes.get("data_fingerprint")
+    attributes = intake.attributes | dict.fromkeys(("fingerprint", "data_fingerprint"), digest)
+    cohort = cohort_with(
+        intake.table, intake.space, attributes, Published(store, ""), changes, columns
     )
-    known = dict.fromkeys(("fingerprint", "data_fingerprint"), earlier.get("data_fingerprint"))
-    return cohort_with(
-        intake.table, intake.space, intake.attributes | known, Published(store, ""), changes
-    )
+    return cohort._replace(quality=read_quality(earlier) if earlier else None)
 
 
 def _cohort_row(cohort: Cohort, intake: Intake | None, dry_run: bool) -> Row:
@@ -174,11 +174,7 @@ def _cohort_row(cohort: Cohort, intake: Intake | None, dry_run: bool) -> Row:
 def _check(step: Step, store: Location | None, intake: Intake | None) -> BaseFit:
     """Make a step's checks."""
     try:
-        cohort = (
-            _cohort_to_be(store, intake, step.changes)
-            if store and step.analysis.dimension
-            else None
-        )
+        cohort = _cohort_to_be(store, intake, step) if store and step.analysis.dimension else None
         return step.analysis.load("fit").Fit(cohort, step.settings)
     except UnavailableError:
         raise

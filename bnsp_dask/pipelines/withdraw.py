@@ -11,7 +11,7 @@ import pandas as pd
 from bnsp_dask.commands import WITHDRAW
 from bnsp_dask.design.attributes import NO_DATA
 from bnsp_dask.errors import BnspError, DamagedError, listing
-from bnsp_dask.io.paths import bare
+from bnsp_dask.io.ids import bare
 from bnsp_dask.options import documented
 from bnsp_dask.pipelines.cohorts import SEEN
 from bnsp_dask.pipelines.file import COHORTS, read_pipeline

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import xarray as xr
@@ -12,6 +12,7 @@ from scipy.sparse.csgraph import connected_components
 
 from bnsp_dask.arrays import Floats, Integers, Mask
 from bnsp_dask.errors import BnspError, listing, suggestion
+from bnsp_dask.spaces.zeros import Zeros
 from bnsp_dask.storage.variables import Variable
 
 
@@ -26,7 +27,7 @@ class Space(ABC):
     coordinates: ClassVar[tuple[Variable, ...]]
     values: ClassVar[Variable]  # a cohort's, on subject and the points' dimension
     attribute_names: ClassVar[tuple[str, ...]]  # of the root attributes that belong to it
-    zeros: ClassVar[Literal["missing", "value"]] = "value"  # what an exact zero usually is
+    zeros: ClassVar[Zeros] = "value"  # what an exact zero is, unless the user says
 
     def __init__(self, labels: Mapping[Any, Any], attributes: Mapping[Any, Any]) -> None:
         names = (entry.name for entry in self.coordinates if entry.name in labels)

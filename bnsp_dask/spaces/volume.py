@@ -127,7 +127,7 @@ class Volume(MappedSpace):
     )
     values = data("value", "subject voxel", "Image value as read; NaN if missing", "float32")
     attribute_names = ("grid",)
-    zeros = "missing"  # pipelines write it where they have no data
+    zeros = "by voxel"  # pipelines write it where they have no data
     geometry, position = ("i", "j", "k"), ("x", "y", "z")
     extent_name, extent_unit, map_ending = "volume_mm3", "mm³", ".nii.gz"
     Queries = VolumeQueries

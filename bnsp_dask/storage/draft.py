@@ -52,7 +52,7 @@ class Draft:
         self.create_array(variable(self.kind, path), sizes)
 
     def create_array(self, entry: Variable, sizes: Mapping[str, int]) -> None:
-        growing = is_cohort(self.kind) and len(entry.dims) > 1
+        growing = is_cohort(self.kind) and bool(entry.shards)  # only its values have any
         metadata = array_metadata(entry, sizes, growing, "." if growing else self.separator)
         self._write_record(f"arrays/{entry.path}", json.dumps(metadata).encode())
 

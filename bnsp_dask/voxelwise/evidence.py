@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from bnsp_dask.arrays import Floats, Mask
+from bnsp_dask.design.noise import unit_residuals
 from bnsp_dask.voxelwise.sums import Regressors
 
 # Gives the voxels in blocks, each on (subject, voxel) with NaN for missing.
@@ -26,7 +27,7 @@ def inverse_noise_levels(blocks: Iterable[Floats], basis: Floats) -> Floats:
     """
     squares, counts = np.zeros((2, len(basis)))
     for values, present in _slices(blocks):
-        residuals = _unit_residuals(values, present, np.ones(len(basis)), basis)
+        residuals = unit_residuals(values, present, np.ones(len(basis)), basis)
         squares += np.square(residuals).sum(axis=1)
         counts += present.sum(axis=1)
     expected = counts * (1 - np.square(basis).sum(axis=1))
@@ -71,7 +72,7 @@ def correlate(
     correlations, dof = [], []
     for values, present in _slices(blocks):
         gaps = ~present.all(axis=0)
-        cross = _unit_residuals(values, present, inverse_noise, basis).T @ columns
+        cross = unit_residuals(values, present, inverse_noise, basis).T @ columns
         if gaps.any():
             cross[gaps] /= np.sqrt(np.maximum(present[:, gaps].T @ columns**2, 1e-12))
         correlations.append(cross)
@@ -84,26 +85,6 @@ def _slices(blocks: Iterable[Floats]) -> Iterator[tuple[Floats, Mask]]:
     for block in blocks:
         for values in np.array_split(block, 1 + block.size // 2**19, axis=1):
             yield values, ~np.isnan(values)
-
-
-def _unit_residuals(values: Floats, present: Mask, inverse_noise: Floats, basis: Floats) -> Floats:
-    gaps = ~present.all(axis=0)
-    residuals = values - np.fmax.reduce(values, axis=0).astype(np.float64)
-    if gaps.any():
-        np.copyto(residuals, 0, where=~present)
-    residuals *= inverse_noise[:, None]
-    before, coefficients = np.einsum("sv,sv->v", residuals, residuals), basis.T @ residuals
-    if gaps.any():
-        size = basis.shape[1]
-        pairs = (basis[:, :, None] * basis[:, None]).reshape(len(basis), -1)
-        grams = (present[:, gaps].T @ pairs).reshape(-1, size, size) + 1e-10 * np.eye(size)
-        coefficients[:, gaps] = np.linalg.solve(grams, coefficients.T[gaps, :, None])[..., 0].T
-    residuals -= basis @ coefficients
-    if gaps.any():
-        residuals *= present
-    after = np.einsum("sv,sv->v", residuals, residuals)
-    residuals *= np.where(after > 1e-10 * before, after, np.inf) ** -0.5
-    return residuals.astype(np.float32)
 
 
 def z_scores(correlations: Floats, dof: Floats) -> Floats:

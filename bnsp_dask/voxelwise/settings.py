@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from bnsp_dask.analysis import Analysis
+from bnsp_dask.analysis import SCANS_AND_CODES, Analysis
 from bnsp_dask.options import Names, Probability, Settings, option
 
 
@@ -25,9 +25,12 @@ class VoxelwiseSettings(Settings):
         None, "How to search the models. By default auto; under the paper's preset birth-death."
     )
     zeros: Literal["missing", "value"] | None = option(
-        None, "What a zero is. By default missing in images, unless zeros are common."
+        None, "What a zero is. By default missing in images, unless it adjoins the voxel's values."
     )
     min_coverage: float = option(0.8, "Share of the subjects that a voxel needs.", gt=0, le=1)
+    weigh_scans: bool | None = option(
+        None, "Give noisy scans less weight. By default on, unless the whole prior is given."
+    )
     spatial: bool | None = option(
         None, "Pool evidence over neighbours. By default on; under the paper's preset off."
     )
@@ -38,6 +41,16 @@ class VoxelwiseSettings(Settings):
     diagnostics: bool = option(False, "Store the birth-death chain's diagnostics.")
     compare: bool = option(False, "Compare fit and prediction with the full model.")
 
+    @property
+    def participant_columns(self) -> tuple[str, ...]:
+        return *self.terms, *self.adjust
+
+    @property
+    def weighs_scans(self) -> bool:
+        """By default, the paper's prior and a fixed one are plain model averaging."""
+        plain = self.preset == "paper" or (self.g is not None and isinstance(self.inclusion, float))
+        return not plain if self.weigh_scans is None else self.weigh_scans
+
 
 ANALYSIS = Analysis(
     name="voxelwise",
@@ -47,4 +60,5 @@ ANALYSIS = Analysis(
     kind="voxelwise result",
     settings=VoxelwiseSettings,
     dimension="voxel",
+    changes=(f"zeros that adjoin a voxel's values are values, {SCANS_AND_CODES}",),
 )

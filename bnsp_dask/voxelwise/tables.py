@@ -8,8 +8,8 @@ import pandas as pd
 import xarray as xr
 
 from bnsp_dask.datasets.truth import truth_table
-from bnsp_dask.design.coding import select_columns
 from bnsp_dask.errors import BnspError, listing
+from bnsp_dask.io.names import select_columns
 from bnsp_dask.io.writing import file_labels
 from bnsp_dask.options import split_names
 from bnsp_dask.presentation.export import Files

@@ -6,7 +6,7 @@ from typing import Any
 import xarray as xr
 from pydantic import BaseModel
 
-from bnsp_dask.design.attributes import PARTICIPANT_VARIABLES, DesignAttributes
+from bnsp_dask.design.attributes import PARTICIPANT_VARIABLES, SCAN_WEIGHT, DesignAttributes
 from bnsp_dask.errors import named
 from bnsp_dask.spaces import SPACES
 from bnsp_dask.storage.variables import CHUNKS, data, label
@@ -70,6 +70,7 @@ VARIABLES = (
     _map("n_subjects", "voxel", "Subjects fitted at the voxel; 0 if it was not fitted", "int32"),
     *(entry._replace(optional=True) for entry in POOLING + DIAGNOSTICS + COMPARISON),
     *PARTICIPANT_VARIABLES,
+    SCAN_WEIGHT,
 )
 
 

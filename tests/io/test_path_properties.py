@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bnsp_dask import BnspError
-from bnsp_dask.io.paths import bare, named_subject, subject_of
+from bnsp_dask.io.ids import bare, named_subject, subject_of
 
 # Few characters, so that one id is often part of another. None is a word of the layouts below.
 IDS = st.text("012P", min_size=1, max_size=3)

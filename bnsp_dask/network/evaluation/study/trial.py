@@ -27,11 +27,13 @@ def run_trial(
     tested = everyone < case.test_subjects
     simulated = networks.simulate_subjects(rng, truth, len(everyone), case.noise_sd, case.weights)
     sample, competitor = Sample(*simulated, Normal("y")), COMPETITORS[method]
-    # Simulated weights have no outliers to cap, and the response is made of them as they are.
+    # Simulated weights have no outliers to cap or to weigh less, and the response is made of them as they are.
     split = split_off(sample, everyone, tested)._replace(
         weights=sample.weights[tested], effects_wanted=True
     )
-    settings = settings.model_copy(update={"standardize": not competitor.paper})
+    settings = settings.model_copy(
+        update={"standardize": not competitor.paper, "weigh_scans": False}
+    )
     outcome = competitor.fit(split, settings, np.random.default_rng(settings.seed))
     scores = sample.likelihood.score(sample.response[tested], outcome.predictions, everyone[:0])
     scores |= score_effects(outcome, truth) | {"relative_mspe": 1 - scores["r2"]}

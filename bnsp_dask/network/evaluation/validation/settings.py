@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from bnsp_dask.analysis import Analysis
+from bnsp_dask.analysis import SCANS_AND_CODES, Analysis
 from bnsp_dask.errors import suggestion
 from bnsp_dask.network.settings import NetworkSettings
 from bnsp_dask.options import Names, option
@@ -36,6 +36,10 @@ class ValidationSettings(NetworkSettings):
     methods: Methods = option(("bnsp", "ridge", "lasso", "baseline"), METHODS_HELP)
 
     @property
+    def participant_columns(self) -> tuple[str, ...]:
+        return *super().participant_columns, *filter(None, [self.groups])
+
+    @property
     def shape(self) -> tuple[int, int, int]:
         """The numbers of methods, repeats and folds, by which the tasks are numbered."""
         return len(self.methods), self.repeats, self.folds
@@ -49,4 +53,5 @@ ANALYSIS = Analysis(
     kind="validation result",
     settings=ValidationSettings,
     dimension="edge",
+    changes=(SCANS_AND_CODES,),
 )

@@ -1,0 +1,94 @@
+"""A cohort's participants with one fit's changes: other tables, codes, types and codings."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from bnsp_dask.cohort.participants import text_columns
+from bnsp_dask.design.participants import Participants
+from bnsp_dask.errors import BnspError, listing, named
+from bnsp_dask.io.codes import codes_for, require_known_columns, without_codes
+from bnsp_dask.io.columns import as_levels, as_numbers, settled
+from bnsp_dask.io.ids import bare
+from bnsp_dask.io.names import matching, select_columns
+from bnsp_dask.io.participants import id_keys, listed_tables, read_subjects, require_id_columns
+from bnsp_dask.io.paths import on_disk
+from bnsp_dask.io.tables import TableReader
+from bnsp_dask.options import TableChanges
+
+logger = logging.getLogger(__name__)
+
+
+def changed_participants(
+    table: pd.DataFrame,
+    attributes: Mapping[str, Any],
+    changes: TableChanges,
+    columns: Sequence[str],
+) -> Participants:
+    """Apply the changes to a cohort's table. Of other tables, only the `columns` are read."""
+    variants, made, header = dict(attributes["variants"]), [], list(table)
+    if changes.participants is not None:
+        text = matching([*changes.categorical, *text_columns(table)])
+        only = matching([*columns, *changes.categorical])
+        reader = TableReader(id_keys(changes.id_column), only, text, changes.missing)
+        given = read_subjects(changes.participants, reader)
+        require_id_columns(changes.id_column, given.header)
+        select_columns(header := list(dict.fromkeys([*header, *given.header])), columns)
+        files = (on_disk(each) for each in listed_tables(changes.participants))
+        made.append(" and ".join(each[0].name if each else "a data frame" for each in files))
+        table = table.assign(**_for_subjects(given.frame, table.index, made[0]))
+        variants = {name: each for name, each in variants.items() if name not in given.frame}
+    elif changes.id_column:
+        raise BnspError(f"{named('id_column')} describes the table in {named('participants')}.")
+    if changes.missing:
+        require_known_columns(changes.missing, header)
+        columns_left = (table[name] for name in table if name not in variants)
+        table = table.assign(
+            **{c.name: without_codes(c, codes_for(c.name, changes.missing)) for c in columns_left}
+        )
+        made.append(f"{listing(changes.missing)} as missing")
+    if changes.coding is not None and any(
+        each["coding"] != changes.coding for each in variants.values()
+    ):
+        variants = {name: each | {"coding": changes.coding} for name, each in variants.items()}
+        made.append(f"{changes.coding} coding")
+    categorical = select_columns(table, changes.categorical)
+    for name in categorical:
+        if name in variants:
+            variants[name] = variants[name] | {"coding": "genotypic"}
+        else:
+            table = table.assign(**{name: as_levels(table[name])})
+        made.append(f"{name} as categorical")
+    # A wildcard only vouches for numbers. A column of levels must be named to become a slope.
+    for name in (name for name in changes.numeric if name in table):
+        if name in categorical:
+            raise BnspError(f"{name} is in both {named('categorical')} and {named('numeric')}.")
+        table = table.assign(**{name: as_numbers(table[name])})
+    made += [f"{listing(changes.numeric)} as numeric"] if changes.numeric else []
+    return Participants.of(
+        table,
+        {**attributes, "variants": variants},
+        source=", ".join(made) or None,
+        measured=changes.numeric,
+    )
+
+
+def _for_subjects(table: pd.DataFrame, subjects: pd.Index, name: str) -> dict[str, pd.Series]:
+    """Pick a table's rows for a cohort's subjects. One who has no row has missing values."""
+    table, wanted = table.set_axis(table.index.map(bare)), subjects.map(bare)
+    absent = subjects[~wanted.isin(table.index)]
+    if len(absent) == len(subjects):
+        raise BnspError(
+            f"No subject of the cohort (ids like {listing(subjects[:2])}) has a row in {name} "
+            f"(ids like {listing(table.index[:2])})."
+        )
+    if len(absent):
+        logger.warning(
+            "With no row in %s, and so none of its columns (%d): %s.",
+            name,
+            len(absent),
+            listing(absent),
+        )
+    return {name: settled(each) for name, each in table.reindex(wanted).set_axis(subjects).items()}

@@ -1,0 +1,76 @@
+"""A cohort as `bnsp info` describes it."""
+
+import pandas as pd
+
+from bnsp_dask.cohort.participants import read_participants
+from bnsp_dask.cohort.quality import read_quality
+from bnsp_dask.design.attributes import describe_subjects, without_ids
+from bnsp_dask.design.scans import DUPLICATE, judge_scans
+from bnsp_dask.errors import listing
+from bnsp_dask.io.columns import holds_numbers, unread_cells
+from bnsp_dask.io.levels import levels_of
+from bnsp_dask.spaces import space_of
+from bnsp_dask.storage.opening import Published
+
+_MOST_SCANS, _MOST_COLUMNS = 10, 30
+NOTABLE = 0.3  # a severity, as a share of the way to being left out
+
+
+def describe_cohort(store: Published) -> dict[str, str]:
+    cohort, table = store.dataset(), read_participants(store)
+    space, (scans, cautions) = space_of(cohort), ranked_scans(store)
+    lines = describe_subjects(
+        len(table), without_ids(cohort.attrs)["left_out"], cohort.attrs["variants"]
+    )
+    lines |= space.describe(cohort)
+    lines["Scans"] = " ".join([summarise_scans(scans), *cautions])
+    shown = scans[: min(max((scans["severity"] > NOTABLE).sum(), 3), _MOST_SCANS)]
+    lines |= {f"Scan {who}": _scan(scan, space.unit) for who, scan in shown.iterrows()}
+    lines |= {f"Column {name}": _column(table[name]) for name in table.columns[:_MOST_COLUMNS]}
+    return lines | {"More columns": listing(table.columns[_MOST_COLUMNS:])}
+
+
+def ranked_scans(store: Published) -> tuple[pd.DataFrame, list[str]]:
+    """Give the scans' measures with their `severity` and `verdict`, worst first, and any cautions."""
+    quality = read_quality(store)
+    severity, reasons, copies, cautions = judge_scans(quality, read_participants(store))
+    verdict = reasons.copy()
+    for _, same in copies.groupby(copies):
+        verdict[same.index] = f"{DUPLICATE} ({listing(same.index, 4)})"
+    scans = quality.assign(
+        severity=severity.mask(verdict != "", severity.clip(lower=1)), verdict=verdict
+    )
+    return scans.sort_values("severity", ascending=False, kind="stable"), cautions
+
+
+def summarise_scans(scans: pd.DataFrame) -> str:
+    bad, incomplete = (scans["verdict"] != "").sum(), (scans["gaps"] > 0).sum()
+    return (
+        f"Fits leave out {bad or 'none'} of {len(scans):,} for being grossly unlike the rest, or "
+        f"duplicates{f'; {incomplete:,} with gaps' if incomplete else ''}."
+    )
+
+
+def _scan(scan: pd.Series, unit: str) -> str:
+    parts = [
+        f"{name} {scan[name]:.3g}"
+        for name in ("scale", "noise", "likeness")
+        if pd.notna(scan[name])
+    ]
+    if scan["gaps"]:
+        parts.insert(
+            0, f"lacks {scan['gaps']:,.0f} of {scan['gaps'] + scan['points']:,.0f} {unit}s"
+        )
+    return (f"LEFT OUT for {scan['verdict']}: " if scan["verdict"] else "") + ", ".join(parts)
+
+
+def _column(column: pd.Series) -> str:
+    notes = f"; {count} missing" if (count := column.isna().sum()) else ""
+    if len(unread := unread_cells(column)):
+        notes += f"; {len(unread)} UNREAD, such as {unread.iloc[0]!r} for {unread.index[0]}"
+    if holds_numbers(column):
+        numbers = column.drop(unread.index).astype(float)
+        return f"numeric, {numbers.min():g} to {numbers.max():g}{notes}"
+    counts = column.value_counts()
+    levels = (f"{level} ({counts[level]})" for level in levels_of(column))
+    return f"categorical: {listing(levels, 6)}{notes}"

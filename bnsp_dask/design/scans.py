@@ -1,0 +1,132 @@
+"""Which scans are grossly unlike the rest, judged by the quality measures of their cohort.
+
+A scan is gross on a measure if it is past both a fixed limit and `_SDS` robust standard deviations
+of the cohort. It is spared if it is usual for a site or group that differs as a whole.
+"""
+
+import logging
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bnsp_dask.design.noise import robust_sd
+from bnsp_dask.errors import listing, named
+
+logger = logging.getLogger(__name__)
+
+EMPTY, DUPLICATE = "a mostly empty scan", "a duplicated scan"
+_SDS = 6
+_LEAST_SCANS, _LEAST_IN_A_GROUP = 5, 3
+_MOST_ACCIDENTS = 0.1  # a share of the scans; more that are gross are a group with no name
+_LEAST_LIKENESS = 0.3  # where scans are less alike than this, likeness tells nothing
+
+
+class _Rule(NamedTuple):
+    reason: str  # after "left out with"
+    limit: float  # on the score, less the usual one
+    sign: int  # of the gross side; 0 for both
+
+
+_RULES = {
+    "coverage": _Rule(EMPTY, 0.5, -1),
+    "scale": _Rule("a scan on another scale", np.log(4), 0),
+    "noise": _Rule("a scan far from the others", np.log(5), 1),
+    "likeness": _Rule("a scan of another pattern", 0.6, -1),
+}
+
+
+class Verdict(NamedTuple):
+    """What the measures say of each scan."""
+
+    severity: pd.Series  # of its worst measure: 0 is typical, and above 1 is gross
+    reasons: pd.Series  # why a fit leaves it out, or nothing
+    copies: pd.Series  # for each of a set of duplicates, the set's first id
+    cautions: list[str]
+
+
+def judge_scans(
+    quality: pd.DataFrame, table: pd.DataFrame, zeros_are_values: bool = False
+) -> Verdict:
+    """Judge a cohort's scans. The table's columns with few values say which form groups.
+
+    Coverage counts zeros as gaps, so it is passed over if they are all values.
+    """
+    reasons, cautions = pd.Series("", quality.index, object), []
+    worst = pd.Series(0.0, quality.index)
+    scores = _scores(quality)
+    for measure, score in scores.items():
+        if len(quality) < _LEAST_SCANS or (zeros_are_values and measure == "coverage"):
+            continue
+        rule = _RULES[measure]
+        limit = rule.limit if measure == "coverage" else max(rule.limit, _SDS * robust_sd(score))
+        severity = _severity(score - score.median(), rule.sign) / limit
+        gross = severity > 1
+        for name, groups in _groupings(table) if gross.any() else ():
+            usual = score.groupby(groups).transform("median")
+            apart = _severity(usual - score.median(), rule.sign) > limit / 2
+            apart &= score.groupby(groups).transform("count") >= _LEAST_IN_A_GROUP
+            if (spared := gross & apart & (_severity(score - usual, rule.sign) <= limit)).any():
+                gross &= ~spared
+                cautions.append(
+                    f"The scans with {name} {listing(sorted(set(groups[spared])))} differ as a "
+                    f"group in {measure}, and are kept. Check that they were processed as the "
+                    f"others were, and that {name} is in the model."
+                )
+        if measure == "coverage":
+            gross |= score == 0
+        elif (count := (gross & (reasons == "")).sum()) > max(_MOST_ACCIDENTS * len(score), 3):
+            gross[:] = False
+            cautions.append(
+                f"{count} scans differ grossly from the others in {measure}. They are too many to "
+                "be accidents, and are kept, but no column sets them apart. Look at them with "
+                "bnsp report, and put what they share in the model."
+            )
+        reasons[gross & (reasons == "")] = rule.reason
+        worst = np.fmax(worst, severity.where(gross, severity.clip(upper=1)))
+    copies = quality["duplicate_of"][(quality["duplicate_of"] != "") & (reasons == "")]
+    return Verdict(worst, reasons, copies, cautions)
+
+
+def _scores(quality: pd.DataFrame) -> dict[str, pd.Series]:
+    """Put the measures on scales where a difference means the same at any level."""
+    logs = np.log(quality[["scale", "noise"]].clip(lower=1e-12))
+    scores = {"coverage": quality["coverage"], **dict(logs.items())}
+    if (usual := quality["likeness"].dropna().quantile(0.5)) > _LEAST_LIKENESS:
+        scores["likeness"] = quality["likeness"] / usual
+    return {name: scores[name] for name in _RULES if name in scores and scores[name].count()}
+
+
+def _severity(difference: pd.Series, sign: int) -> pd.Series:
+    return difference * sign if sign else difference.abs()
+
+
+def _groupings(table: pd.DataFrame) -> Iterator[tuple[str, pd.Series]]:
+    """Give the columns that could be sites or diagnoses, with their values as text."""
+    for name, column in table.items():
+        if 1 < column.nunique() <= max(min(len(table) / 5, 200), 3):
+            yield name, column.astype(object).map(str, na_action="ignore").str.removesuffix(".0")
+
+
+def scans_to_leave_out(verdict: Verdict, used: pd.DataFrame, keep: Collection[str]) -> pd.Series:
+    """Give the reason for each bad scan among the subjects in `used`, which has a fit's columns.
+
+    Of duplicates, one stays if their rows agree. If not, nothing tells whose scan it is.
+    """
+    reasons = verdict.reasons[used.index].copy()
+    copies = verdict.copies[verdict.copies.index.isin(used.index)]
+    for _, same in copies.groupby(copies):
+        agree = len(used.loc[same.index].drop_duplicates()) == 1
+        if len(same) > 1:
+            reasons[same.index[1:] if agree else same.index] = DUPLICATE
+    reasons = reasons[(reasons != "") & ~reasons.index.isin(keep)]
+    for reason, same in reasons.groupby(reasons):
+        logger.warning(
+            "Left out for %s (%d): %s. See bnsp report on the cohort; %s overrides this.",
+            reason,
+            len(same),
+            listing(same.index, 50),
+            named("keep"),
+        )
+    return reasons

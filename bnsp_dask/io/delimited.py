@@ -1,0 +1,202 @@
+"""The wanted columns of delimited text, in memory that grows only with them.
+
+Each line is checked against the header, and batches of lines then go to Arrow's parser.
+"""
+
+import csv
+import io
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TextIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from bnsp_dask.arrays import Integers
+from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
+from bnsp_dask.io.keys import Keys
+from bnsp_dask.io.text import DELIMITERS, parse_rows, split_rows
+
+MOST_CELLS = 200_000_000  # of the columns that are read
+MOST_COLUMNS = 500_000
+HEADER_WITHIN = 20  # rows
+_LONGEST_LINE = 2**26  # characters; a longer one is cut, and so has the wrong number of cells
+_BATCH = 2**23  # characters
+_MOST_FAULTS = 21
+
+
+class Header(NamedTuple):
+    names: list[str]  # empty for a column of row numbers, as R and pandas write
+    key: str
+    delimiter: str
+    last_line: int
+
+
+class Cells(NamedTuple):
+    """Columns of text as it is written, the key's among them."""
+
+    header: Header
+    columns: dict[str, pa.ChunkedArray]
+    lines: Integers  # on which each row starts
+
+
+def read_cells(
+    file: TextIO, size: int, origin: str, keys: Keys, only: Callable[[str], bool]
+) -> Cells:
+    """Read the key and the columns that pass `only`. `size` is at most the text's length."""
+    lines = iter(lambda: file.readline(_LONGEST_LINE), "")
+    head = [*_take(lines, 2**18), *itertools.islice(lines, 2)]
+    header = _find_header("".join(head), keys, origin)
+    wanted = [name for name in header.names if name == header.key or (name and only(name))]
+    require_distinct(wanted, origin)
+    body = _Body(itertools.chain(head[header.last_line :], lines), header, origin)
+    rows, tables, seen = iter(body), [], 0
+    # Each batch costs some time for each column, so wide tables have longer ones.
+    while batch := _take(rows, _BATCH + 4096 * len(wanted)):
+        seen += sum(map(len, batch))
+        # The file's size tells early that there will be too many rows. Lines differ, so allow some.
+        _require_room(int(len(body.starts) * max(0.8 * size / seen, 1)), len(wanted), origin)
+        tables.append(_parse(batch, header, wanted, origin))
+    if not tables:
+        raise BnspError(f"{origin} has a header but no rows.")
+    columns = dict(zip(wanted, pa.concat_tables(tables).columns, strict=True))
+    if not body.ends_line and _looks_cut(columns.get(header.names[-1])):
+        raise BnspError(
+            f"{origin} seems cut off within its last line: that has no line break, and its last "
+            "cell is shorter than any above it. If the file is whole, end it with a line break."
+        )
+    return Cells(header, columns, np.array(body.starts))
+
+
+def require_distinct(names: Sequence[str], origin: str) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise BnspError(f"{origin} has more than one column named {listing(repeated)}.")
+
+
+def _take(lines: Iterator[str], characters: int) -> list[str]:
+    taken = []
+    for line in lines:
+        taken.append(line)
+        if (characters := characters - len(line)) <= 0:
+            break
+    return taken
+
+
+def _require_room(rows: int, columns: int, origin: str) -> None:
+    if rows * columns > MOST_CELLS:
+        raise BnspError(
+            f"{origin} has {rows:,} rows or more, of {columns:,} columns to read, and the limit is "
+            f"{MOST_CELLS:,} cells. At an ingest, choose columns with {named('columns')}, or "
+            f"features with {named('features')}."
+        )
+
+
+def _find_header(head: str, keys: Keys, origin: str) -> Header:
+    """Find the first row that holds a key, so that a title may stand above the header."""
+    rows = {delimiter: split_rows(head, delimiter)[: HEADER_WITHIN + 1] for delimiter in DELIMITERS}
+    marked = [(delimiter, row) for delimiter in DELIMITERS for row in rows[delimiter]]
+    # Any title splits at its spaces, so there the next row must have as many cells.
+    spaced = [
+        (" ", row)
+        for row, below in itertools.pairwise(split_rows(head, " ")[: HEADER_WITHIN + 1])
+        if sum(map(bool, row.cells)) == sum(map(bool, below.cells))
+    ]
+    for candidates in (marked, spaced):
+        if found := keys.find([row.cells for _, row in candidates], origin):
+            (delimiter, row), key = candidates[found[0]], found[1]
+            width = max(position + 1 for position, name in enumerate(row.cells) if name)
+            if width > MOST_COLUMNS:
+                raise BnspError(f"{origin} has {width:,} columns; the limit is {MOST_COLUMNS:,}.")
+            return Header(row.cells[:width], key, delimiter, row.last_line)
+    raise BnspError(
+        f"{keys.absent_from(origin)} It needs a header row, with tabs, commas, semicolons or "
+        "spaces between the columns."
+    )
+
+
+class _Body:
+    """The rows under a header, each as one line of exactly the header's cells."""
+
+    def __init__(self, lines: Iterable[str], header: Header, origin: str) -> None:
+        self._lines, self._header, self._origin = iter(lines), header, origin
+        self.starts: list[int] = []
+        self.ends_line = True
+
+    def __iter__(self) -> Iterator[str]:
+        delimiter, width, origin = self._header.delimiter, len(self._header.names), self._origin
+        number, faults = self._header.last_line, []
+        for line in self._lines:
+            start = number = number + 1
+            self.ends_line = line.endswith("\n")
+            if not self._is_plain(line):
+                row = next(parse_rows(itertools.chain([line], self._lines), delimiter))
+                number += row.last_line - 1
+                if row.runaway:
+                    raise BnspError(
+                        f"A quote in {origin} is not closed on its line, {start}, and swallows "
+                        "the rows after it."
+                    )
+                if not any(row.cells):
+                    continue
+                if len(row.cells) < width and not self.ends_line:
+                    raise BnspError(
+                        f"{origin} is cut off within its last line, which has {len(row.cells)} of "
+                        f"{width} cells. Copy or download it again."
+                    )
+                if len(row.cells) < width or any(row.cells[width:]):
+                    faults.append(f"line {start} has {len(row.cells)}")
+                    if len(faults) == _MOST_FAULTS:
+                        break
+                    continue
+                text = io.StringIO()
+                csv.writer(text, delimiter=delimiter).writerow(row.cells[:width])
+                line = text.getvalue()
+            self.starts.append(start)
+            yield line
+        refuse_if_any(
+            faults,
+            f"The header of {origin} has {width} cells (in R, write with row.names = FALSE), but",
+            _MOST_FAULTS,
+        )
+
+    def _is_plain(self, line: str) -> bool:
+        """Whether a line is one whole row that needs no mending, as nearly all are."""
+        delimiter = self._header.delimiter
+        return (
+            line.count(delimiter) == len(self._header.names) - 1
+            and ('"' not in line or not (line.count('"') % 2 or ' "' in line))
+            and bool(line.lstrip(f'{delimiter}" \t\n\N{NO-BREAK SPACE}'))
+            and not (delimiter == " " and ("  " in line or line != line.strip(" ")))
+        )
+
+
+def _parse(batch: list[str], header: Header, wanted: list[str], origin: str) -> pa.Table:
+    text, chosen = "".join(batch).encode(), set(wanted)
+    numbers = list(map(str, range(len(header.names))))  # its own names may be empty, or repeat
+    kept = [number for number, name in zip(numbers, header.names, strict=True) if name in chosen]
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(text),
+            pyarrow.csv.ReadOptions(False, len(text) + 1, column_names=numbers),
+            pyarrow.csv.ParseOptions(header.delimiter, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(kept, pa.string()), include_columns=kept
+            ),
+        )
+    except pa.ArrowInvalid as error:
+        raise BnspError(f"A quote in {origin} is out of place. {str(error)[:200]}") from None
+    if len(table) != len(batch):
+        raise BnspError(f"A quote in {origin} is not closed on its line, and swallows other rows.")
+    return table
+
+
+def _looks_cut(column: pa.ChunkedArray | None) -> bool:
+    """Whether the last cell is a stump: shorter than all others, and a number or one's start."""
+    if column is None or len(column) < 10:
+        return False
+    last, others = column[-1].as_py(), column[:-1].unique().to_pylist()
+    if len(last) >= min(map(len, others)):
+        return False
+    return last[-1:] in "0123456789.-" or any(other.startswith(last) for other in others)
