@@ -3,8 +3,12 @@
 A draw from the prior, with data simulated from it, is a draw from the posterior. So if every
 update is right, sweeps that alternate with fresh data leave each statistic's mean where it was.
 The priors' tails are heavy, so the chains are short and many, and the statistics are tame.
+
+The chains advance together: in `states`, and in what goes with it, each array has the chain as its
+first axis. The prior, the data and the statistics are plain NumPy, and use none of the kernels.
 """
 
+import numba
 import numpy as np
 import pytest
 from scipy import stats
@@ -51,107 +55,148 @@ def make_data(prior, rng):
     return Data(design, covariates[:0], np.zeros(SUBJECTS), SUBJECTS + 2, NODE_A, NODE_B, edge_of)
 
 
-def low_rank(state):
-    return state.positions[NODE_A] * state.positions[NODE_B] @ state.lambdas
+def low_rank(states):
+    products = states.positions[:, NODE_A] * states.positions[:, NODE_B]
+    return np.einsum("cer,cr->ce", products, states.lambdas)
 
 
 def prior_draws(prior, count, rng):
     """States, with their effects and their coefficients."""
-    precisions = stats.wishart(prior.wishart_dof, np.eye(RANK)).rvs(count, random_state=rng)
+    precision = stats.wishart(prior.wishart_dof, np.eye(RANK)).rvs(count, random_state=rng)
+    root = np.linalg.cholesky(np.linalg.inv(precision))
+    active = rng.random((count, NODES)) < rng.beta(1, prior.inactive_shape, (count, 1))
+    positions = np.einsum("crs,cks->ckr", root, rng.standard_normal((count, NODES, RANK)))
+
+    chances = [rng.dirichlet([(r + 1) ** 1.01, 1, 1], count) for r in range(RANK)]
+    signs = rng.multinomial(1, np.stack(chances, axis=1)) @ [0.0, 1.0, -1.0]
+    slab = rng.standard_normal if prior.light_tails else rng.standard_cauchy
+
     totals = (
         stats.chi2(1, scale=prior.unstructured_scale**2)
         if prior.light_tails
         else stats.betaprime(0.5, 1)
     )
-    slab = rng.standard_normal if prior.light_tails else rng.standard_cauchy
-    for precision, total in zip(precisions, totals.rvs(count, random_state=rng), strict=True):
-        active = (rng.random(NODES) < rng.beta(1, prior.inactive_shape)).astype(np.int64)
-        root = np.linalg.cholesky(np.linalg.inv(precision))
-        chances = [rng.dirichlet([(r + 1) ** 1.01, 1, 1]) for r in range(RANK)]
-        signs = np.array([rng.multinomial(1, p) @ [0.0, 1.0, -1.0] for p in chances])
-        rate = rng.exponential() if prior.paper else 2 * EDGES / total
-        local = rng.standard_cauchy(EDGES) ** 2 if prior.horseshoe else rng.exponential(size=EDGES)
-        state = State(
-            positions=rng.standard_normal((NODES, RANK)) @ root.T * active[:, None],
-            active=active,
-            lambdas=signs if prior.paper else signs * prior.lambda_scale * slab(RANK),
-            precision=precision,
-            local_variances=2 / rate * np.minimum(local, LONGEST_TAIL / 2),
-            rate=np.array([rate]),
-            noise_variance=np.ones(1)
-            if prior.latent
-            else (prior.noise_scale * rng.standard_cauchy(1)) ** 2,
-            response=np.zeros(SUBJECTS),
-            rescale_step=np.array([1.5]),
-        )
-        sd = np.sqrt(state.noise_variance * state.local_variances)
-        effects = low_rank(state) + sd * rng.standard_normal(EDGES)
-        yield state, effects, rng.standard_normal(2 if prior.latent else 0)
+    total = totals.rvs((count, 1), random_state=rng)
+    rate = rng.exponential(size=(count, 1)) if prior.paper else 2 * EDGES / total
+    by_edge = (count, EDGES)
+    local = rng.standard_cauchy(by_edge) ** 2 if prior.horseshoe else rng.exponential(size=by_edge)
+
+    states = State(
+        positions=np.ascontiguousarray(positions * active[:, :, None]),
+        active=active.astype(np.int64),
+        lambdas=signs if prior.paper else signs * prior.lambda_scale * slab((count, RANK)),
+        precision=np.ascontiguousarray(precision),
+        local_variances=2 / rate * np.minimum(local, LONGEST_TAIL / 2),
+        rate=rate,
+        noise_variance=np.ones((count, 1))
+        if prior.latent
+        else (prior.noise_scale * rng.standard_cauchy((count, 1))) ** 2,
+        response=np.zeros((count, SUBJECTS)),
+        rescale_step=np.full((count, 1), 1.5),
+    )
+    sd = np.sqrt(states.noise_variance * states.local_variances)
+    effects = low_rank(states) + sd * rng.standard_normal(by_edge)
+    return states, effects, rng.standard_normal((count, 2 if prior.latent else 0))
 
 
-def simulate_response(data, state, effects, coefficients, rng):
-    noise = rng.standard_normal(SUBJECTS)
+def simulate_responses(data, states, effects, coefficients, rng):
+    """Gives the states fresh responses, and returns what is observed of them."""
+    noise = rng.standard_normal(states.response.shape)
     if data.dof > SUBJECTS:
-        noise[-1] = np.sqrt(rng.chisquare(3))
+        noise[:, -1] = np.sqrt(rng.chisquare(3, len(noise)))
     mean = effects @ data.design + coefficients @ data.covariates
-    state.response[:] = mean + np.sqrt(state.noise_variance) * noise
-    data.response[:] = np.sign(state.response) if len(coefficients) else state.response
+    states.response[:] = mean + np.sqrt(states.noise_variance) * noise
+    return np.sign(states.response) if len(data.covariates) else states.response.copy()
 
 
-def statistics(data, state, effects, coefficients):
-    noise_variance, signs = state.noise_variance[0], np.sign(state.lambdas)
-    residual = state.response - effects @ data.design - coefficients @ data.covariates
-    departure = effects - low_rank(state)
-    squares = np.einsum("kr,rs,ks->", state.positions, state.precision, state.positions)
-    logs = np.log(
+def statistics(data, observed, states, effects, coefficients):
+    """A row for each chain, and a column for each statistic."""
+    noise_variance, signs = states.noise_variance, np.sign(states.lambdas)
+    residual = states.response - effects @ data.design - coefficients @ data.covariates
+    departure = effects - low_rank(states)
+    squares = np.einsum("ckr,crs,cks->c", states.positions, states.precision, states.positions)
+    sizes = [
+        noise_variance,
+        states.rate,
+        1 + np.abs(states.lambdas).sum(axis=1),
+        np.linalg.det(states.precision),
+    ]
+    logs = np.log(np.column_stack(sizes))
+    return np.column_stack(
         [
-            noise_variance,
-            state.rate[0],
-            1 + np.abs(state.lambdas).sum(),
-            np.linalg.det(state.precision),
+            logs,
+            np.tanh(logs / 2) ** 2,
+            np.abs(signs),
+            signs.prod(axis=1),
+            (coefficients**2).sum(axis=1),
+            (np.sign(states.response) == np.sign(observed)).mean(axis=1),
+            states.active.sum(axis=1),
+            states.active.sum(axis=1) * np.abs(signs).sum(axis=1),
+            np.log(states.local_variances * states.rate).mean(axis=1),
+            np.log(np.abs(effects)).mean(axis=1),
+            np.log1p(np.abs(low_rank(states))).mean(axis=1),
+            np.tanh(effects[:, 0] * effects[:, 1] * effects[:, 3]),
+            np.log1p(squares),
+            np.log1p(departure**2 / states.local_variances / noise_variance).mean(axis=1),
+            np.log((residual**2 / noise_variance).sum(axis=1)),
         ]
     )
-    return [
-        *logs,
-        *np.tanh(logs / 2) ** 2,
-        *np.abs(signs),
-        signs.prod(),
-        coefficients @ coefficients,
-        np.mean(np.sign(state.response) == np.sign(data.response)),
-        state.active.sum(),
-        state.active.sum() * np.abs(signs).sum(),
-        np.log(state.local_variances * state.rate).mean(),
-        np.log(np.abs(effects)).mean(),
-        np.log1p(np.abs(low_rank(state))).mean(),
-        np.tanh(effects[0] * effects[1] * effects[3]),
-        np.log1p(squares),
-        np.log1p(departure**2 / state.local_variances / noise_variance).mean(),
-        np.log(residual @ residual / noise_variance),
-    ]
 
 
-def real_sweep(data, prior, state, rng):
-    trace = empty_trace(1, data, state)
-    assert run_sweeps(data, prior, state, rng, 0, 1, 0, trace)
-    return trace.effects[0], trace.coefficients[0]
+@numba.njit
+def select_chain(chain, data, observed, states):
+    """Puts one chain's response in the data, and gives its state, as views."""
+    for subject in range(SUBJECTS):
+        data.response[subject] = observed[chain, subject]
+    return State(
+        positions=states.positions[chain],
+        active=states.active[chain],
+        lambdas=states.lambdas[chain],
+        precision=states.precision[chain],
+        local_variances=states.local_variances[chain],
+        rate=states.rate[chain],
+        noise_variance=states.noise_variance[chain],
+        response=states.response[chain],
+        rescale_step=states.rescale_step[chain],
+    )
 
 
-def cycle_of_sweeps(data, prior, state, rng):
-    trace = empty_trace(1, data, state)
-    assert run_sweeps(data._replace(cycle=3), prior, state, rng, 0, 4, 0, trace)
-    return trace.effects[0], trace.coefficients[0]
+@numba.njit
+def sweep_chains(data, observed, prior, states, rng, sweeps, trace):
+    """Compiled, because a call from Python costs several times as much as so small a sweep."""
+    first = warmup = np.int64(0)  # for a literal 0, numba would compile the sampler anew
+    effects = np.zeros((len(observed), EDGES))
+    coefficients = np.zeros((len(observed), len(data.covariates)))
+    for chain in range(len(observed)):
+        state = select_chain(chain, data, observed, states)
+        if not run_sweeps(data, prior, state, rng, first, sweeps, warmup, trace):
+            raise FloatingPointError("The arithmetic of a sweep broke down.")
+        for edge in range(EDGES):
+            effects[chain, edge] = trace.effects[0, edge]
+        for index in range(len(data.covariates)):
+            coefficients[chain, index] = trace.coefficients[0, index]
+    return effects, coefficients
+
+
+def real_sweep(data, observed, prior, states, rng, sweeps=1):
+    trace = empty_trace(1, data, select_chain(0, data, observed, states))
+    return sweep_chains(data, observed, prior, states, rng, sweeps, trace)
+
+
+def cycle_of_sweeps(data, observed, prior, states, rng):
+    return real_sweep(data._replace(cycle=3), observed, prior, states, rng, sweeps=4)
 
 
 def largest_drift(prior, chains, step=real_sweep, believed=None):
     rng = np.random.default_rng(0)
-    data, drifts = make_data(prior, rng), []
-    for state, *effects in prior_draws(prior, chains, rng):
-        simulate_response(data, state, *effects, rng)
-        before = statistics(data, state, *effects)
-        for _ in range(SWEEPS):
-            simulate_response(data, state, *effects, rng)
-            effects = step(data, believed or prior, state, rng)
-        drifts.append(np.subtract(statistics(data, state, *effects), before))
+    data = make_data(prior, rng)
+    states, *effects = prior_draws(prior, chains, rng)
+    observed = simulate_responses(data, states, *effects, rng)
+    before = statistics(data, observed, states, *effects)
+    for _ in range(SWEEPS):
+        observed = simulate_responses(data, states, *effects, rng)
+        effects = step(data, observed, believed or prior, states, rng)
+    drifts = statistics(data, observed, states, *effects) - before
     errors = np.std(drifts, axis=0) / np.sqrt(chains)
     return np.abs(np.mean(drifts, axis=0) / (errors + 1e-12)).max()
 
@@ -198,10 +243,14 @@ def test_updating_nodes_against_a_stale_residual_is_caught(name, monkeypatch):
     def forgetful(data, prior, state, work, rng):
         update_nodes(data, prior, state, work._replace(residual=work.residual.copy()), rng)
 
-    def broken_sweep(data, prior, state, rng):
-        work = new_workspace(data)
-        sweep_module.sweep.py_func(data, prior, state, work, rng, 0.0, False, True, True)
-        return work.effects, work.coefficients
+    def broken_sweep(data, observed, prior, states, rng):
+        effects, coefficients = [], []
+        for chain in range(len(observed)):
+            state, work = select_chain(chain, data, observed, states), new_workspace(data)
+            sweep_module.sweep.py_func(data, prior, state, work, rng, 0.0, False, True, True)
+            effects.append(work.effects)
+            coefficients.append(work.coefficients)
+        return np.array(effects), np.array(coefficients)
 
     monkeypatch.setattr(sweep_module, "update_nodes", forgetful)
     assert largest_drift(PRIORS[name], 5000, step=broken_sweep) > LIMIT
