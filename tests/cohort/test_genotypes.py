@@ -1,11 +1,18 @@
+import logging
+
 import numpy as np
 import pandas as pd
 import pytest
 from bed_reader import to_bed
 
 import bnsp_dask as bnsp
+from bnsp_dask.cohort.genotypes import add_genotypes
+from bnsp_dask.cohort.participants import read_participants
+from bnsp_dask.cohort.settings import IngestSettings
 from bnsp_dask.io.genotypes import read_genotypes
+from bnsp_dask.storage.opening import open_whole
 from tests.cohorts import participants, symmetric
+from tests.genotype_files import WRITERS, Site, write_genotypes
 from tests.voxelwise.oracle import brute_force
 
 SUBJECTS = [f"{n:02}" for n in range(30, 1, -1)]  # not the table's order, and without sub-01
@@ -113,6 +120,99 @@ def test_prediction_needs_the_fits_allele_and_transform(files, rng):
         bnsp.predict(fit, ingest("b", variants="rs1=G"))
     with pytest.raises(bnsp.BnspError, match="this with log1p"):
         bnsp.predict(fit, ingest("c", variants="rs1", transform="log1p"))
+
+
+def join(path, subjects, variants="rs1"):
+    table = pd.DataFrame({"age": 30}, subjects)
+    return add_genotypes(
+        table, IngestSettings(participants=table, genotypes=path, variants=variants)
+    )
+
+
+@pytest.mark.parametrize("ending", WRITERS)
+@pytest.mark.parametrize(
+    ("counts", "carriers"),
+    [([0, 1, 2, 0, np.nan], [0, 1, 1, 0, np.nan]), ([2, 1, 0, 2, 2], [0, 1, 1, 0, 0])],
+)
+def test_every_format_shows_who_carries_the_minor_allele(ending, counts, carriers, tmp_path):
+    people = [f"K10{n}" for n in range(1, 6)]
+    path = write_genotypes(tmp_path / f"g{ending}", people, [Site("rs1", counts)])
+    table, described, _ = join(path, people)
+    assert described["rs1"]["counted"] == ("G" if ending == ".raw" else "A")
+    np.testing.assert_array_equal(table.rs1, 2 - np.array(counts) if ending == ".raw" else counts)
+    minor = 2 - table.rs1 if described["rs1"].get("major") else table.rs1
+    np.testing.assert_array_equal(np.minimum(minor, 1), carriers)
+
+
+@pytest.mark.parametrize(
+    ("name", "counts", "alleles", "request_", "is_major"),
+    [
+        ("g.vcf", [0, 2, 2], "GA", "rs1", True),  # though the table's one subject lacks it
+        ("g.vcf", [2, 0, 0], "GA", "rs1", False),
+        ("g.vcf", [0, 2, 2], "GA", "rs1=A", False),
+        ("g.vcf", [2, 0, 0], "GA", "rs1=G", False),
+        ("g.vcf", [0, 2, np.nan], "GA", "rs1", False),
+        ("g.vcf", [0, 2, np.nan], "AG", "rs1", True),
+        ("g.raw", [0, 2, np.nan], "GA", "rs1", False),
+        ("g.vcf", [np.nan] * 3, "AG", "rs1", False),
+    ],
+)
+def test_a_major_allele_is_marked_unless_it_was_asked_for(
+    name, counts, alleles, request_, is_major, tmp_path
+):
+    path = write_genotypes(tmp_path / name, list("abc"), [Site("rs1", counts, "1", 1, *alleles)])
+    description = join(path, ["a"], request_)[1]["rs1"]
+    assert list(description) == ["counted", "other", "coding", "major"][: 4 if is_major else 3]
+    assert description.get("major", True) is True
+
+
+@pytest.mark.parametrize(
+    ("samples", "subjects", "expected"),
+    [
+        ("K103_K103 K101_K101 K102_K102", "K101 K102", [1, 2]),
+        ("0_K102 fam3_K101 fam_3_K103", "sub-K101 sub-K102 sub-K103", [1, 0, 2]),
+        ("A_1_A_1 0_B_1 1_1", "1 A_1 B_1", [2, 0, 1]),
+        ("A_1_A_1 2_2 x", "1 2", [np.nan, 1]),
+        ("sub-1_sub-1 2 x", "1 2", [0, 1]),
+        ("f_1 1 2", "1 2", [1, 2]),
+        ("x a x", "a", [1]),
+    ],
+)
+def test_samples_are_matched_to_subjects(samples, subjects, expected, tmp_path):
+    path = write_genotypes(tmp_path / "g.pgen", samples.split(), [Site("rs1", [0, 1, 2])])
+    table, _, genotyped = join(path, subjects.split())
+    np.testing.assert_array_equal(table.rs1, expected)
+    assert genotyped == set(table.rs1.dropna().index)
+
+
+@pytest.mark.parametrize(
+    ("samples", "subjects", "message"),
+    [
+        ("f1_a f2_a", "a", "a has 2 samples: f1_a, f2_a"),
+        ("a a", "a", "a has 2 samples"),
+        ("a sub-a", "a", "a has 2 samples: a, sub-a"),
+        ("f_A_1 x", "A_1 1", "f_A_1 could be A_1 or 1"),
+        ("a f_b", "a b", "f_b may be b with a family id, but others, such as a, have none"),
+        ("a_1 b_1", "a b", "No subject of"),
+    ],
+)
+def test_a_doubtful_match_is_refused(samples, subjects, message, tmp_path):
+    path = write_genotypes(tmp_path / "g.pgen", samples.split(), [Site("rs1", [0, 1])])
+    with pytest.raises(bnsp.BnspError, match=message):
+        join(path, subjects.split())
+
+
+def test_ingest_reads_doubled_ids_and_a_listed_variant_with_no_id(tmp_path, caplog, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    caplog.set_level(logging.INFO, "bnsp_dask")
+    write_genotypes(tmp_path / "g.vcf", ["K101_K101", "K102_K102"], [Site(".", [1, 2])])
+    (tmp_path / "snps.txt").write_text("22:1000:G:A\n")
+    table = pd.DataFrame({"participant_id": ["K101", "K102"], "age": [30, 40]})
+    features = pd.DataFrame({"fa": [0.4, 0.5]}, table["participant_id"])
+    bnsp.ingest_table(features, table, tmp_path / "c", genotypes="g.vcf", variants="snps.txt")
+    stored = read_participants(open_whole(tmp_path / "c", "table cohort"))
+    np.testing.assert_array_equal(stored["22:1000:G:A"], [1, 2])
+    assert "FID_IID (2): K101_K101 is K101" in caplog.text
 
 
 @pytest.mark.real_data
