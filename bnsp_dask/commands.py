@@ -33,6 +33,7 @@ class _Export(Sharing):
 
 
 class _Report(Sharing):
+    result: Opened = option(..., "The result of an analysis, or a cohort.")
     out: Written = option(..., "The file to write.")
 
 
@@ -93,9 +94,9 @@ EXPORT = Command(
 )
 REPORT = Command(
     "report",
-    "Write a result as one HTML page, with its findings, pictures and methods.",
+    "Write one HTML page: a result's findings and methods, or the quality of a cohort's scans.",
     "bnsp_dask.results:report",
-    (ResultInput, _Report),
+    (_Report,),
     "bnsp_dask.results:show_files",
 )
 COMMANDS = [

@@ -60,6 +60,10 @@ class _Message(Exception):
         super().__init__(spelled(self.marked, as_argument))
 
 
+class Note(_Message):
+    """A line for the log that names an option, as in `logger.warning(Note(text))`."""
+
+
 class BnspError(_Message, ValueError):
     """A mistake in the input or the settings. The message names the cause and the fix."""
 

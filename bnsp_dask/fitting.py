@@ -8,6 +8,7 @@ import xarray as xr
 
 from bnsp_dask.analysis import Analysis, ResultAttributes
 from bnsp_dask.cohort.opening import Cohort, open_cohort
+from bnsp_dask.cohort.value_codes import require_no_codes
 from bnsp_dask.design.design import Design
 from bnsp_dask.errors import BnspError, StatisticalWarning, warn
 from bnsp_dask.execution.runner import Runner
@@ -95,6 +96,9 @@ def run_analysis(analysis: Analysis, arguments: Mapping[str, Any]) -> xr.Dataset
         warned: list[str] = []
 
         def last_check() -> None:
+            if cohort is not None:
+                is_measured = cohort.participants.is_measured
+                require_no_codes(cohort.store, cohort.space, fit.design.rows, is_measured)
             fit.check_values()
             _warn_once(fit.cautions, warned)
 

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from bnsp_dask.analysis import ResultAttributes
 from bnsp_dask.cohort.describing import describe_cohort
 from bnsp_dask.commands import EXPORT, INFO, REPORT
 from bnsp_dask.design.attributes import DesignAttributes, who_was_left_out, without_ids
@@ -107,9 +108,10 @@ def export(
 def report(
     result: StoreLike, out: PathLike, *, name_participants: bool = False, overwrite: bool = False
 ) -> None:
-    """Write a result as one HTML file that needs no other file, and no network.
+    """Write a result or a cohort as one HTML file that needs no other file, and no network.
 
-    `result` is a whole store, or what ``.bnsp.with_fdr`` made of one.
+    `result` is a whole store, or what ``.bnsp.with_fdr`` made of one. Of a cohort, the page
+    shows the quality of its scans, and so always names them.
 
     Parameters
     ----------
@@ -120,22 +122,26 @@ def report(
     >>> import bnsp_dask as bnsp
     >>> bnsp.report("bnsp-demo/network.zarr", "network.html")
     """
-    *_, options = REPORT.check(locals()).values()
-    from bnsp_dask.presentation import page, subjects  # matplotlib is slow to import
+    (options,) = REPORT.check(locals()).values()
+    from bnsp_dask.presentation import cohort, page, subjects  # matplotlib is slow to import
 
     (store, dataset), place = _whole(result), Location.of(out)
-    analysis = analysis_of(dataset.attrs["kind"])
-    attributes = analysis.attributes(dataset)
-    page.require_replaceable(place, attributes, options.overwrite)
-    content = analysis.load("report").content(dataset)
+    naming = options.name_participants
+    if is_cohort(kind := dataset.attrs["kind"]):
+        attributes = ResultAttributes(**dataset.attrs, converged=True, convergence_faults=[])
+        page.require_replaceable(place, attributes, options.overwrite)
+        (content, cautions), naming = cohort.content(store), True
+    else:
+        attributes = analysis_of(kind).attributes(dataset)
+        page.require_replaceable(place, attributes, options.overwrite)
+        content = analysis_of(kind).load("report").content(dataset)
+        cautions = attributes.list_cautions(dataset)
     if isinstance(attributes, DesignAttributes):
-        named = who_was_left_out(store) if options.name_participants else None
+        named = who_was_left_out(store) if naming else None
         content.sections.append(subjects.left_out_section(attributes, named))
-    made = page.render(
-        content, attributes, attributes.list_cautions(dataset), options.name_participants
-    )
+    made = page.render(content, attributes, cautions, naming)
     page.require_replaceable(place, attributes, options.overwrite)  # drawing takes a while
-    write_file(place, made, [store.location], personal=options.name_participants)
+    write_file(place, made, [store.location], personal=naming)
     attributes.warn_unless_converged()
 
 

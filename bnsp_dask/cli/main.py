@@ -17,6 +17,7 @@ from bnsp_dask.commands import COMMANDS
 from bnsp_dask.errors import (
     BnspError,
     ConvergenceWarning,
+    Note,
     StatisticalWarning,
     UnavailableError,
     as_flag,
@@ -131,7 +132,7 @@ def _is_no_lost_connection(record: logging.LogRecord) -> bool:
 
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        _note(record.getMessage())
+        _note(record.msg.marked if isinstance(record.msg, Note) else record.getMessage())
 
 
 def _note(message: str) -> None:

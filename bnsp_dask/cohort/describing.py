@@ -18,22 +18,22 @@ NOTABLE = 0.3  # a severity, as a share of the way to being left out
 
 def describe_cohort(store: Published) -> dict[str, str]:
     cohort, table = store.dataset(), read_participants(store)
-    space, (scans, cautions) = space_of(cohort), ranked_scans(store)
+    space, (scans, cautions) = space_of(cohort), ranked_scans(store, table)
     lines = describe_subjects(
         len(table), without_ids(cohort.attrs)["left_out"], cohort.attrs["variants"]
     )
     lines |= space.describe(cohort)
     lines["Scans"] = " ".join([summarise_scans(scans), *cautions])
     shown = scans[: min(max((scans["severity"] > NOTABLE).sum(), 3), _MOST_SCANS)]
-    lines |= {f"Scan {who}": _scan(scan, space.unit) for who, scan in shown.iterrows()}
-    lines |= {f"Column {name}": _column(table[name]) for name in table.columns[:_MOST_COLUMNS]}
+    lines |= {f"Scan {who}": describe_scan(scan, space.unit) for who, scan in shown.iterrows()}
+    lines |= {f"Column {name}": words for name, words in columns_in_words(table).items()}
     return lines | {"More columns": listing(table.columns[_MOST_COLUMNS:])}
 
 
-def ranked_scans(store: Published) -> tuple[pd.DataFrame, list[str]]:
-    """Give the scans' measures with their `severity` and `verdict`, worst first, and any cautions."""
+def ranked_scans(store: Published, table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """Give the scans' measures with their `severity` and `verdict`, worst first, and cautions."""
     quality = read_quality(store)
-    severity, reasons, copies, cautions = judge_scans(quality, read_participants(store))
+    severity, reasons, copies, cautions = judge_scans(quality, table)
     verdict = reasons.copy()
     for _, same in copies.groupby(copies):
         verdict[same.index] = f"{DUPLICATE} ({listing(same.index, 4)})"
@@ -51,7 +51,7 @@ def summarise_scans(scans: pd.DataFrame) -> str:
     )
 
 
-def _scan(scan: pd.Series, unit: str) -> str:
+def describe_scan(scan: pd.Series, unit: str) -> str:
     parts = [
         f"{name} {scan[name]:.3g}"
         for name in ("scale", "noise", "likeness")
@@ -62,6 +62,10 @@ def _scan(scan: pd.Series, unit: str) -> str:
             0, f"lacks {scan['gaps']:,.0f} of {scan['gaps'] + scan['points']:,.0f} {unit}s"
         )
     return (f"LEFT OUT for {scan['verdict']}: " if scan["verdict"] else "") + ", ".join(parts)
+
+
+def columns_in_words(table: pd.DataFrame) -> dict[str, str]:
+    return {name: _column(table[name]) for name in table.columns[:_MOST_COLUMNS]}
 
 
 def _column(column: pd.Series) -> str:

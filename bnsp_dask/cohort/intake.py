@@ -169,7 +169,7 @@ def table_intake(request: Request, fresh: Sequence[str] = ()) -> Intake:
 
 
 def _as_stored(table: pd.DataFrame, *ordering: pd.DataFrame) -> pd.DataFrame:
-    """Give the cohort's rows their final types. The last of `ordering` with a column orders its levels."""
+    """Give the cohort's rows their final types. Levels are ordered as in the last of `ordering`."""
     ordered = {name: each[name] for each in ordering for name in text_columns(each)}
     columns = {
         name: in_order(column, _categories(ordered[name]))

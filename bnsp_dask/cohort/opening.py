@@ -46,7 +46,7 @@ class Cohort(NamedTuple):
     keep: Collection[str] = ()  # subjects to fit whatever their scans
 
     def design(self, zeros_are_values: bool = False, **model: Any) -> Design:
-        """Make a design of the subjects whose scans are fit for it. `model` is for `make_design`."""
+        """Make a design of the subjects with usable scans. `model` is for `make_design`."""
         quality, table = self.quality, self.participants.table
         scans = None if quality is None else judge_scans(quality, table, zeros_are_values)
         return make_design(self.participants, scans=scans, keep=self.keep, **model)

@@ -58,7 +58,7 @@ class DesignAttributes(ResultAttributes):
     adjusted_for: list[str]
     reference_levels: dict[str, str]
     variants: dict[str, dict[str, Any]]
-    scan_cautions: list[str] = []
+    scan_cautions: tuple[str, ...] = ()
     scans_weighing_less: int = 0
 
     @classmethod

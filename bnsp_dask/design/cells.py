@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 
 import pandas as pd
 
-from bnsp_dask.errors import named, refuse_if_any
+from bnsp_dask.errors import Note, named, refuse_if_any
 from bnsp_dask.io.codes import declaring, describe_suspects, suspect_codes
 from bnsp_dask.io.columns import as_levels, describe_unread, settled, unread_cells
 
@@ -40,12 +40,8 @@ def checked_cells(
             codes[name] = [c for c in suspect_codes(column.to_numpy()) if c < 0 or not is_site]
             if is_site and not codes[name]:
                 columns[name] = as_levels(column)
-                logger.warning(
-                    "The numbers in %s are taken as %d levels. For a slope, pass %s.",
-                    name,
-                    column.nunique(),
-                    named("numeric", name),
-                )
+                note = f"The numbers in {name} are taken as {column.nunique()} levels."
+                logger.warning(Note(f"{note} For a slope, pass {named('numeric', name)}."))
     if found := {name: each for name, each in codes.items() if each}:
         refuse_if_any(
             (describe_suspects(columns[name], each) for name, each in found.items()),

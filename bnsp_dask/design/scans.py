@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from bnsp_dask.design.noise import robust_sd
-from bnsp_dask.errors import listing, named
+from bnsp_dask.errors import Note, listing, named
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +35,7 @@ _RULES = {
     "noise": _Rule("a scan far from the others", np.log(5), 1),
     "likeness": _Rule("a scan of another pattern", 0.6, -1),
 }
+SCAN_REASONS = (DUPLICATE, *(rule.reason for rule in _RULES.values()))
 
 
 class Verdict(NamedTuple):
@@ -122,11 +123,8 @@ def scans_to_leave_out(verdict: Verdict, used: pd.DataFrame, keep: Collection[st
             reasons[same.index[1:] if agree else same.index] = DUPLICATE
     reasons = reasons[(reasons != "") & ~reasons.index.isin(keep)]
     for reason, same in reasons.groupby(reasons):
+        who = f"Left out for {reason} ({len(same)}): {listing(same.index, 50)}."
         logger.warning(
-            "Left out for %s (%d): %s. See bnsp report on the cohort; %s overrides this.",
-            reason,
-            len(same),
-            listing(same.index, 50),
-            named("keep"),
+            Note(f"{who} See bnsp report on the cohort; {named('keep')} overrides this.")
         )
     return reasons

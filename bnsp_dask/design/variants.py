@@ -9,15 +9,21 @@ import pandas as pd
 Variant = dict[str, Any]  # as a store's attribute `variants` describes it
 
 
-def code_variant(dosages: pd.Series, variant: Mapping[str, Any]) -> tuple[pd.Series, Variant]:
-    """Code a variant, and describe it with the allele that the coding refers to.
+def oriented(dosages: Any, variant: Mapping[str, Any]) -> tuple[Any, Variant]:
+    """Count the allele that the coding refers to.
 
-    Dominant and recessive refer to the minor allele, unless the user named one: formats differ in
-    which they count, and the other allele gives another model. Only additive keeps dosages unrounded.
+    For dominant and recessive that is the minor one, unless the user named one. Formats differ in
+    which they count, and the other allele gives another model.
     """
-    described = {key: value for key, value in variant.items() if key != "major"}
     if variant.get("major") and variant["coding"] in ("dominant", "recessive"):
-        dosages, described = 2 - dosages, of_other_allele(described)
+        return 2 - dosages, _of_other_allele(variant)
+    return dosages, dict(variant)
+
+
+def code_variant(dosages: pd.Series, variant: Mapping[str, Any]) -> tuple[pd.Series, Variant]:
+    """Code a variant, and describe it. All codings but the additive round imputed dosages."""
+    dosages, described = oriented(dosages, variant)
+    described.pop("major", None)
     coding, calls = variant["coding"], dosages.round()
     if coding == "genotypic":
         levels = {n: f"{n}{variant['counted']}" for n in range(3)}
@@ -26,12 +32,12 @@ def code_variant(dosages: pd.Series, variant: Mapping[str, Any]) -> tuple[pd.Ser
     return codes[coding], described
 
 
-def of_other_allele(variant: Mapping[str, Any]) -> Variant:
+def _of_other_allele(variant: Mapping[str, Any]) -> Variant:
     counted = variant["other"] or f"not {variant['counted']}"  # a .raw file names only one
-    return {**variant, "counted": counted, "other": variant["counted"]}
+    return {"counted": counted, "other": variant["counted"], "coding": variant["coding"]}
 
 
 def counting_as(variant: Mapping[str, Any], fitted: Mapping[str, Any]) -> Variant:
     """Have a new cohort's variant refer to a fit's allele, whichever is the minor one there."""
-    swapped = of_other_allele(variant)["counted"] == fitted["counted"]
+    swapped = _of_other_allele(variant)["counted"] == fitted["counted"]
     return {**variant, "major": swapped}

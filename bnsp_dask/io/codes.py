@@ -6,14 +6,14 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pandas as pd
 
-from bnsp_dask.arrays import Floats
+from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.errors import listing, named
 from bnsp_dask.io.columns import Unread, settled
 from bnsp_dask.io.levels import as_level
 from bnsp_dask.io.names import matches, select_columns
 from bnsp_dask.io.text import to_number, trimmed
 
-# Runs of nines, perhaps ending otherwise as in 998; runs of another digit; the ends of integer types.
+# Runs of nines, perhaps ending as 998 does; runs of another digit; the ends of integer types.
 _NINES = re.compile(r"-?9+(\.9+)?")
 _CODE = re.compile(
     rf"{_NINES.pattern}|-?9+[5-8]|-?999+\d|-?(555+|666+|77+|88+)|-[1-8]|-100+|32767|-32768|65535"
@@ -66,7 +66,7 @@ def suspect_codes(values: Floats) -> list[float]:
     return [float(f"{code:.7g}") for code in distinct[~ordinary]]
 
 
-def _is_far(code: float, rest: Floats, counts: Floats) -> bool:
+def _is_far(code: float, rest: Floats, counts: Integers) -> bool:
     gap, nines = max(rest[0] - code, code - rest[-1]), _NINES.fullmatch(f"{code:.7g}")
     if 0 < code < min(rest[0], 999):
         return False  # a child of 9 among adults

@@ -109,7 +109,7 @@ def near_id(subject: str, known: Iterable[str]) -> str | None:
 
 
 def ids_from_paths(paths: Sequence[str]) -> list[str]:
-    """Name subjects by their files: by BIDS entities, or else by the part of the paths that differs."""
+    """Name subjects by their paths' BIDS entities, or else by the part that differs."""
     entities = [named_subject(Path(path)) for path in paths]
     if all(entities):
         return [f"sub-{entity}" for entity in entities]

@@ -20,7 +20,7 @@ def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
     alike = defaultdict(list)
     for spelling in counts:
         alike[spelling.casefold()].append(spelling)
-    levels = {}
+    levels: dict[str, str] = {}
     for folded, spellings in alike.items():
         if len(spellings) > 1 and _case_matters(folded, spellings, alike.keys() - {folded}):
             levels |= {spelling: spelling for spelling in spellings}

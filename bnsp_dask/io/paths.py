@@ -12,7 +12,7 @@ from bnsp_dask.storage.location import PathLike
 _FORBIDDEN = "You have no permission to read these files, or their folder:"
 _COMPANIONS = {
     ".bed": (".bim", ".fam"),
-    ".pgen": (".pvar", ".psam"),
+    ".pgen": (".pvar", ".pvar.zst", ".psam"),
     ".bgen": (".sample",),
     ".hdr": (".img",),
     ".img": (".hdr",),

@@ -117,8 +117,8 @@ def join(sources: Sequence[Source], participants: pd.DataFrame) -> Joined:
         raise BnspError("No subjects were given.")
     known = {bare(subject): subject for subject in participants.index}
     unknown = [source for source in sources if bare(source.subject) not in known]
-    padded = {bare(each.subject): unpadded(each.subject) for each in unknown}
-    if padded := {who: known[digits] for who, digits in padded.items() if digits in known}:
+    numbers = {bare(each.subject): unpadded(each.subject) for each in unknown}
+    if padded := {who: known[digits] for who, digits in numbers.items() if digits in known}:
         logger.warning(
             "Matched without their leading zeros (%d): %s.", len(padded), listing(padded)
         )

@@ -61,7 +61,7 @@ def trusted_range(weights: Floats) -> Floats:
 def make_model(sample: Sample, settings: NetworkSettings) -> Model:
     fitted_edges = usable_edges(sample.weights)
     sample = sample._replace(weights=sample.weights[:, fitted_edges])
-    noise = np.ones(len(sample.response))
+    noise: Floats = np.ones(len(sample.response))
     if settings.weighs_scans:
         step = -(-fitted_edges.sum() // MOST_POINTS) or 1
         noise = noise_levels(sample.weights[:, ::step], sample.adjustment)

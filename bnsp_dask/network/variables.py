@@ -91,7 +91,7 @@ class Attributes(TraitAttributes):
     draws: int
 
     def list_cautions(self, result: xr.Dataset) -> list[str]:
-        cautions, rank = [], self.settings.rank
+        cautions, rank = super().list_cautions(result), self.settings.rank
         if self.settings.preset == "paper":
             cautions.append("The paper's rule selects some edges even in pure noise.")
         if result["rank_probability"].values[-1] > _PILED_UP:

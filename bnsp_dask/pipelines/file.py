@@ -10,6 +10,7 @@ from bnsp_dask.analysis import Analysis
 from bnsp_dask.cohort.opening import cohort_kinds
 from bnsp_dask.cohort.settings import Ingest
 from bnsp_dask.errors import BnspError, listing, refuse_if_any, suggestion
+from bnsp_dask.io.genotypes import expand_lists
 from bnsp_dask.options import Checked, FitChanges, Settings, read_toml
 from bnsp_dask.registry import ANALYSES, COHORT_SOURCES
 from bnsp_dask.storage.location import Location, PathLike
@@ -132,6 +133,10 @@ def _read_ingest(tables: Any, path: Path, seed: int) -> IngestStep:
     for key, value in table.items():
         if usages[key].source and value != "desikan68":
             table[key] = _paths(value, usages[key].several, path, where + key)
+    asked = list(getattr(ingest.settings.of(table, where), "variants", ()))
+    # A list file's lines take its place, so that a change to it is a change of settings.
+    if (variants := expand_lists(asked, path.parent)) != asked:
+        table["variants"] = variants
     return IngestStep(ingest, ingest.settings.of(table, where), table)
 
 

@@ -14,6 +14,7 @@ from bnsp_dask.spaces.space import Space
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 BLUE, VERMILION, GREY = "#0072B2", "#D55E00", "#8C8C8C"
 PALETTE = (BLUE, VERMILION, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", GREY)
+UNKNOWN = "#E8DC8F"  # a pale yellow, which is on none of the colour scales
 DIVERGING, SEQUENTIAL = "RdBu_r", "viridis"
 WIDTH = 9.0  # inches
 DOTS_PER_INCH = 130
@@ -85,12 +86,15 @@ def symmetric_limit(values: Any) -> float:
     return float(np.abs(np.nan_to_num(values)).max(initial=0)) or 1.0
 
 
-def draw_map(space: Space, values: Any, label: str, colours: Any, peaks: Any = None) -> Figure:
+def draw_map(
+    space: Space, values: Any, label: str, colours: Any, peaks: Any = None, unknown: Any = None
+) -> Figure:
     """Draw a value for each point, or none where it is NaN, as the space's own module does.
 
     `colours` are matplotlib's cmap, vmin and vmax. `peaks` are the positions to show best.
+    `unknown` marks points of which nothing is known, to be told from those with nothing to show.
     """
     drawing = importlib.import_module(f"{__package__}.{space.name}")
-    return drawing.draw_map(
-        space, values, label, colours, np.empty((0, 3)) if peaks is None else peaks
-    )
+    peaks = np.empty((0, 3)) if peaks is None else peaks
+    unknown = np.zeros(len(values), bool) if unknown is None else unknown
+    return drawing.draw_map(space, values, label, colours, peaks, unknown)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.collections import LineCollection
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
@@ -14,6 +15,7 @@ from bnsp_dask.presentation.canvas import (
     BLUE,
     DIVERGING,
     GREY,
+    UNKNOWN,
     VERMILION,
     name_runs,
     new_figure,
@@ -114,4 +116,18 @@ def draw_matrix(space: Edges, shown: Floats, title: str, label: str) -> Figure:
         axes.set(xlabel="Region, numbered from 0 in the cohort's order", ylabel="Region")
     axes.set_title(title, fontsize=10)
     figure.colorbar(image, label=label, shrink=0.7)
+    return figure
+
+
+def draw_map(
+    space: Edges, values: Any, label: str, colours: Any, peaks: Any, unknown: Any
+) -> Figure:
+    """Draw a value for each edge as a matrix."""
+    order = np.ix_(space.by_lobe, space.by_lobe)
+    title = "Pale yellow: not known" if unknown.any() else ""
+    figure = draw_matrix(space, space.matrix(values).to_numpy()[order], title, label)
+    axes = figure.axes[0]
+    axes.images[0].set(cmap=colours["cmap"], clim=(colours["vmin"], colours["vmax"]))
+    gaps = np.where(space.matrix(unknown).to_numpy()[order], 1, np.nan)
+    axes.imshow(gaps, cmap=ListedColormap([UNKNOWN]), interpolation="nearest")
     return figure

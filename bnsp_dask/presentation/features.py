@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from bnsp_dask.presentation.canvas import (
     BLUE,
     GREY,
+    UNKNOWN,
     name_runs,
     new_figure,
 )
@@ -16,14 +17,25 @@ from bnsp_dask.spaces.features import Features
 _MOST_NAMES = 50
 
 
-def draw_map(space: Features, values: Any, label: str, colours: Any, peaks: Any) -> Figure:
+def draw_map(
+    space: Features, values: Any, label: str, colours: Any, peaks: Any, unknown: Any
+) -> Figure:
     """Draw a dot for each feature, at the height of its value."""
     figure = new_figure(3.6)
     axes = figure.subplots()
     axes.plot(values, "o", color=BLUE, markersize=5 if len(values) <= 200 else 2)
     axes.set(ylabel=label, ylim=(colours["vmin"], None))
+    shade_unknown(axes, unknown)
     label_features([axes], space)
     return figure
+
+
+def shade_unknown(axes: Any, unknown: Any) -> None:
+    """Put a pale yellow band behind each feature of which nothing is known."""
+    if unknown.any():
+        bands = [(at - 0.5, 1) for at in np.flatnonzero(unknown)]
+        axes.broken_barh(bands, (0, 1), color=UNKNOWN, transform=axes.get_xaxis_transform())
+        axes.set_title("Pale yellow: not known", fontsize=8, loc="right")
 
 
 def label_features(stacked: list[Any], space: Features) -> None:

@@ -4,6 +4,7 @@ import pandas as pd
 
 from bnsp_dask.analysis import ResultAttributes
 from bnsp_dask.design.attributes import DesignAttributes
+from bnsp_dask.design.scans import SCAN_REASONS
 from bnsp_dask.errors import listing
 from bnsp_dask.presentation.content import Section, counted, table
 
@@ -40,6 +41,13 @@ def adjusting(attrs: DesignAttributes) -> str:
 
 def coding_sentences(attrs: DesignAttributes) -> list[str]:
     sentences = []
+    if bad := {why: count for why, count in attrs.left_out.items() if why in SCAN_REASONS}:
+        causes = listing(f"{count:,} with {why}" for why, count in bad.items())
+        sentences.append(f"Automatic quality checks left out some subjects: {causes}.")
+    if less := attrs.scans_weighing_less:
+        sentences.append(
+            f"We gave less weight to {counted(less, 'noisy scan')}, by their residual variance."
+        )
     if references := attrs.reference_levels:
         levels = (f"{level} for {term}" for term, level in references.items())
         sentences.append(f"Reference levels: {listing(levels, 30)}.")

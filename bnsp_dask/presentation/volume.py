@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from bnsp_dask.presentation import anatomy
 from bnsp_dask.presentation.anatomy import AXIAL, CORONAL, MNI, SAGITTAL, View
 from bnsp_dask.presentation.canvas import (
+    UNKNOWN,
     new_figure,
     panels,
 )
@@ -17,18 +18,21 @@ from bnsp_dask.spaces.volume import Volume
 
 _SAGITTAL_SLICES, _PEAK_SLICES = 6, 3
 _PIXELS = 240  # along the longest side
-_MASK_COLOUR = ListedColormap(["#BDBDBD"])
+_MASK_COLOUR, _GAP_COLOUR = ListedColormap(["#BDBDBD"]), ListedColormap([UNKNOWN])
 
 
-def draw_map(volume: Volume, values: Any, label: str, colours: Any, peaks: Any) -> Figure:
+def draw_map(
+    volume: Volume, values: Any, label: str, colours: Any, peaks: Any, unknown: Any
+) -> Figure:
     """Draw sagittal slices, and two more through the first peak."""
     grid, centres = volume.grid, volume.centres
     sizes = nib.affines.voxel_sizes(np.array(grid.affine))
     low, high = centres.min(axis=0) - 2 * sizes.max(), centres.max(axis=0) + 2 * sizes.max()
     if in_mni := grid.space_code == MNI:
         low, high = np.minimum(low, (-78, -112, -72)), np.maximum(high, (78, 78, 86))
-    mask, dense = np.full((2, *grid.shape), np.nan, np.float32)
+    mask, dense, gaps = np.full((3, *grid.shape), np.nan, np.float32)
     mask[*volume.index.T], dense[*volume.index.T] = 1, values
+    gaps[*volume.index[unknown].T] = 1
 
     cuts = _cuts(centres, np.isfinite(values), peaks[:_PEAK_SLICES].astype(float), sizes.min())
     figure = new_figure(4.6)
@@ -45,6 +49,8 @@ def draw_map(volume: Volume, values: Any, label: str, colours: Any, peaks: Any) 
             axes.imshow(brain, cmap="gray", vmin=-0.3, vmax=1.25, **placing)
         else:
             axes.imshow(anatomy.sample(mask, grid.affine, points), cmap=_MASK_COLOUR, **placing)
+        if unknown.any():
+            axes.imshow(anatomy.sample(gaps, grid.affine, points), cmap=_GAP_COLOUR, **placing)
         image = axes.imshow(anatomy.sample(dense, grid.affine, points), **colours, **placing)
         axes.set_title(_title(view, position, in_mni), fontsize=9)
         anatomy.label_sides(axes, view)
@@ -52,7 +58,8 @@ def draw_map(volume: Volume, values: Any, label: str, colours: Any, peaks: Any) 
     behind = "the MNI template" if in_mni else "the mask"
     figure.supxlabel(
         f"Over {behind}. Sagittal slices run from left to right. "
-        "L left, R right, P posterior, A anterior.",
+        "L left, R right, P posterior, A anterior."
+        + (" Pale yellow: not known." if unknown.any() else ""),
         fontsize=8,
     )
     return figure

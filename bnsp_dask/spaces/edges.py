@@ -15,7 +15,7 @@ from bnsp_dask.storage.variables import data, label
 
 class Edges(Space):
     name, cohort_kind, contents = "edges", "connectome cohort", "connectomes"
-    unit, marker = "edge", "node_a"
+    unit, marker, point_names = "edge", "node_a", "edge"
     coordinates = (
         label("node", "node", "Region name"),
         label("lobe", "node", "Lobe of the region", optional=True),

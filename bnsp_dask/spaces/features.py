@@ -11,7 +11,7 @@ from bnsp_dask.storage.variables import data, label
 
 class Features(Space):
     name, cohort_kind, contents = "features", "table cohort", "a table of features"
-    unit = marker = "feature"
+    unit = marker = point_names = "feature"
     coordinates = (label("feature", "voxel", "Column of a table of features"),)
     values = data("value", "subject voxel", "Feature value as read; NaN if missing", "float32")
     attribute_names = ("grid",)  # always null

@@ -24,6 +24,7 @@ class Space(ABC):
     contents: ClassVar[str]  # what such a cohort holds, in words
     unit: ClassVar[str]  # what a point is called
     marker: ClassVar[str]  # a coordinate that every point has
+    point_names: ClassVar[str | None] = None  # the coordinate that names each point, if one does
     coordinates: ClassVar[tuple[Variable, ...]]
     values: ClassVar[Variable]  # a cohort's, on subject and the points' dimension
     attribute_names: ClassVar[tuple[str, ...]]  # of the root attributes that belong to it

@@ -93,6 +93,7 @@ def average_models(
         averages.mean_square[:] *= units**2
         moments[:, group.voxels] = np.where(np.repeat(group.testable, widths), averages, np.nan)
         subjects[group.voxels], checks[group.voxels] = group.subjects, group_checks
+    covered = len(regressors.matrix) - np.bitwise_count(sums.missing).sum(axis=1, dtype=int)
     pip = np.minimum(inclusion[:, starts].T, 1)
     return {
         "pip": pip,
@@ -101,6 +102,7 @@ def average_models(
         "effect_sd": np.sqrt(np.maximum(square - mean**2, 0)).T,
         "model_size": np.where(subjects > 0, np.nansum(pip, axis=0), np.nan),
         "n_subjects": subjects,
+        "unfitted": np.select([subjects > 0, covered < averaging.least_subjects], [0, 1], 2),
         **dict(zip(("acceptance", "frequency_correlation"), checks.T, strict=False)),
     }
 

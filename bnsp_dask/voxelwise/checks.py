@@ -7,6 +7,7 @@ import pandas as pd
 
 from bnsp_dask.arrays import Floats, Mask
 from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
+from bnsp_dask.spaces.zeros import has_spread, zeros_adjoin
 from bnsp_dask.voxelwise.kernels.problem import SINGULAR
 from bnsp_dask.voxelwise.screening import Screened
 from bnsp_dask.voxelwise.sums import Regressors
@@ -103,17 +104,21 @@ def require_full_model(regressors: Regressors) -> None:
 
 
 def require_rare_zeros(blocks: Iterable[Floats]) -> None:
-    """Refuse values in which zeros look like data: by default they would count as missing."""
+    """Refuse values in which zeros look like data, and yet would count as missing."""
     zeros, known, counts = 0, 0, True
     for block in blocks:
-        values = block[:, (np.abs(block) > 0).any(axis=0)]
+        adjoining = zeros_adjoin(block)
+        # The fringe of a probability map has voxels with a few values, which are left unfitted.
+        judged = has_spread(block) if adjoining.any() else (np.abs(block) > 0).any(axis=0)
+        values = block[:256, judged]
         values = values[np.isfinite(values)]
-        zeros, known = zeros + int((values == 0).sum()), known + len(values)
+        zeros += int((block[:256, judged & ~adjoining] == 0).sum())
+        known += len(values)
         if len(values):
             counts &= bool((values == values.round()).all() and np.median(np.abs(values)) < 100)
     if zeros > COMMON_ZEROS * known or (counts and zeros):
         raise BnspError(
-            f"About {zeros / known:.1%} of the values are exactly zero"
+            f"About {zeros / known:.1%} of the values are zeros that stand apart"
             f"{', among small whole numbers' if counts else ''}. If zeros are data, as in lesion "
             f"maps and counts, run with {named('zeros', 'value')}. If they are gaps, use "
             f"{named('zeros', 'missing')}."

@@ -72,7 +72,7 @@ def predictive_scores(
         basis = regressors.basis[tested] @ group.root
         columns = regressors.columns[tested] - basis @ group.column_projections
         columns = np.ascontiguousarray(columns / group.column_lengths)
-        shifted = (values[tested] - sums.shift).T[group.voxels]
+        shifted = (values[tested] - sums.shift).T[group.voxels] * regressors.inverse_noise[tested]
         residuals = shifted - group.value_projections @ basis.T
         residuals = np.ascontiguousarray(residuals / group.value_lengths[:, None])
         held_out = HeldOut(columns, np.square(basis).sum(axis=1), residuals)
@@ -80,7 +80,7 @@ def predictive_scores(
             _score(regressors, group, held_out, averaging, rng)[..., DENSITIES:], 1e-300
         )
         lps[:, group.voxels] = np.log(group.value_lengths) - np.log(densities).mean(axis=-1)
-    return lps
+    return lps - np.log(regressors.inverse_noise[tested]).mean()  # densities of unweighted values
 
 
 def _score(

@@ -1,6 +1,5 @@
 """Voxelwise model averaging, from a cohort store to a result store."""
 
-import dataclasses
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -8,8 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bnsp_dask.arrays import Floats
 from bnsp_dask.cohort.opening import Cohort
-from bnsp_dask.design.design import make_design
 from bnsp_dask.errors import BnspError, named
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.fitting import BaseFit, run_analysis
@@ -26,12 +25,14 @@ from bnsp_dask.voxelwise.comparison import MODELS, TEST_SHARES
 from bnsp_dask.voxelwise.pooling import permutation_count
 from bnsp_dask.voxelwise.screening import Screened
 from bnsp_dask.voxelwise.settings import ANALYSIS, VoxelwiseSettings
-from bnsp_dask.voxelwise.sums import fittable_groups, make_regressors, sum_over_subjects
-from bnsp_dask.voxelwise.tasks import LEARNING_TASKS, CohortValues, VoxelwiseTasks
+from bnsp_dask.voxelwise.sums import Regressors, fittable_groups, make_regressors, sum_over_subjects
+from bnsp_dask.voxelwise.tasks import LEARNING_TASKS, VoxelwiseTasks
+from bnsp_dask.voxelwise.values import CohortValues
 from bnsp_dask.voxelwise.variables import (
     COMPARISON,
     DIAGNOSTICS,
     POOLING,
+    UNFITTED,
     VARIABLES,
     Attributes,
     Pooling,
@@ -117,13 +118,11 @@ def fit_voxelwise(
 class Fit(BaseFit):
     def __init__(self, cohort: Cohort, settings: VoxelwiseSettings) -> None:
         self.cohort, self.settings, space = cohort, settings, cohort.space
-        self.design = design = make_design(
-            cohort.participants, terms=settings.terms, adjust=settings.adjust, least_dof=3
+        self.design = design = cohort.design(
+            settings.zeros == "value", terms=settings.terms, adjust=settings.adjust, least_dof=3
         )
         self.terms = list(design.terms.widths)
-        self.regressors = make_regressors(
-            design.terms.matrix, design.terms.widths.values(), design.adjustment.matrix
-        )
+        self.regressors = self._make_regressors()
         self.design_cautions = checks.regressor_cautions(self.regressors, design.table[self.terms])
         self.cautions = [f"{caution}." for caution in self.design_cautions]
         self.inclusion = settings.inclusion or (0.5 if settings.preset == "paper" else "learned")
@@ -133,7 +132,7 @@ class Fit(BaseFit):
             settings.zeros or space.zeros,
         )
         self.values = CohortValues(
-            cohort.store, space.values.name, design.rows, space.size, self.zeros == "missing"
+            cohort.store, space.values.name, design.rows, space.size, self.zeros
         )
         self.task_bytes = planning.task_bytes(
             len(design.rows), space, self.regressors, self.smoothing
@@ -143,12 +142,14 @@ class Fit(BaseFit):
             f"in {self.values.blocks} blocks"
         )
 
+    def _make_regressors(self, noise: Floats | None = None) -> Regressors:
+        terms, adjustment = self.design.terms, self.design.adjustment
+        return make_regressors(terms.matrix, terms.widths.values(), adjustment.matrix, noise)
+
     def check_values(self) -> None:
         values, least = self.values, self.averaging.least_subjects
-        if self.settings.zeros is None and values.zeros_missing:
-            as_read = dataclasses.replace(values, zeros_missing=False)
-            some = np.unique(np.linspace(0, values.blocks - 1, 16).round().astype(int))
-            checks.require_rare_zeros(next(as_read.stream(int(block))) for block in some)
+        if self.zeros == "by voxel":
+            checks.require_rare_zeros(map(values.as_stored, values.some_blocks(8)))
         for block in range(values.blocks):
             sums = sum_over_subjects(self.regressors, values.stream(block))
             if next(fittable_groups(self.regressors, sums, least), None):
@@ -160,7 +161,18 @@ class Fit(BaseFit):
 
     def run(self, runner: Runner, draft: Draft) -> Attributes:
         self._lay_out(draft)
-        self._run_stages(runner, draft)
+        space = self.cohort.space
+        geometry = space.geometry if isinstance(space, MappedSpace) else ()
+        tasks = VoxelwiseTasks(
+            self.values, draft, self.settings, geometry, space.attributes, self.smoothing
+        )
+        noise = np.ones(self.design.subjects)
+        if self.settings.weighs_scans:
+            runner.run(draft, Stage("Weighing scans", 1, tasks.weigh_scans))
+            noise = draft.load("noise")["levels"]
+        draft.save("regressors", self._make_regressors(noise)._asdict())
+        weighing_less = self.design.record_weights(draft, noise)
+        self._run_stages(runner, tasks)
         cautions, pooling = list(self.design_cautions), None
         if self.smoothing is not None:
             screened = Screened(**draft.load("screened"))
@@ -178,6 +190,7 @@ class Fit(BaseFit):
             **self.cohort.space.attributes,
             **_accuracy(draft, self.values.blocks),
             planted=self.cohort.attributes.get("planted"),
+            scans_weighing_less=weighing_less,
             zeros=self.zeros,
             g=self.averaging.g_for(self.design.subjects),
             inclusion=self.inclusion,
@@ -201,7 +214,7 @@ class Fit(BaseFit):
         sizes = {"voxel": self.cohort.space.size} | {
             dim: len(values) for dim, values in labels.items()
         }
-        wanted = [entry for entry in VARIABLES if not entry.optional]
+        wanted = [UNFITTED, *(entry for entry in VARIABLES if not entry.optional)]
         wanted += POOLING if self.smoothing else ()
         wanted += DIAGNOSTICS if settings.diagnostics else ()
         wanted += COMPARISON if settings.compare else ()
@@ -210,14 +223,10 @@ class Fit(BaseFit):
         draft.put(
             {"design_correlation": regressors.gram[regressors.nuisance :, regressors.nuisance :]}
         )
-        draft.save("regressors", regressors._asdict())
+        draft.save("unweighted", regressors._asdict())
 
-    def _run_stages(self, runner: Runner, draft: Draft) -> None:
-        space, averaging, blocks = self.cohort.space, self.averaging, self.values.blocks
-        geometry = space.geometry if isinstance(space, MappedSpace) else ()
-        tasks = VoxelwiseTasks(
-            self.values, draft, self.settings, geometry, space.attributes, self.smoothing
-        )
+    def _run_stages(self, runner: Runner, tasks: VoxelwiseTasks) -> None:
+        draft, averaging, blocks = tasks.draft, self.averaging, self.values.blocks
         runner.run(draft, Stage("Reading voxels", blocks, tasks.sum_block))
         for number in range(learning.ROUNDS if self.inclusion == "learned" else 0):
             quick = averaging._replace(method="auto", prefer_exact=False, diagnostics=False)

@@ -20,7 +20,7 @@ from bnsp_dask.presentation.canvas import (
     short,
     symmetric_limit,
 )
-from bnsp_dask.presentation.features import label_features
+from bnsp_dask.presentation.features import label_features, shade_unknown
 from bnsp_dask.spaces import space_of
 from bnsp_dask.spaces.features import Features
 from bnsp_dask.spaces.space import MappedSpace, select_maps
@@ -79,8 +79,9 @@ def slices(result: StoreLike, term: str, variable: str | None = None) -> Figure:
     colours = {"cmap": SEQUENTIAL, "vmin": 0, "vmax": limit}
     if signed and variable != "pip":
         colours |= {"cmap": DIVERGING, "vmin": -limit}
+    untested = maps["pip"].sel(term=term).isnull().values
     peaks = cluster_table(maps.sel(term=[term]))[list(space.position)].to_numpy()
-    figure = draw_map(space, values, labels[variable], colours, peaks)
+    figure = draw_map(space, values, labels[variable], colours, peaks, untested)
     figure.suptitle(f"{short(term)}: {significant.sum():,} significant {space.unit}s")
     return finished(figure)
 
@@ -124,6 +125,7 @@ def profiles(result: StoreLike, term: str) -> Figure:
     figure = new_figure(3.2 + 1.8 * len(shown))
     top, *rest = panels(figure, 1 + len(shown), 1, sharex=True)
     _dots(top, maps["pip"].sel(term=term).values, significant)
+    shade_unknown(top, maps["pip"].sel(term=term).isnull().values)
     top.set(ylabel="Inclusion\nprobability", ylim=(-0.05, 1.05))
     for axes, coefficient in zip(rest, shown, strict=True):
         mean, sd = (maps[f"effect_{n}"].sel(coefficient=coefficient).values for n in ("mean", "sd"))
@@ -210,7 +212,9 @@ def model_size(result: StoreLike) -> Figure:
     maps = opened(result, ANALYSIS.kind)
     sizes = maps["model_size"].values
     colours = {"cmap": SEQUENTIAL, "vmin": 0, "vmax": np.nanmax(sizes)}
-    return finished(draw_map(space_of(maps), sizes, "Mean number of terms", colours))
+    return finished(
+        draw_map(space_of(maps), sizes, "Mean number of terms", colours, unknown=np.isnan(sizes))
+    )
 
 
 def design_correlations(result: StoreLike) -> Figure:

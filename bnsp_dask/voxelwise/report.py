@@ -14,6 +14,7 @@ from bnsp_dask.voxelwise import plots
 from bnsp_dask.voxelwise.report_methods import WORKS, voxelwise_methods
 from bnsp_dask.voxelwise.report_term import describe_term
 from bnsp_dask.voxelwise.tables import Queries
+from bnsp_dask.voxelwise.unfitted import unfitted_sentences
 from bnsp_dask.voxelwise.variables import Attributes
 
 # These bound the page's size, however many terms there are.
@@ -46,7 +47,10 @@ def content(maps: xr.Dataset) -> Content:
     described = [describe_term(maps, term) for term in found[:MOST_TERMS_DRAWN]]
     return Content(
         title=f"Model averaging over {counted(attrs.voxels_fitted, space_of(maps).unit)}",
-        findings=_findings(maps, found, [sentence for sentence, _ in described]),
+        findings=[
+            *_findings(maps, found, [sentence for sentence, _ in described]),
+            *unfitted_sentences(maps),
+        ],
         accuracy=f"The largest Monte Carlo standard error of an inclusion probability is "
         f"{attrs.max_pip_error:.3f}."
         if attrs.max_pip_error
@@ -85,7 +89,7 @@ def _findings(maps: xr.Dataset, found: list[str], sentences: list[str]) -> list[
     fdr = attrs.settings.fdr
     tested = (
         f"In {attrs.subjects_used:,} subjects, {counted(total, 'term')} "
-        f"{'was' if total == 1 else 'were'} tested at each {unit}{subjects.adjusting(attrs)}."
+        f"{'was' if total == 1 else 'were'} tested by {unit}{subjects.adjusting(attrs)}."
     )
     if not found:
         return [
@@ -100,7 +104,8 @@ def _findings(maps: xr.Dataset, found: list[str], sentences: list[str]) -> list[
     ]
     if rest := found[_MOST_TERMS_TOLD:]:
         findings.append(f"There are also findings for {listing(rest, 24)}.")
-    if nothing := [term for term in maps["term"].values if term not in found]:
+    tested_somewhere = maps["term"].values[maps["pip"].notnull().any("voxel").values]
+    if nothing := [term for term in tested_somewhere if term not in found]:
         findings.append(f"Nothing was found for {listing(nothing, 24)}.")
     if total > 1:
         findings.append(

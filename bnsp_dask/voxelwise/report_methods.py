@@ -4,9 +4,10 @@ import xarray as xr
 
 from bnsp_dask.errors import listing
 from bnsp_dask.presentation import subjects
-from bnsp_dask.presentation.content import counted, percent
+from bnsp_dask.presentation.content import counted
 from bnsp_dask.spaces import space_of
 from bnsp_dask.spaces.space import MappedSpace
+from bnsp_dask.voxelwise.unfitted import unfitted_voxels
 from bnsp_dask.voxelwise.variables import Attributes
 
 WORKS = {
@@ -18,6 +19,11 @@ WORKS = {
 _INCLUSION = {
     "learned": "each term's prior inclusion probability was learned from the data",
     "beta-binomial": "all model sizes were equally likely a priori",
+}
+_ZEROS = {
+    "missing": "missing",
+    "value": "values",
+    "by voxel": "missing, except at voxels whose other values adjoined them",
 }
 _SEARCH = {
     "exact": "Models were enumerated exactly",
@@ -50,16 +56,13 @@ def voxelwise_methods(maps: xr.Dataset) -> str:
 
 def _missing_values(maps: xr.Dataset) -> list[str]:
     attrs, unit, counts = Attributes.of(maps), space_of(maps).unit, maps["n_subjects"].values
-    sentences = [f"Zeros were taken as {'missing' if attrs.zeros == 'missing' else 'values'}."]
+    sentences = [f"Zeros were taken as {_ZEROS[attrs.zeros]}."]
     if partial := ((counts > 0) & (counts < attrs.subjects_used)).sum():
         sentences.append(
             f"At {counted(partial, unit)}, only the subjects with a value were fitted."
         )
-    if unfitted := (counts == 0).sum():
-        sentences.append(
-            f"We left out {counted(unfitted, unit)} as constant, or present in under "
-            f"{percent(attrs.settings.min_coverage)} of subjects."
-        )
+    if causes := unfitted_voxels(maps):
+        sentences.append(f"We left out some {unit}s: {causes}.")
     return sentences
 
 

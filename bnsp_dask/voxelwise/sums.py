@@ -23,6 +23,7 @@ class Regressors(NamedTuple):
     nuisance: int
     lengths: Floats  # (column): before scaling
     term_start: Integers
+    inverse_noise: Floats  # (subject): its row is multiplied by this, and so must its values be
 
     @property
     def basis(self) -> Floats:
@@ -75,14 +76,20 @@ class Group(NamedTuple):
         return self.value_lengths[:, None] / (self.column_lengths * regressors.lengths)
 
 
-def make_regressors(terms: Floats, widths: Iterable[int], adjustment: Floats) -> Regressors:
-    """Build the regressors from the terms' columns, each term's width, and the adjustment."""
-    basis = np.linalg.qr(np.column_stack([np.ones(len(terms)), adjustment - adjustment.mean(0)])).Q
-    centred = terms - terms.mean(axis=0)
+def make_regressors(
+    terms: Floats, widths: Iterable[int], adjustment: Floats, noise: Floats | None = None
+) -> Regressors:
+    """Build the regressors from the terms' columns, each term's width, and the adjustment.
+
+    With each subject's `noise` level, they are those of weighted least squares.
+    """
+    scale = np.ones((len(terms), 1)) if noise is None else 1 / noise[:, None]
+    basis = np.linalg.qr(np.hstack([scale, scale * (adjustment - adjustment.mean(axis=0))])).Q
+    centred = scale * (terms - terms.mean(axis=0))
     adjusted = centred - basis @ (basis.T @ centred)
     lengths = np.linalg.norm(adjusted, axis=0)
-    matrix = np.column_stack([basis, adjusted / lengths])
-    return Regressors(matrix, matrix.T @ matrix, basis.shape[1], lengths, np.cumsum([0, *widths]))
+    matrix, starts = np.column_stack([basis, adjusted / lengths]), np.cumsum([0, *widths])
+    return Regressors(matrix, matrix.T @ matrix, basis.shape[1], lengths, starts, scale[:, 0])
 
 
 def sum_over_subjects(regressors: Regressors, batches: Iterable[Floats]) -> Sums:
@@ -95,8 +102,10 @@ def sum_over_subjects(regressors: Regressors, batches: Iterable[Floats]) -> Sums
         # The intercept absorbs a shift, which keeps a large mean from swamping the variance.
         shift = np.where(np.isnan(shift), np.fmax.reduce(batch, axis=0), shift)
         gaps.append(np.isnan(batch))
-        shifted = np.where(gaps[-1], 0, batch - shift)
-        products += shifted.T @ regressors.matrix[seen : seen + len(batch)]
+        shifted, rows = np.where(gaps[-1], 0, batch - shift), slice(seen, seen + len(batch))
+        if (regressors.inverse_noise[rows] != 1).any():
+            shifted *= regressors.inverse_noise[rows, None]
+        products += shifted.T @ regressors.matrix[rows]
         squares += np.einsum("sv,sv->v", shifted, shifted)
         seen += len(batch)
     missing = np.ascontiguousarray(np.packbits(np.concatenate(gaps), axis=0).T)

@@ -19,10 +19,11 @@ from bnsp_dask.spaces.space import MappedSpace
 from bnsp_dask.voxelwise import map_tables
 from bnsp_dask.voxelwise.selection import select_at
 from bnsp_dask.voxelwise.settings import ANALYSIS
+from bnsp_dask.voxelwise.unfitted import unfitted_voxels, untested_terms
 from bnsp_dask.voxelwise.variables import VARIABLES, Attributes
 
 Terms = str | Sequence[str]
-# Each variable's label in file names, and its value where nothing was fitted.
+# Each variable's label in file names, and its value outside the mask.
 _MAPS = {
     "pip": ("pip", 0),
     "qvalue": ("qvalue", 1),
@@ -33,6 +34,7 @@ _MAPS = {
     "effect_sd": ("sd", 0),
     "model_size": ("modelsize", 0),
     "n_subjects": ("nsubjects", 0),
+    "unfitted": ("unfitted", 0),
     "any_significant": ("anysignificant", 0),
     "acceptance": ("acceptance", 0),
     "frequency_correlation": ("frequencycorrelation", 0),
@@ -295,10 +297,6 @@ def describe(result: xr.Dataset) -> dict[str, str]:
     subjects, fitted = result["n_subjects"].values, f"{attrs.voxels_fitted:,}"
     if incomplete := np.count_nonzero((subjects > 0) & (subjects < attrs.subjects_used)):
         fitted += f", {incomplete:,} of them without some subjects"
-    if unfitted := np.count_nonzero(subjects == 0):
-        fitted += (
-            f"; {unfitted:,} left out as constant or under {settings.min_coverage:.0%} covered"
-        )
     rule = "the Bayesian rule"
     if pooling := attrs.pooling:
         rule = f"pooling over {pooling.smoothing:.3g} mm and {pooling.permutations} permutations"
@@ -313,11 +311,13 @@ def describe(result: xr.Dataset) -> dict[str, str]:
     )
     return attrs.describe_design() | {
         "Terms": listing(result["term"].values),
-        "Cautions": "; ".join(attrs.cautions[:10]),
+        "Cautions": "; ".join([*attrs.scan_cautions, *attrs.cautions][:10]),
         "Prior": f"g = {attrs.g:g}, inclusion {attrs.inclusion}",
         "Method": method,
         "Converged": attrs.verdict,
         "Voxels fitted": fitted,
+        "Not fitted": unfitted_voxels(result),
+        "Not testable": untested_terms(result),
         "Selection": f"{rule}, at a false discovery rate of {settings.fdr:g} for each term",
         "Voxels selected": listing(found, 30) or "none",
     }
@@ -334,6 +334,7 @@ def export_files(result: xr.Dataset) -> Files:
     counts = {
         "prior_probability": result["prior_probability"].values,
         "voxels_significant": result["significant"].sum("voxel").values,
+        "voxels_tested": result["pip"].count("voxel").values,
         "mean_pip": result["pip"].mean("voxel").values,
     }
     yield "terms.tsv", pd.DataFrame({"term": terms, "label": [labels[t] for t in terms], **counts})
@@ -345,7 +346,9 @@ def export_files(result: xr.Dataset) -> Files:
     if isinstance(space, MappedSpace):
         yield "clusters.tsv", queries.clusters()
     else:
-        yield f"{space.unit}s.tsv", map_tables.feature_table(result)
+        rows = map_tables.feature_table(result)
+        significant = rows["significant"].astype(object).where(rows["pip"].notna())
+        yield f"{space.unit}s.tsv", rows.assign(significant=significant)
     for name, needs, table in (
         ("regions", "region", queries.regions),
         ("chain_summary", "acceptance", queries.chain_summary),
@@ -374,11 +377,13 @@ def _map_files(result: xr.Dataset, space: MappedSpace, labels: dict[str, str]) -
                 )
             sidecar |= {
                 "Description": single.attrs["description"],
-                "ValueWhereNotFitted": fill,
+                "ValueOutsideTheMask": fill,
                 "FalseDiscoveryRate": attrs.settings.fdr,
                 "AdjustedFor": attrs.adjusted_for,
                 "Converged": attrs.converged,
                 "GeneratedBy": [{"Name": "bnsp-dask", "Version": attrs.versions["bnsp-dask"]}],
             }
+            if name != "unfitted":
+                sidecar["ValueWhereNotFitted"] = "NaN" if single.dtype.kind == "f" else fill
             yield stem + space.map_ending, partial(read, single, fill)
             yield f"{stem}.json", sidecar

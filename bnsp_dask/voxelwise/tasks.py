@@ -12,8 +12,7 @@ from bnsp_dask.execution.seeds import generator
 from bnsp_dask.numerics.discoveries import bayesian_qvalues
 from bnsp_dask.spaces import find_space
 from bnsp_dask.storage.draft import Draft
-from bnsp_dask.storage.opening import Published
-from bnsp_dask.storage.variables import CHUNKS, chunk_count, chunk_slice
+from bnsp_dask.storage.variables import CHUNKS, chunk_slice
 from bnsp_dask.voxelwise.averaging import Averaging, average_models
 from bnsp_dask.voxelwise.comparison import compare_with_full, draw_splits
 from bnsp_dask.voxelwise.learning import SAMPLE_VOXELS
@@ -22,52 +21,9 @@ from bnsp_dask.voxelwise.screening import Screened, screen_terms
 from bnsp_dask.voxelwise.selection import number_clusters
 from bnsp_dask.voxelwise.settings import VoxelwiseSettings
 from bnsp_dask.voxelwise.sums import Regressors, Sums, sum_over_subjects
+from bnsp_dask.voxelwise.values import CohortValues, measure_noise
 
 LEARNING_TASKS = 8
-
-
-@dataclass(frozen=True)
-class CohortValues:
-    """A cohort's values, for the subjects in a fit."""
-
-    store: Published
-    name: str  # of its variable
-    used: Mask
-    voxels: int
-    zeros_missing: bool
-
-    @property
-    def blocks(self) -> int:
-        return chunk_count("voxel", self.voxels)
-
-    def stream(self, block: int) -> Iterator[Floats]:
-        """Read a chunk of subjects at a time, with NaN for all that is missing."""
-        # Appended subjects belong among the earlier ones, so then all chunks are read at once.
-        everyone = (
-            None
-            if self.store.order is None
-            else self.store.read(self.name, np.s_[:, chunk_slice("voxel", block)])
-        )
-        for chunk in range(chunk_count("subject", len(self.used))):
-            rows = chunk_slice("subject", chunk)
-            if self.used[rows].any():
-                yield (
-                    self._read(rows, block)
-                    if everyone is None
-                    else self._kept(everyone[rows], rows)
-                )
-
-    def whole(self, block: int) -> Floats:
-        return self._read(slice(None), block)
-
-    def _read(self, rows: slice, block: int) -> Floats:
-        return self._kept(self.store.read(self.name, (rows, chunk_slice("voxel", block))), rows)
-
-    def _kept(self, values: Floats, rows: slice) -> Floats:
-        values = values if self.used[rows].all() else values[self.used[rows]]
-        if self.zeros_missing:
-            np.copyto(values, np.nan, where=values == 0)
-        return values
 
 
 @dataclass(frozen=True)
@@ -78,6 +34,9 @@ class VoxelwiseTasks:
     geometry: tuple[str, ...]  # the coordinates that give neighbours; none if there are none
     space_attributes: dict[str, Any]
     smoothing: float | None  # None if evidence is not pooled
+
+    def weigh_scans(self, task: int) -> None:
+        self.draft.save("noise", {"levels": measure_noise(self.cohort, self._unweighted())})
 
     def sum_block(self, block: int) -> None:
         batches: Iterable[Floats] = self.cohort.stream(block)
@@ -119,12 +78,12 @@ class VoxelwiseTasks:
         fitted = self.draft.read("n_subjects") > 0
         blocks, rng = partial(self._values_at, fitted), self._generator("screen")
         screened = screen_terms(
-            self._regressors(), blocks, self._space().smoother(fitted, self.smoothing), rng
+            self._unweighted(), blocks, self._space().smoother(fitted, self.smoothing), rng
         )
         self.draft.save("screened", screened._asdict())
 
     def select(self, term: int) -> None:
-        regressors, settings = self._regressors(), self.settings
+        regressors, settings = self._unweighted(), self.settings
         pip = self.draft.read("pip", term)
         tested = np.isfinite(pip)
         if self.smoothing is None or not tested.any():
@@ -169,6 +128,10 @@ class VoxelwiseTasks:
 
     def _regressors(self) -> Regressors:
         return Regressors(**self.draft.load("regressors"))
+
+    def _unweighted(self) -> Regressors:
+        """The regressors for the pooled test, which weights every scan by its own noise level."""
+        return Regressors(**self.draft.load("unweighted"))
 
     def _generator(self, stage: str, *numbers: int) -> np.random.Generator:
         return generator(self.settings.seed, stage, *numbers)

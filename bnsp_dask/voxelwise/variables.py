@@ -20,6 +20,9 @@ _map = functools.partial(
 _whole_map = functools.partial(data, chunks={"term": 1, "voxel": 64 * CHUNKS["voxel"]})
 _PLACES = [entry for space in SPACES if "voxel" in space.values.dims for entry in space.coordinates]
 
+UNFITTED = _map(
+    "unfitted", "voxel", "0 if fitted; 1 if too few subjects have it; 2 if nothing varies", "int32"
+)
 POOLING = (
     _whole_map("z_score", "term voxel", "The voxel's own evidence in the pooled test", "float32"),
 )
@@ -68,6 +71,7 @@ VARIABLES = (
     _map("effect_sd", "coefficient voxel", "Standard deviation of that effect"),
     _map("model_size", "voxel", "Mean number of terms in the model"),
     _map("n_subjects", "voxel", "Subjects fitted at the voxel; 0 if it was not fitted", "int32"),
+    UNFITTED._replace(optional=True),  # format 1 has no causes
     *(entry._replace(optional=True) for entry in POOLING + DIAGNOSTICS + COMPARISON),
     *PARTICIPANT_VARIABLES,
     SCAN_WEIGHT,
@@ -101,7 +105,7 @@ class Attributes(DesignAttributes):
         )
 
     def list_cautions(self, result: xr.Dataset) -> list[str]:
-        cautions = [f"{caution}." for caution in self.cautions]
+        cautions = super().list_cautions(result) + [f"{caution}." for caution in self.cautions]
         if not self.pooling and self.inclusion != "learned":
             cautions.append(
                 "The Bayesian rule holds its rate only as far as the prior is right, and this "

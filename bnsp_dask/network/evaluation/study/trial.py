@@ -27,7 +27,7 @@ def run_trial(
     tested = everyone < case.test_subjects
     simulated = networks.simulate_subjects(rng, truth, len(everyone), case.noise_sd, case.weights)
     sample, competitor = Sample(*simulated, Normal("y")), COMPETITORS[method]
-    # Simulated weights have no outliers to cap or to weigh less, and the response is made of them as they are.
+    # Simulated weights have no outliers to cap or weigh less, and the response is made of them.
     split = split_off(sample, everyone, tested)._replace(
         weights=sample.weights[tested], effects_wanted=True
     )

@@ -1,0 +1,43 @@
+"""Codes for missing among a cohort's own values, where those come from tables."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from bnsp_dask.arrays import Mask
+from bnsp_dask.errors import named, refuse_if_any
+from bnsp_dask.io.codes import declaring, describe_suspects, suspect_codes
+from bnsp_dask.spaces.space import Space
+from bnsp_dask.storage.opening import Published
+
+_BLOCK = 4096  # points
+
+
+def require_no_codes(
+    store: Published, space: Space, rows: Mask, is_measured: Callable[[str], bool]
+) -> None:
+    """Refuse features or edges at which some subject has a value like -999, far from the rest."""
+    if space.point_names is None:
+        return
+    subjects, faults, found = store.read("subject")[rows], [], set()
+    for start in range(0, space.size, _BLOCK):
+        values = store.read(space.values.name, np.s_[:, start : start + _BLOCK])[rows]
+        ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)], float)
+        # A code has two decimals at most, which spares nearly all columns a closer look.
+        is_round = np.isclose(ends, ends.round(2), rtol=1e-7, atol=0) & (np.abs(ends) >= 1)
+        for at in np.flatnonzero(is_round.any(axis=0)):
+            column, name = values[:, at], space.labels[space.point_names][start + at]
+            # Among thousands of skewed counts, some will end far out at 9 or 88 by chance.
+            counts = np.array_equal(column, column.round(), equal_nan=True)
+            codes = [c for c in suspect_codes(column) if c <= -9 or c >= 999 or not counts]
+            if codes and not is_measured(name):
+                faults.append(describe_suspects(pd.Series(column, subjects, name=name), codes))
+                found |= set(codes)
+    remedy = f"with {declaring(found)}" if space.unit == "feature" else "with n/a in their place"
+    refuse_if_any(
+        faults,
+        f"Some {space.unit}s have values that look like codes for missing. If they are, ingest the "
+        f"cohort again {remedy}. If they are measurements, name the {space.unit}s in "
+        f"{named('numeric')}.",
+    )

@@ -1,0 +1,69 @@
+"""Reading a cohort's values for a fit, and measuring its scans' noise on them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from bnsp_dask.arrays import Floats, Mask
+from bnsp_dask.design.noise import MOST_POINTS, noise_levels, unit_residuals
+from bnsp_dask.spaces.zeros import Zeros, mark_gaps
+from bnsp_dask.storage.opening import Published
+from bnsp_dask.storage.variables import chunk_count, chunk_slice
+from bnsp_dask.voxelwise.sums import Regressors
+
+_SAMPLED_BLOCKS = 8
+_MOST_SAMPLED = 2**23  # values, so that a large cohort's sample has fewer voxels
+
+
+@dataclass(frozen=True)
+class CohortValues:
+    """A cohort's values, for the subjects in a fit."""
+
+    store: Published
+    name: str  # of its variable
+    used: Mask
+    voxels: int
+    zeros: Zeros
+
+    @property
+    def blocks(self) -> int:
+        return chunk_count("voxel", self.voxels)
+
+    def some_blocks(self, most: int) -> list[int]:
+        """Choose blocks that are spread evenly over the voxels."""
+        return np.unique(((np.arange(most) + 0.5) * self.blocks / most).astype(int)).tolist()
+
+    def as_stored(self, block: int) -> Floats:
+        values = self.store.read(self.name, np.s_[:, chunk_slice("voxel", block)])
+        return values if self.used.all() else values[self.used]
+
+    def whole(self, block: int) -> Floats:
+        """Read a block, with NaN for all that is missing."""
+        return mark_gaps(self.as_stored(block), self.zeros)
+
+    def stream(self, block: int) -> Iterator[Floats]:
+        """Give a block a chunk of subjects at a time, as sums in double precision need room."""
+        values = self.whole(block)
+        return (
+            values[chunk_slice("subject", n)] for n in range(chunk_count("subject", len(values)))
+        )
+
+
+def measure_noise(cohort: CohortValues, regressors: Regressors) -> Floats:
+    """Give the scans' noise levels, on a sample of the voxels.
+
+    Noise is what the adjustment and the terms leave. Of many terms, the leading ones will do.
+    """
+    blocks, subjects = cohort.some_blocks(_SAMPLED_BLOCKS), len(regressors.matrix)
+    each = min(MOST_POINTS, max(_MOST_SAMPLED // subjects, 256)) // len(blocks)
+    parts = []
+    for values in map(cohort.whole, blocks):
+        usable = np.flatnonzero(np.isnan(values).mean(axis=0) < 0.5)
+        parts.append(values[:, usable[:: -(-len(usable) // each) or 1]])
+    values = np.hstack(parts)
+    residuals = unit_residuals(values, ~np.isnan(values), np.ones(subjects), regressors.basis)
+    explained = np.square(regressors.columns.T @ residuals).sum(axis=1)
+    leading = np.argsort(-explained, kind="stable")[: (subjects - regressors.nuisance) // 3]
+    covariates = np.column_stack([regressors.basis[:, 1:], regressors.columns[:, leading]])
+    return noise_levels(values, covariates)
