@@ -7,6 +7,9 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 
+from bnsp_dask.io.names import matching
+from bnsp_dask.io.participants import id_keys, read_subjects
+from bnsp_dask.io.tables import TableReader
 from bnsp_dask.spaces.volume import Volume
 from bnsp_dask.storage.beginning import identify, start
 from bnsp_dask.storage.draft import Draft
@@ -75,3 +78,9 @@ def rewrite_attributes(store, **changes):
     (store / "zarr.json").write_text(
         json.dumps(with_checksum(root) if "checksum" in root["attributes"] else root)
     )
+
+
+def read_people(tables, categorical=(), missing=(), id_column=()):
+    """The participants' tables, as an ingest reads them."""
+    reader = TableReader(id_keys(id_column), text=matching(categorical), missing=missing)
+    return read_subjects(tables, reader).frame

@@ -44,11 +44,11 @@ def ranked_scans(store: Published, table: pd.DataFrame) -> tuple[pd.DataFrame, l
 
 
 def summarise_scans(scans: pd.DataFrame) -> str:
-    bad, incomplete = (scans["verdict"] != "").sum(), (scans["gaps"] > 0).sum()
-    return (
-        f"Fits leave out {bad or 'none'} of {len(scans):,} for being grossly unlike the rest, or "
-        f"duplicates{f'; {incomplete:,} with gaps' if incomplete else ''}."
-    )
+    reasons = scans["verdict"].str.partition(" (")[0].value_counts().drop("", errors="ignore")
+    causes = listing(f"{count:,} with {reason}" for reason, count in reasons.items())
+    incomplete = ((scans["gaps"] > 0) & (scans["verdict"] == "")).sum()
+    gaps = f" Fitted with gaps: {incomplete:,}." if incomplete else ""
+    return f"Of {len(scans):,}, fits leave out {causes or 'none'}.{gaps}"
 
 
 def describe_scan(scan: pd.Series, unit: str) -> str:

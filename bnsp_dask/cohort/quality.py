@@ -18,7 +18,7 @@ from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.execution.seeds import generator
 from bnsp_dask.spaces import space_of
 from bnsp_dask.spaces.space import Space
-from bnsp_dask.spaces.zeros import Zeros, mark_gaps
+from bnsp_dask.spaces.zeros import mark_gaps
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.opening import Published
 from bnsp_dask.storage.variables import data, label
@@ -41,7 +41,8 @@ QUALITY_VARIABLES = (
 
 _BLOCK = 4096  # points
 _MOST_IN_REFERENCE = 255  # scans
-_MOST_Z = 30  # so that a few wild points do not make a scan's noise
+_MOST_Z, _MOST_RATIO = 30, 1e6  # so that a few wild points do not make a scan's measures
+_DUST = 0.05  # of the median point's size
 _SKETCH = 32  # random directions, which keep the distances between scans
 _SAME = 0.02  # standard deviations; a scan saved again, even as integers, is nearer than this
 
@@ -62,26 +63,30 @@ def _quantiles(values: Floats, *levels: float) -> list[Floats]:
     return [ordered[np.arange(len(values)), (level * last).astype(int)] for level in levels]
 
 
-def sum_block(values: Floats, zeros: Zeros, block: int) -> dict[str, Floats]:
+def sum_block(values: Floats, space: type[Space], block: int) -> dict[str, Floats]:
     """Sum what the measures need over a block of points, for each scan."""
-    values = mark_gaps(values, zeros)
-    median, spread = typical_scan(values)
+    values = mark_gaps(values, space.zeros)
     usual = np.isnan(values).mean(axis=0) < 0.5
+    values = values[:, usual]
+    median, spread = typical_scan(values)
     size = np.hypot(median, spread)
-    varies = usual & (spread > 1e-6 * size)
-    directions = generator(0, "sketch", block).standard_normal((len(median), _SKETCH))[varies]
-    median, spread, size = median[varies], spread[varies], size[varies]
+    varies = spread > 1e-6 * size
+    if space.one_unit and varies.any():
+        # At a mask's edge, smoothing leaves most scans next to nothing, and any value seems wild.
+        varies &= size > _DUST * np.median(size[varies])
+    directions = generator(0, "sketch", block).standard_normal((len(usual), _SKETCH))[usual][varies]
     parts = []
     for scans in np.array_split(values, 1 + values.size // 2**19):
-        present = ~np.isnan(scans[:, varies])
-        x, m = np.where(present, scans[:, varies], 0).astype(float), present * median
-        z = (x - m) / spread
+        present = ~np.isnan(scans)
+        x, m = np.where(present, scans, 0).astype(float), present * median
+        z, ratios = (x - m)[:, varies] / spread[varies], np.abs(x[:, varies]) / size[varies]
         parts.append(
             {
-                "gaps": np.isnan(scans[:, usual]).sum(axis=1),
-                "usual": np.full(len(scans), usual.sum()),
-                "compared": present.sum(axis=1),
-                "size": np.square(x / size).sum(axis=1),
+                "points": present.sum(axis=1),
+                "gaps": (~present).sum(axis=1),
+                "compared": present[:, varies].sum(axis=1),
+                "ratios": (ratios > 0).sum(axis=1),
+                "roots": np.sqrt(np.minimum(ratios, _MOST_RATIO)).sum(axis=1),
                 "zz": np.minimum(z * z, _MOST_Z**2).sum(axis=1),
                 "x": x.sum(axis=1),
                 "m": m.sum(axis=1),
@@ -97,29 +102,28 @@ def sum_block(values: Floats, zeros: Zeros, block: int) -> dict[str, Floats]:
 def measures_from(blocks: Iterable[dict[str, Floats]], subjects: pd.Index) -> pd.DataFrame:
     """Make the table of `MEASURES`, with the column `duplicate_of`, from all blocks' sums."""
     sums = functools.reduce(lambda a, b: {name: a[name] + b[name] for name in a}, blocks)
-    points, enough = sums["compared"], sums["compared"] >= LEAST_POINTS
+    points, compared = sums["points"], sums["compared"]
+    # Scans that are typical at every point, such as empty lesion maps, are no duplicates.
+    distinct = np.flatnonzero((compared >= LEAST_POINTS) & (sums["zz"] > 0))
+    nearest, first = _neighbours(sums["sketch"][distinct] / np.sqrt(compared.max() * _SKETCH))
     with np.errstate(divide="ignore", invalid="ignore"):
         xx, mm, xm = (sums[a + b] - sums[a] * sums[b] / points for a, b in ("xx", "mm", "xm"))
-        scale, noise = (pd.Series(np.sqrt(sums[name] / points)) for name in ("size", "zz"))
-        # Scans that are typical at every point, such as empty lesion maps, are no duplicates.
-        compared = np.flatnonzero(enough & (sums["zz"] > 0))
-        nearest, first = _neighbours(sums["sketch"][compared] / np.sqrt(points.max() * _SKETCH))
-        quality = pd.DataFrame(
-            {
-                "coverage": 1 - sums["gaps"] / sums["usual"],
-                "points": sums["usual"] - sums["gaps"],
-                "gaps": sums["gaps"],
-                "scale": scale / (scale.quantile(0.5) or np.nan),
-                "noise": noise / (noise.quantile(0.5) or np.nan),
-                "likeness": np.where(
-                    enough & (mm > 0), np.nan_to_num(xm / np.sqrt(xx * mm)), np.nan
-                ).clip(-1, 1),
-                "nearest": pd.Series(nearest, compared),
-            }
-        )
+        likeness = np.nan_to_num(xm / np.sqrt(xx * mm), posinf=0, neginf=0).clip(-1, 1)
+        # The mean of roots is moved little by a few huge values, or by many tiny ones.
+        scale = pd.Series(np.square(sums["roots"] / sums["ratios"]))
+        noise = pd.Series(np.sqrt(sums["zz"] / compared))
+        measures = {
+            "coverage": points / (points + sums["gaps"]),
+            "points": points,
+            "gaps": sums["gaps"],
+            "scale": scale / scale.quantile(0.5),
+            "noise": noise / (noise.quantile(0.5) or np.nan),
+            "likeness": np.where((points >= LEAST_POINTS) & (mm > 0), likeness, np.nan),
+            "nearest": pd.Series(nearest, distinct),
+        }
     duplicate_of = np.full(len(subjects), "", object)
-    duplicate_of[compared[first >= 0]] = subjects[compared[first[first >= 0]]]
-    quality = quality.clip(upper=1e30).astype(np.float32).set_axis(subjects)
+    duplicate_of[distinct[first >= 0]] = subjects[distinct[first[first >= 0]]]
+    quality = pd.DataFrame(measures).clip(upper=1e30).astype(np.float32).set_axis(subjects)
     return quality.assign(duplicate_of=duplicate_of)
 
 
@@ -146,16 +150,16 @@ def _points(block: int) -> tuple[slice, slice]:
     return np.s_[:, block * _BLOCK : (block + 1) * _BLOCK]
 
 
-def _sum_stored(draft: Draft, name: str, zeros: Zeros, block: int) -> None:
+def _sum_stored(draft: Draft, space: type[Space], block: int) -> None:
     # In the order of the ids, so that the order of arrival changes nothing.
-    values = draft.read(name, _points(block))[np.argsort(draft.read("subject"))]
-    draft.save(f"quality/{block}", sum_block(values, zeros, block))
+    values = draft.read(space.values.name, _points(block))[np.argsort(draft.read("subject"))]
+    draft.save(f"quality/{block}", sum_block(values, space, block))
 
 
 def measure_draft(runner: Runner, draft: Draft, space: Space, in_process: bool) -> pd.DataFrame:
     """Measure the scans of a cohort whose values have just been written."""
     blocks = -(-space.size // _BLOCK)
-    task = functools.partial(_sum_stored, draft, space.values.name, space.zeros)
+    task = functools.partial(_sum_stored, draft, type(space))
     runner.run(draft, Stage("Measuring scans", blocks, task), in_process)
     sums = (draft.load(f"quality/{block}") for block in range(blocks))
     return measures_from(sums, pd.Index(np.sort(draft.read("subject")), dtype=object))
@@ -175,7 +179,7 @@ def read_quality(store: Published) -> pd.DataFrame:
         return quality.assign(duplicate_of=store.read("duplicate_of"))
     space = space_of(store.dataset())
     sums = (
-        sum_block(store.read(space.values.name, _points(block)), space.zeros, block)
+        sum_block(store.read(space.values.name, _points(block)), type(space), block)
         for block in range(-(-space.size // _BLOCK))
     )
     return measures_from(sums, subjects)

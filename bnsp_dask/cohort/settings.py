@@ -110,14 +110,14 @@ INGESTS = (
         "connectome cohort",
         ConnectomeSettings,
         "bnsp_dask.cohort.connectomes",
-        "Read matrices or edge lists: text, .npy, .npz or .mat.",
+        "Read matrices or edge lists: text, .npy, .npz, .mat or CIFTI.",
     ),
     IMAGES := Ingest(
         "images",
         "image cohort",
         ImageSettings,
         "bnsp_dask.cohort.images",
-        "Read a NIfTI image per subject, or one 4D image.",
+        "Read an image per subject, or one 4D image: NIfTI, MGH, AFNI or MINC.",
     ),
     TABLE := Ingest(
         "table",

@@ -95,7 +95,9 @@ def write_cohort(runner: Runner, intake: Intake) -> None:
     draft.publish(intake.attributes | described, columns)
     reasons = judge_scans(quality, intake.table).reasons
     if len(bad := quality.index[(reasons != "") | (quality["duplicate_of"] != "")]):
-        logger.warning("Grossly unlike the rest, or duplicates (%d): %s.", len(bad), listing(bad))
+        logger.warning(
+            "Empty, duplicated or grossly unlike the rest (%d): %s.", len(bad), listing(bad)
+        )
 
 
 def _is_stored(runner: Runner, intake: Intake) -> bool:

@@ -7,7 +7,7 @@ from bnsp_dask.arrays import Floats, Mask
 
 LEAST_POINTS = 20  # with fewer, a scan's noise cannot be told from one unusual value
 MOST_POINTS = 4096  # are enough to measure it on
-_USUAL, _SDS = 1.3, 3  # up to this ratio, or this many sds of the logs, a scan is ordinary
+_USUAL, _SDS = 1.3, 2  # up to this ratio, or this many sds of the logs, a scan is ordinary
 _ROUNDS = 8
 
 

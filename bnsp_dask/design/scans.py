@@ -16,7 +16,7 @@ from bnsp_dask.errors import Note, listing, named
 
 logger = logging.getLogger(__name__)
 
-EMPTY, DUPLICATE = "a mostly empty scan", "a duplicated scan"
+EMPTY, DUPLICATE = "an empty scan", "a duplicated scan"
 _SDS = 6
 _LEAST_SCANS, _LEAST_IN_A_GROUP = 5, 3
 _MOST_ACCIDENTS = 0.1  # a share of the scans; more that are gross are a group with no name
@@ -30,12 +30,12 @@ class _Rule(NamedTuple):
 
 
 _RULES = {
-    "coverage": _Rule(EMPTY, 0.5, -1),
+    "coverage": _Rule("a scan that is mostly gaps", 0.5, -1),
     "scale": _Rule("a scan on another scale", np.log(4), 0),
     "noise": _Rule("a scan far from the others", np.log(5), 1),
-    "likeness": _Rule("a scan of another pattern", 0.6, -1),
+    "likeness": _Rule("a scan of another pattern", 0.5, -1),
 }
-SCAN_REASONS = (DUPLICATE, *(rule.reason for rule in _RULES.values()))
+SCAN_REASONS = (EMPTY, DUPLICATE, *(rule.reason for rule in _RULES.values()))
 
 
 class Verdict(NamedTuple):
@@ -55,52 +55,61 @@ def judge_scans(
     Coverage counts zeros as gaps, so it is passed over if they are all values.
     """
     reasons, cautions = pd.Series("", quality.index, object), []
-    worst = pd.Series(0.0, quality.index)
-    scores = _scores(quality)
-    for measure, score in scores.items():
-        if len(quality) < _LEAST_SCANS or (zeros_are_values and measure == "coverage"):
+    if not zeros_are_values:
+        reasons[quality["coverage"] == 0] = EMPTY
+    worst = (reasons != "").astype(float)
+    scores = _scores(quality[reasons == ""])
+    for measure in _RULES if len(scores) >= _LEAST_SCANS else ():
+        if scores[measure].isna().all() or (zeros_are_values and measure == "coverage"):
             continue
-        rule = _RULES[measure]
-        limit = rule.limit if measure == "coverage" else max(rule.limit, _SDS * robust_sd(score))
-        severity = _severity(score - score.median(), rule.sign) / limit
-        gross = severity > 1
-        for name, groups in _groupings(table) if gross.any() else ():
-            usual = score.groupby(groups).transform("median")
-            apart = _severity(usual - score.median(), rule.sign) > limit / 2
-            apart &= score.groupby(groups).transform("count") >= _LEAST_IN_A_GROUP
-            if (spared := gross & apart & (_severity(score - usual, rule.sign) <= limit)).any():
-                gross &= ~spared
-                cautions.append(
-                    f"The scans with {name} {listing(sorted(set(groups[spared])))} differ as a "
-                    f"group in {measure}, and are kept. Check that they were processed as the "
-                    f"others were, and that {name} is in the model."
-                )
-        if measure == "coverage":
-            gross |= score == 0
-        elif (count := (gross & (reasons == "")).sum()) > max(_MOST_ACCIDENTS * len(score), 3):
-            gross[:] = False
-            cautions.append(
-                f"{count} scans differ grossly from the others in {measure}. They are too many to "
-                "be accidents, and are kept, but no column sets them apart. Look at them with "
+        severity, gross, notes = _judge_measure(measure, scores[measure], table.loc[scores.index])
+        new = gross.index[gross & (reasons[gross.index] == "")]
+        if measure != "coverage" and len(new) > max(_MOST_ACCIDENTS * len(scores), 3):
+            notes.append(
+                f"{len(new)} scans differ grossly from the others in {measure}. They are too many "
+                "to be accidents, and are kept, but no column sets them apart. Look at them with "
                 "bnsp report, and put what they share in the model."
             )
-        reasons[gross & (reasons == "")] = rule.reason
-        worst = np.fmax(worst, severity.where(gross, severity.clip(upper=1)))
+        else:
+            reasons[new] = _RULES[measure].reason
+        worst, cautions = np.fmax(worst, severity.reindex(worst.index)), cautions + notes
     copies = quality["duplicate_of"][(quality["duplicate_of"] != "") & (reasons == "")]
-    return Verdict(worst, reasons, copies, cautions)
+    return Verdict(worst.where(reasons != "", worst.clip(upper=1)), reasons, copies, cautions)
 
 
-def _scores(quality: pd.DataFrame) -> dict[str, pd.Series]:
+def _judge_measure(
+    measure: str, score: pd.Series, table: pd.DataFrame
+) -> tuple[pd.Series, pd.Series, list[str]]:
+    """Give each scan's severity, whether it is gross, and cautions on the groups spared."""
+    rule, cautions = _RULES[measure], []
+    limit = rule.limit if measure == "coverage" else max(rule.limit, _SDS * robust_sd(score))
+
+    def severity_of(difference: pd.Series) -> pd.Series:
+        return (difference * rule.sign if rule.sign else difference.abs()) / limit
+
+    severity = severity_of(score - score.median())
+    gross = severity > 1
+    for name, groups in _groupings(table) if gross.any() else ():
+        usual = score.groupby(groups).transform("median")
+        apart = severity_of(usual - score.median()) > 0.5
+        apart &= (severity > 0.5).groupby(groups).transform("sum") >= _LEAST_IN_A_GROUP
+        if (spared := gross & apart & (severity_of(score - usual) <= 1)).any():
+            gross &= ~spared
+            cautions.append(
+                f"The scans with {name} {listing(sorted(set(groups[spared])))} differ as a group "
+                f"in {measure}, and are kept. Check that they were processed as the others were, "
+                f"and that {name} is in the model."
+            )
+    return severity, gross, cautions
+
+
+def _scores(quality: pd.DataFrame) -> pd.DataFrame:
     """Put the measures on scales where a difference means the same at any level."""
-    logs = np.log(quality[["scale", "noise"]].clip(lower=1e-12))
-    scores = {"coverage": quality["coverage"], **dict(logs.items())}
-    if (usual := quality["likeness"].dropna().quantile(0.5)) > _LEAST_LIKENESS:
-        scores["likeness"] = quality["likeness"] / usual
-    return {name: scores[name] for name in _RULES if name in scores and scores[name].count()}
-
-
-def _severity(difference: pd.Series, sign: int) -> pd.Series:
-    return difference * sign if sign else difference.abs()
+    usual = quality["likeness"].dropna().quantile(0.5)
+    return np.log(quality[["scale", "noise"]].clip(lower=1e-12)).assign(
+        coverage=quality["coverage"],
+        likeness=quality["likeness"] / usual if usual > _LEAST_LIKENESS else np.nan,
+    )
 
 
 def _groupings(table: pd.DataFrame) -> Iterator[tuple[str, pd.Series]]:

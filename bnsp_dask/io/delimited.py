@@ -179,8 +179,10 @@ def _parse(batch: list[str], header: Header, wanted: list[str], origin: str) -> 
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(text),
-            pyarrow.csv.ReadOptions(False, len(text) + 1, column_names=numbers),
-            pyarrow.csv.ParseOptions(header.delimiter, ignore_empty_lines=False),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(text) + 1, column_names=numbers
+            ),
+            pyarrow.csv.ParseOptions(delimiter=header.delimiter, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(kept, pa.string()), include_columns=kept
             ),

@@ -104,8 +104,12 @@ def near_id(subject: str, known: Iterable[str]) -> str | None:
 
     wanted, words = core(subject), set(map(core, _WORD.findall(subject)))
     cores = {core(who): who for who in known}
-    near = [each for each in cores if each in words or (len(each) > 2 and each in wanted)]
-    return cores.get(wanted) or (cores[max(near, key=len)] if near else None)
+    within = (each for each in cores if len(each) > 2 and each in wanted and not each.isdecimal())
+    near = [
+        *words.intersection(cores),
+        *(each for each in within if not re.search(rf"{each}\d", wanted)),
+    ]
+    return cores.get(wanted) or (cores[max(sorted(near), key=len)] if near else None)
 
 
 def ids_from_paths(paths: Sequence[str]) -> list[str]:

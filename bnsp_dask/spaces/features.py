@@ -14,6 +14,7 @@ class Features(Space):
     unit = marker = point_names = "feature"
     coordinates = (label("feature", "voxel", "Column of a table of features"),)
     values = data("value", "subject voxel", "Feature value as read; NaN if missing", "float32")
+    one_unit = False
     attribute_names = ("grid",)  # always null
 
     @property

@@ -28,6 +28,7 @@ class Space(ABC):
     coordinates: ClassVar[tuple[Variable, ...]]
     values: ClassVar[Variable]  # a cohort's, on subject and the points' dimension
     attribute_names: ClassVar[tuple[str, ...]]  # of the root attributes that belong to it
+    one_unit: ClassVar[bool] = True  # whether all points' values are in the same unit
     zeros: ClassVar[Zeros] = "value"  # what an exact zero is, unless the user says
 
     def __init__(self, labels: Mapping[Any, Any], attributes: Mapping[Any, Any]) -> None:

@@ -135,7 +135,7 @@ def test_wider_scans_are_refused_unless_a_mask_chose_the_voxels(tmp_path):
     images(tmp_path / "c", np.s_[:3], values=narrow)
     with pytest.raises(bnsp.BnspError, match="2 voxels with data lie outside"):
         images(tmp_path / "c", np.s_[3:6], append=True)
-    mask = as_images([narrow[0].reshape(3, 2, 1)], ["mask"])["mask"]
+    mask = as_images([narrow[0].reshape(3, 2, 1) != 0], ["mask"])["mask"]
     images(tmp_path / "masked", np.s_[:3], values=narrow, mask=mask)
     grown = images(tmp_path / "masked", np.s_[3:6], append=True)
     xr.testing.assert_equal(grown, images(tmp_path / "whole", np.s_[:6], mask=mask))

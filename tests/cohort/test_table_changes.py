@@ -47,7 +47,7 @@ def test_a_result_is_done_until_a_value_that_it_used_changes(fit):
             "a",
             TABLE,
             "age",
-            participants=TABLE.assign(age=TABLE["age"].where(TABLE.index > 0, 99)),
+            participants=TABLE.assign(age=TABLE["age"].where(TABLE.index > 0, 49)),
         )
 
 

@@ -6,7 +6,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from bnsp_dask import BnspError
-from bnsp_dask.io.tables import read_table, read_verbatim
+from bnsp_dask.io.keys import Keys
+from bnsp_dask.io.tables import TableReader, read_table
 from bnsp_dask.io.text import to_number
 from tests.io.strategies import MISSING_MARKS, Dialect, dialects, junk, numbers, words
 
@@ -118,7 +119,10 @@ def test_a_stray_cell_among_numbers_is_refused_by_its_line(path, cells, stray, a
 @given(cells=st.dictionaries(IDS, words | numbers, min_size=1, max_size=4), dialect=DIALECTS)
 def test_a_verbatim_column_keeps_its_spelling(path, cells, dialect):
     path.write_bytes(dialect.write([[KEY, "file"], *cells.items(), ["gone", "n/a"]]).encode())
-    assert read_verbatim(path, [KEY], "file").to_dict() == cells
+    assert (
+        TableReader(Keys.preferring(KEY), paths="file")(path).frame["file"].dropna().to_dict()
+        == cells
+    )
 
 
 @settings(max_examples=300)

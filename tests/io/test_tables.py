@@ -3,8 +3,10 @@ import pandas as pd
 import pytest
 
 from bnsp_dask import BnspError
-from bnsp_dask.io.subjects import name_files, read_participants_table
+from bnsp_dask.design.cells import checked_cells
+from bnsp_dask.io.subjects import name_files
 from bnsp_dask.io.writing import as_tsv, file_labels
+from tests.cohorts import read_people
 
 CLEAN = "participant_id\tage\tgroup\n007\t31.5\tNone\n7\tn/a\tpatient\n8\t40\tpatient\n"
 
@@ -13,7 +15,7 @@ CLEAN = "participant_id\tage\tgroup\n007\t31.5\tNone\n7\tn/a\tpatient\n8\t40\tpa
 def read(tmp_path):
     def from_text(text, categorical=()):
         (tmp_path / "table").write_bytes(text.encode())
-        return read_participants_table(tmp_path / "table", categorical)
+        return read_people(tmp_path / "table", categorical)
 
     return from_text
 
@@ -44,16 +46,12 @@ def test_tables_as_people_save_them_read_the_same(text, read):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN.replace("n/a", "unknown"), "'age', line 3: 'unknown'"),
-        (CLEAN.replace("n/a", "inf"), "'age', line 3: 'inf'"),
-        (CLEAN.replace("31.5", "1,250"), "decimals or thousands"),
         (CLEAN.replace("\n8", "\n7"), "more than one row for 7"),
         (CLEAN.replace("\n8", "\nsub-7"), "7 and sub-7"),
         (CLEAN.replace("\t40", ""), "line 4 has 2"),
         (CLEAN.replace("group", "age"), "more than one column named age"),
         (CLEAN.replace("participant_id", "who"), "no column named participant_id"),
-        (CLEAN.replace("\t", ";").replace("31.5", "1.250"), "decimals or thousands"),
-        (CLEAN.replace("31.5", "1,400,000").replace("40\tp", "85%\tp"), "line 2: '1,400,000'"),
+        (CLEAN[:-9], "cut off within its last line"),
         (CLEAN.replace("None", '"').replace("a\tpatient", 'a\t"'), "not closed on its line"),
         (CLEAN.replace("participant_id", "Subject").replace("age", "ID"), "Subject or ID"),
         ("", "no column named participant_id"),
@@ -64,11 +62,33 @@ def test_a_fault_in_a_table_is_named(text, message, read):
         read(text)
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("n/a", "unknown"), "'age', 7: 'unknown'.*missing='unknown'"),
+        (CLEAN.replace("n/a", "inf"), "'age', 7: 'inf'"),
+        (CLEAN.replace("31.5", "1,250"), "decimals or thousands"),
+        (CLEAN.replace("\t", ";").replace("31.5", "1.250"), "decimals or thousands"),
+        (CLEAN.replace("31.5", "1,400,000").replace("40\tp", "85%\tp"), "007: '1,400,000'"),
+        (CLEAN.replace("n/a", "#REF!"), "7: '#REF!': a spreadsheet's error"),
+    ],
+)
+def test_a_faulty_cell_stops_only_what_uses_its_column(text, message, read):
+    table = read(text)
+    assert list(checked_cells(table[["group"]], (), bool)["group"]) == [
+        "None",
+        "patient",
+        "patient",
+    ]
+    with pytest.raises(BnspError, match=message):
+        checked_cells(table, (), bool)
+
+
 def test_a_data_frames_named_index_is_the_id_and_its_row_numbers_never_are():
     frame = pd.DataFrame({"participant_id": [1, 2], "ID": [2, 1], "age": [10, 20]})
-    assert read_participants_table(frame.set_index("participant_id"), ()).at["1", "age"] == 10
+    assert read_people(frame.set_index("participant_id"), ()).at["1", "age"] == 10
     with pytest.raises(BnspError, match="no column named participant_id"):
-        read_participants_table(frame[["age"]].iloc[[1, 0]], ())
+        read_people(frame[["age"]].iloc[[1, 0]], ())
 
 
 def test_codes_can_be_declared(read):
