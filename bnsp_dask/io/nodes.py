@@ -4,23 +4,33 @@ from pathlib import Path
 
 import pandas as pd
 
-from bnsp_dask.errors import BnspError
+from bnsp_dask.errors import BnspError, listing
+from bnsp_dask.io.lookup_tables import folded, read_lookup_table
 from bnsp_dask.io.tables import TableLike, read_table
 
 # The regions of Desikan et al. (2006) in FreeSurfer's order, with their centroids in MNI space
 # in the label volume of abagen (Markello et al. 2021).
 _DESIKAN = Path(__file__).with_name("desikan68.tsv")
+_NAME_COLUMNS = ("name", "node", "region", "label", "roi_name", "label_name")
+_RAS = {"r": "x", "a": "y", "s": "z"}  # as Schaefer's centroids have them
 
 
 def read_nodes(nodes: TableLike) -> pd.DataFrame:
     """Read a table of regions, indexed by name, with whichever of lobe, x, y and z it has."""
     built_in = isinstance(nodes, str) and nodes == "desikan68"
     source = _DESIKAN if built_in else nodes
-    table = read_table(
-        source,
-        ("name", "node", "region", "label"),
-        only=lambda column: column.casefold() in ("lobe", "x", "y", "z"),
-    )
+    if (of_tool := read_lookup_table(source, _NAME_COLUMNS)) is not None:
+        return _of_lookup_table(of_tool)
+    header: set[str] = set()
+
+    def is_wanted(column: str) -> bool:
+        header.add(folded(column))
+        return folded(column) in ("lobe", "x", "y", "z")
+
+    table = read_table(source, _NAME_COLUMNS, only=is_wanted)
+    if header >= _RAS.keys() and header.isdisjoint("xyz"):  # with no S, R and A are a colour's
+        table = read_table(source, _NAME_COLUMNS, only=lambda c: folded(c) in ("lobe", *_RAS))
+        table = table.rename(columns=lambda column: _RAS.get(folded(column), column))
     # R names its row numbers X, so an exact name wins.
     table = table.drop(columns=[c for c in table if c != c.casefold() and c.casefold() in table])
     table = table.rename(columns=str.casefold)
@@ -30,3 +40,12 @@ def read_nodes(nodes: TableLike) -> pd.DataFrame:
     if "lobe" in table:
         table["lobe"] = table["lobe"].fillna("").astype(str)
     return table
+
+
+def _of_lookup_table(labels: dict[int, str]) -> pd.DataFrame:
+    """Take the regions in the order of their values, as a matrix's rows are. Value 0 is none."""
+    names = pd.Index([name for value, name in labels.items() if value], dtype=object)
+    if names.has_duplicates:
+        repeated = listing(names[names.duplicated()].unique())
+        raise BnspError(f"The nodes table gives one name to several values: {repeated}.")
+    return pd.DataFrame(index=names)
