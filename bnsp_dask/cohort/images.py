@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -25,18 +25,11 @@ from bnsp_dask.cohort.writing import ingest
 from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
 from bnsp_dask.execution.runner import Runner
 from bnsp_dask.io.atlas import read_region_names, regions_at
+from bnsp_dask.io.masks import voxels_inside
 from bnsp_dask.io.paths import find_file
 from bnsp_dask.io.subjects import Source, SubjectList, find_sources, join
 from bnsp_dask.io.tables import TableLike
-from bnsp_dask.io.volumes import (
-    Grid,
-    Volume,
-    check_compression,
-    image_layers,
-    on_grid,
-    read_volume,
-    read_volumes,
-)
+from bnsp_dask.io.volumes import Grid, Volume, image_layers, read_volume, read_volumes
 from bnsp_dask.options import documented
 from bnsp_dask.storage.location import PathLike
 
@@ -113,6 +106,8 @@ def check(runner: Runner, settings: ImageSettings, destination: Destination) -> 
     mask, atlas, atlas_labels = settings.mask, settings.atlas, settings.atlas_labels
     if atlas is None and atlas_labels is not None:
         raise BnspError(f"{named('atlas_labels')} needs {named('atlas')}.")
+    if mask is None and settings.mask_threshold is not None:
+        raise BnspError(f"{named('mask_threshold')} needs {named('mask')}.")
     sources, earlier = (
         given_sources(settings),
         None if request.earlier is None else request.earlier.dataset(),
@@ -123,8 +118,11 @@ def check(runner: Runner, settings: ImageSettings, destination: Destination) -> 
     grid = (
         _usual_grid(joined.sources) if earlier is None else _grid_to_keep(earlier, joined.sources)
     )
-    inside = None if mask is None else _read_mask(mask, grid)
-    atlas_volume = None if atlas is None else _read_named("The atlas", atlas, lambda volume: volume)
+    inside = None
+    if mask is not None:
+        inside = voxels_inside(_read_named("The mask", mask), settings.mask_threshold, grid)
+    # Single precision would merge labels past 2^24.
+    atlas_volume = None if atlas is None else _read_named("The atlas", atlas, np.float64)
     region_names = None if atlas_labels is None else read_region_names(atlas_labels)
 
     digests, covered = _check_all(runner, joined.sources, grid)
@@ -188,20 +186,13 @@ def _grid_to_keep(cohort: xr.Dataset, sources: list[Source]) -> Grid:
     return grid
 
 
-def _read_named(role: str, image: Image, use: Callable[[Volume], Any]) -> Any:
+def _read_named(role: str, image: Image, dtype: type[np.floating] = np.float32) -> Volume:
     on_disk = isinstance(image, str | os.PathLike)
     name, content = (f"{role} {image}", find_file(image)) if on_disk else (role, image)
     try:
-        return use(read_volume(content))
+        return read_volume(content, dtype)
     except BnspError as error:
         raise BnspError(f"{name} {error.marked}.") from None
-
-
-def _read_mask(mask: Image, grid: Grid) -> Mask:
-    inside = _read_named("The mask", mask, lambda volume: _has_value(on_grid(volume, grid)))
-    if not inside.any():
-        raise BnspError("The mask is empty.")
-    return inside
 
 
 def _has_value(values: NDArray[Any]) -> Mask:
@@ -224,14 +215,9 @@ def _check_all(runner: Runner, sources: list[Source], grid: Grid) -> tuple[dict[
 
 def _inspect(grid: Grid, sources: list[Source]) -> _Seen:
     digests, faults, blank, covered = {}, [], [], np.zeros(grid.shape, bool)
-    for source, volume in zip(sources, read_volumes(sources, grid), strict=True):
-        try:
-            if isinstance(volume, BnspError):
-                raise volume
-            if not source.in_memory and not source.layer:
-                check_compression(source.content)
-        except BnspError as fault:
-            faults.append(fault_of(source, fault))
+    for source, volume in zip(sources, read_volumes(sources, grid, checksums=True), strict=True):
+        if isinstance(volume, BnspError):
+            faults.append(fault_of(source, volume))
             continue
         digests[source.subject], valued = digest(volume.values), _has_value(volume.values)
         blank += [] if valued.any() else [source.subject]

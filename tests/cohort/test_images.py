@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import nibabel as nib
 import numpy as np
 import pytest
@@ -5,6 +7,7 @@ import pytest
 import bnsp_dask as bnsp
 from tests.cohorts import AFFINE, as_images, ids, participants
 
+CASES = Path(__file__).parents[1] / "cases"
 VALUES = np.random.default_rng(0).uniform(1, 2, (6, 4, 5, 3)).astype(np.float32)
 TABLE = participants(np.random.default_rng(0), 6)
 
@@ -57,7 +60,25 @@ def test_all_the_faulty_images_are_named_at_once(tmp_path):
     assert not (tmp_path / "c.zarr").exists()
 
 
-def test_a_mask_on_another_grid_is_refused(tmp_path):
-    mask = nib.Nifti1Image(np.ones((4, 5, 3)), np.eye(4))
-    with pytest.raises(bnsp.BnspError, match="The mask has 4x5x3 voxels of 1x1x1 mm"):
-        bnsp.ingest_images(write_files(tmp_path), TABLE, tmp_path / "c.zarr", mask=mask)
+def test_a_soft_mask_needs_a_threshold_and_a_threshold_a_mask(tmp_path):
+    folder = CASES / "soft-mask"
+    given = (folder / "sub-*", folder / "participants.tsv", tmp_path / "c.zarr")
+    mask = folder / "mask_spline.nii.gz"
+    with pytest.raises(bnsp.BnspError, match=r"not binary.*mask_threshold=0\.5"):
+        bnsp.ingest_images(*given, mask=mask)
+    with pytest.raises(bnsp.BnspError, match="`mask_threshold` needs `mask`"):
+        bnsp.ingest_images(*given, mask_threshold=0)
+    assert bnsp.ingest_images(*given, mask=mask, mask_threshold=0.5).sizes["voxel"] == 64
+
+
+def test_a_stack_with_no_list_is_told_that_it_needs_one(tmp_path):
+    nib.Nifti1Image(np.moveaxis(VALUES, 0, -1), AFFINE).to_filename(tmp_path / "all_FA.nii.gz")
+    with pytest.raises(bnsp.BnspError, match=r"all_FA.nii.gz holds 6 volumes.*`subjects`"):
+        bnsp.ingest_images(tmp_path / "all_FA.nii.gz", TABLE, tmp_path / "c.zarr")
+
+
+def test_atlas_labels_that_single_precision_merges_stay_apart(tmp_path):
+    labels = np.broadcast_to(2**24 + np.arange(3, dtype=np.int32), (4, 5, 3))
+    images, atlas = as_images(VALUES, ids(6)), nib.Nifti1Image(labels, AFFINE)
+    cohort = bnsp.ingest_images(images, TABLE, tmp_path / "c.zarr", atlas=atlas)
+    assert list(cohort.region.values) == list(map(str, labels.flat))
