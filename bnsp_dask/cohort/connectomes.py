@@ -20,7 +20,7 @@ from bnsp_dask.cohort.settings import (
     Destination,
 )
 from bnsp_dask.cohort.writing import ingest
-from bnsp_dask.errors import BnspError, refuse_if_any
+from bnsp_dask.errors import BnspError, listing, refuse_if_any
 from bnsp_dask.execution.runner import Runner
 from bnsp_dask.io.connectomes import MatrixReader
 from bnsp_dask.io.matrices import Matrix
@@ -91,9 +91,10 @@ def ingest_connectomes(
 def check(runner: Runner, settings: ConnectomeSettings, destination: Destination) -> Intake:
     request = read_request(CONNECTOMES.kind, settings, destination)
     key, transform, nodes = settings.key, settings.transform, settings.nodes
-    read = MatrixReader(key, settings.symmetrize, transform)
     given = None if nodes is None else read_nodes(nodes)
     stored = None if request.earlier is None else request.earlier.read("node").tolist()
+    known = frozenset(stored or () if given is None else given.index)
+    read = MatrixReader(key, settings.symmetrize, transform, known)
     joined = join(_sources(settings, request.table, read), request.table)
     found: dict[str, Any] = {}
     for batch in survey(runner, joined.sources, partial(_inspect, read), 32):
@@ -105,6 +106,8 @@ def check(runner: Runner, settings: ConnectomeSettings, destination: Destination
     require_same_labels(request, joined, table, "node")
     if any(each.listed for each in seen.values()):
         logger.warning("In edge lists, a pair that is not listed has the weight 0.")
+    else:
+        _log_lacking({subject: outcome[0] for subject, outcome in found.items()}, labels)
     read_rows = partial(_read_rows, read, dict(zip(table.index, labels, strict=True)))
     rows = Rows(read_rows, {subject: outcome[1] for subject, outcome in found.items()})
     return make_intake(
@@ -130,9 +133,21 @@ def _inspect(read: MatrixReader, sources: list[Source]) -> dict[str, tuple[Regio
     return {
         source.subject: fault_of(source, matrix)
         if isinstance(matrix, BnspError)
-        else (Regions(len(matrix.values), matrix.names, matrix.listed), _digest(matrix))
+        else (Regions.of(matrix), _digest(matrix))
         for source, matrix in zip(sources, read(sources), strict=True)
     }
+
+
+def _log_lacking(seen: Mapping[str, Regions], nodes: list[str]) -> None:
+    lacking = {subject: seen[subject].lacking(nodes) for subject in sorted(seen)}
+    if lines := [f"{who} lacks {listing(names, 4)}" for who, names in lacking.items() if names]:
+        logger.warning(
+            "A region's edges are missing where a matrix has no row for it, or only NaN, or the "
+            "only zeros (%d): %s%s.",
+            len(lines),
+            "; ".join(lines[:20]),
+            f"; and {len(lines) - 20} more" if len(lines) > 20 else "",
+        )
 
 
 def _labels(nodes: pd.DataFrame) -> dict[str, Any]:
@@ -155,6 +170,7 @@ def _read_rows(
     for source, matrix in zip(sources, read(sources), strict=True):
         if isinstance(matrix, BnspError):
             raise BnspError(fault_of(source, matrix))
-        # A region that an edge list lacks gets -1, which is the padding.
+        # A region that the matrix lacks gets -1, which is the padding.
         order = pd.Index(matrix.names or list(labels.values())).get_indexer(wanted)
-        yield _digest(matrix), np.pad(matrix.values, (0, 1))[order[node_a], order[node_b]]
+        padded = np.pad(matrix.values, (0, 1), constant_values=0 if matrix.listed else np.nan)
+        yield _digest(matrix), padded[order[node_a], order[node_b]]

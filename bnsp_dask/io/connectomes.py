@@ -9,12 +9,42 @@ import numpy as np
 import pandas as pd
 
 from bnsp_dask.errors import BnspError, named
-from bnsp_dask.io.matrices import Matrix, as_texts, labelled, symmetric, transformed
+from bnsp_dask.io.cifti import read_pconn
+from bnsp_dask.io.matrices import (
+    Matrix,
+    as_texts,
+    labelled,
+    symmetric,
+    transformed,
+    without_empty_regions,
+)
 from bnsp_dask.io.matrix_arrays import SUFFIXES, read_arrays
 from bnsp_dask.io.matrix_text import parse_matrix
 from bnsp_dask.io.paths import bare
 from bnsp_dask.io.subjects import Source, layer_sources
 from bnsp_dask.io.text import read_text
+
+_SAVE = "Save the matrix as text, .npy, .npz or .mat"
+_OTHER_KINDS = {
+    (".dconn.nii", ".dpconn.nii", ".pdconn.nii"): (
+        "a CIFTI connectome of vertices. Make a .pconn.nii with wb_command -cifti-parcellate"
+    ),
+    (".ptseries.nii", ".dtseries.nii"): "a CIFTI time series, not a connectome",
+    (".pscalar.nii", ".dscalar.nii", ".dlabel.nii", ".gii"): "a surface map, not a connectome",
+    (".pconn.nii.gz",): "a compressed CIFTI file. Unpack it first",
+    (".nii", ".nii.gz", ".mgh", ".mgz", ".mnc", ".head", ".brik", ".brik.gz", ".hdr", ".img"): (
+        "an image, not a connectome. Read it with bnsp ingest images"
+    ),
+    (".tck", ".trk", ".trx"): "a tractogram, not a connectome",
+    (".xlsx", ".xlsm", ".xls", ".ods"): f"a workbook. {_SAVE}",
+    (".pkl", ".pickle", ".gpickle", ".joblib", ".pt"): f"a pickle, which is never loaded. {_SAVE}",
+    (".rds", ".rda", ".rdata"): f"an R data file. {_SAVE}",
+    (".h5", ".hdf5", ".nc"): f"an HDF5 or netCDF file. {_SAVE}",
+    (".parquet", ".feather"): f"an Arrow table. {_SAVE}",
+    (".graphml", ".gml", ".gexf"): f"a graph file. {_SAVE}",
+    (".png", ".jpg", ".jpeg", ".svg", ".pdf"): "a picture, not a connectome",
+    (".gz", ".bz2", ".xz", ".zst", ".zip", ".tar"): "an archive. Unpack it first",
+}
 
 
 class MatrixReader(NamedTuple):
@@ -23,6 +53,7 @@ class MatrixReader(NamedTuple):
     key: str | None = None
     symmetrize: bool = False
     transform: str | None = None
+    regions: frozenset[str] = frozenset()  # the names known beforehand, which may be large numbers
 
     def layers(self, path: Path, subjects: Sequence[str] | None) -> list[Source] | None:
         """Split a stack into its subjects, or give None if the file holds one matrix with no id.
@@ -61,14 +92,29 @@ class MatrixReader(NamedTuple):
                         values[source.layer or 0] if values.ndim == 3 else values, names
                     )
                 else:
-                    matrix = parse_matrix(read_text(source.content))
-                yield transformed(symmetric(matrix, self.symmetrize), self.transform)
+                    matrix = _from_file(source.content, self.regions)
+                matrix = without_empty_regions(symmetric(matrix, self.symmetrize))
+                yield transformed(matrix, self.transform)
             except BnspError as fault:
                 yield fault
 
 
+def _from_file(path: Path, regions: frozenset[str]) -> Matrix:
+    """Read CIFTI or text, which may have any ending that does not tell of another kind."""
+    name = path.name.lower()
+    if name.endswith(".pconn.nii"):
+        return read_pconn(path)
+    for endings, kind in _OTHER_KINDS.items():
+        if name.endswith(endings):
+            raise BnspError(f"is {kind}")
+    return parse_matrix(read_text(path), regions)
+
+
 def _from_memory(content: Any) -> Matrix:
     try:
+        cells = np.asarray(content)
+        if cells.dtype.kind in "OSU" and any("_" in str(cell) for cell in cells.flat):
+            raise ValueError  # Python reads 1_0 as 10
         if not isinstance(content, pd.DataFrame):
             return Matrix(np.ma.filled(np.ma.asarray(content, float), np.nan), None)
         values = content.to_numpy(float, na_value=np.nan)

@@ -3,14 +3,17 @@
 A fault's message continues a sentence on the file.
 """
 
+from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bnsp_dask.errors import BnspError, named
+from bnsp_dask.arrays import Mask
+from bnsp_dask.errors import BnspError, listing, named
 
 MOST_NODES = 2000
+_FEWEST_DENSE = 10  # fewer edges than this can all be connected by chance in a sparse matrix
 
 
 class Matrix(NamedTuple):
@@ -19,6 +22,14 @@ class Matrix(NamedTuple):
     values: NDArray[Any]
     names: tuple[str, ...] | None
     listed: bool = False  # from an edge list, which leaves out isolated regions
+
+    def first_edge(self, where: Mask) -> str:
+        """Describe the first of some edges, with its weight and the number of the others."""
+        a, b = np.argwhere(where)[0]
+        ends = [self.names[end] if self.names else f"region {end + 1}" for end in (a, b)]
+        others = np.triu(where | where.T).sum() - 1
+        more = f" (and {others:,} more)" if others else ""
+        return f"{self.values[a, b]:g} on the edge {ends[0]} to {ends[1]}{more}"
 
 
 def as_texts(labels: Any) -> tuple[str, ...]:
@@ -63,17 +74,21 @@ def symmetric(matrix: Matrix, symmetrize: bool) -> Matrix:
     values, names, _ = matrix
     if values.ndim != 2 or len(values) != values.shape[1] or len(values) < 3:
         shape = " by ".join(map(str, values.shape))
-        raise BnspError(f"is {shape}, not a square matrix of at least 3 regions")
+        hint = "; is it cut short?" if values.ndim == 2 and len(values) < values.shape[1] else ""
+        raise BnspError(f"is {shape}, not a square matrix of at least 3 regions{hint}")
     if len(values) > MOST_NODES:
         raise BnspError(f"has {len(values):,} regions, and the limit is {MOST_NODES:,}")
     if values.dtype.kind not in "biuf":
         raise BnspError("does not hold real numbers")
-    if names is not None and (len(set(names)) != len(values) or len(names) != len(values)):
-        raise BnspError(f"does not have {len(values)} different names for its regions")
+    if names is not None and len(names) != len(values):
+        raise BnspError(f"has {len(names)} names for its {len(values)} regions")
+    if repeated := [name for name, count in Counter(names or ()).items() if count > 1]:
+        raise BnspError(f"gives one name to several regions: {listing(repeated, 4)}")
     above = np.triu_indices(len(values), 1)
     upper, lower = values[above].astype(float), values.T[above].astype(float)
     if np.isinf(upper).any() or np.isinf(lower).any():
-        raise BnspError("holds an infinite weight")
+        infinite = np.isinf(values) & ~np.eye(len(values), dtype=bool)
+        raise BnspError(f"holds an infinite weight: {matrix.first_edge(infinite)}")
     filled = [half for half in (upper, lower) if np.nan_to_num(half).any()]
     if not filled:
         raise BnspError("has no connection: all is zero or missing")
@@ -87,17 +102,46 @@ def symmetric(matrix: Matrix, symmetrize: bool) -> Matrix:
     return matrix._replace(values=mirrored)
 
 
+def without_empty_regions(matrix: Matrix) -> Matrix:
+    """Make a region's edges missing if they are all zero, and no other edge is.
+
+    Tools write zeros for a region outside the scan. But zeros are also absent connections: in an
+    edge list, in a binary or sparse matrix, and for all one can tell among very few regions.
+    """
+    if matrix.listed:
+        return matrix
+    connected = np.nan_to_num(matrix.values).any(axis=1)
+    count = int(connected.sum())
+    if count == len(connected) or 2 * count <= len(connected):
+        return matrix
+    others = matrix.values[np.ix_(connected, connected)][np.triu_indices(count, 1)]
+    others = others[~np.isnan(others)]
+    if len(others) < _FEWEST_DENSE or not others.all() or np.ptp(others) == 0:
+        return matrix
+    values = np.where(np.outer(connected, connected), matrix.values, np.nan)
+    np.fill_diagonal(values, 0)
+    return matrix._replace(values=values)
+
+
 def transformed(matrix: Matrix, transform: str | None) -> Matrix:
     """Apply log1p, Fisher's z or nothing to the weights, refusing any out of its range."""
-    values = matrix.values
+    values, option = matrix.values, named("transform", transform)
     if transform == "log1p":
-        if (values < 0).any():
+        if (negative := values < 0).any():
             raise BnspError(
-                f"has a negative weight, and {named('transform', 'log1p')} is for counts"
+                f"has a negative weight, {matrix.first_edge(negative)}, and {option} is for counts"
             )
         values = np.log1p(values)
     elif transform == "fisher-z":
-        if (np.abs(values) >= 1).any():
-            raise BnspError("has a weight of size 1 or more; is it Fisher z already?")
+        if (outside := np.abs(values) >= 1).any():
+            causes = (
+                "Is it Fisher z already, or no correlation?"
+                if (np.abs(values) > 1).any()
+                else "Do the two regions have the same time series?"
+            )
+            raise BnspError(
+                f"has a weight of {matrix.first_edge(outside)}, and {option} needs correlations "
+                f"above -1 and below 1. {causes}"
+            )
         values = np.arctanh(values)
     return matrix._replace(values=values)

@@ -29,15 +29,16 @@ class Arrays(NamedTuple):
 def read_arrays(path: Path, key: str | None) -> Arrays:
     """Read a file's matrices, names and ids. A fault's message continues a sentence on the file."""
     variables = _load(path)
-    chosen = variables[key if key in variables else _only_key(variables, key)]
+    key = key if key is not None and key in variables else _only_key(variables, key)
     try:
-        matrices = np.asarray(chosen)
+        matrices = np.asarray(variables[key])
     except ValueError:
         raise BnspError("holds matrices of different sizes") from None
     names, subjects = (
         next((as_texts(np.ravel(variables[name])) for name in keys if name in variables), None)
-        for keys in (("node_names", "names"), ("subject_ids",))
+        for keys in ((*_atlas_labels(variables, key), "node_names", "names"), ("subject_ids",))
     )
+    names = names or _lines(variables.get("name"))
     if names and "names2" in variables:
         matrices = _source_columns(matrices, names, as_texts(np.ravel(variables["names2"])))
     if matrices.ndim == 3:
@@ -45,6 +46,21 @@ def read_arrays(path: Path, key: str | None) -> Arrays:
         if first == middle and (middle != last or (subjects is None and _subjects_last(matrices))):
             matrices = np.moveaxis(matrices, -1, 0)
     return Arrays(matrices, names, subjects)
+
+
+def _atlas_labels(variables: dict[str, Any], key: str) -> list[str]:
+    """Name QSIRecon's variables of labels whose atlas starts the key, the longest first."""
+    labels = (name for name in variables if name.endswith("_region_labels"))
+    matching = (name for name in labels if key.startswith(name.removesuffix("region_labels")))
+    return sorted(matching, key=len, reverse=True)
+
+
+def _lines(name: Any) -> tuple[str, ...] | None:
+    """Split DSI Studio's `name`, which has a line for each region. Any other `name` gives None."""
+    if isinstance(name, np.ndarray) and name.dtype in (np.uint8, np.int8):
+        name = name.tobytes().decode(errors="replace")
+    lines = name.strip("\0\r\n").splitlines() if isinstance(name, str) else []
+    return as_texts(lines) if len(lines) > 1 else None
 
 
 def _subjects_last(cube: NDArray[Any]) -> bool:

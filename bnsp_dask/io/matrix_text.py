@@ -1,11 +1,13 @@
 """Matrices and edge lists in delimited text."""
 
 import re
+from collections.abc import Collection, Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bnsp_dask.errors import BnspError
+from bnsp_dask.errors import BnspError, named
+from bnsp_dask.io.cut_off import check_last_diagonal, check_last_edge, check_last_row
 from bnsp_dask.io.matrices import MOST_NODES, Matrix, labelled
 from bnsp_dask.io.text import (
     DELIMITERS,
@@ -16,15 +18,26 @@ from bnsp_dask.io.text import (
     to_number,
 )
 
+_NUMBERED_EDGE = re.compile(r"\s*(\d+)[\s,;]+(\d+)[\s,;]+[^\s,;]+\s*")
 
-def parse_matrix(text: str) -> Matrix:
-    """Parse a matrix, with or without labels, or a list of edges."""
-    text = "\n".join("" if line.lstrip().startswith("#") else line for line in text.splitlines())
-    last_line = re.sub(r'"[^"]*"', "", text.rstrip().rpartition("\n")[2])  # but for its names
-    delimiter = next((mark for mark in DELIMITERS if mark in last_line), " ")
-    rows = [row.cells for row in split_rows(text, delimiter)]
+
+def parse_matrix(text: str, regions: Collection[str] = ()) -> Matrix:
+    """Parse a matrix, with or without labels, or a list of edges.
+
+    Numbers in an edge list are positions, and so limited, unless they are names among `regions`.
+    """
+    lines = ["" if line.lstrip().startswith("#") else line for line in text.splitlines()]
+    unended = bool(lines and lines[-1].strip()) and not text.endswith(("\n", "\r"))
+    if len(lines) > MOST_NODES:  # splitting millions of lines takes a while
+        edges = filter(None, map(_NUMBERED_EDGE.fullmatch, lines))
+        _check_numbering((end for edge in edges for end in edge.groups()), regions)
+    delimiter = _delimiter(lines[:-1] if unended else lines)
+    rows = [row.cells for row in split_rows("\n".join(lines), delimiter)]
     if len(rows) < 2:
         raise BnspError("holds no matrix")
+    check_last_row(rows)
+    if unended and len(rows[-1]) == len(rows[-2]) - 1 and not rows[-2][-1]:
+        rows[-1].append("")  # the last line may lack the delimiter that ends the others
     # A delimiter may end each line, but an empty cell under a name is a missing weight.
     while all(len(row) > 1 and not row[-1] for row in rows[1:]) and not (
         rows[0][-1] and len(rows[0]) == len(rows[1])
@@ -33,17 +46,41 @@ def parse_matrix(text: str) -> Matrix:
     if len(rows) > 3 and all(len(row) == 3 for row in rows) and not _is_small_matrix(rows):
         if rows[0] == ["0", "1", "2"] and delimiter == ",":
             raise BnspError("starts with 0,1,2: delete it if it is a header, or write 0,1,2.0")
-        return _edge_list(rows[1:] if all(map(_is_label, rows[0])) else rows, delimiter)
+        rows = rows[1:] if all(map(_is_label, rows[0])) else rows
+        if unended:
+            check_last_edge(rows)
+        return _edge_list(rows, delimiter, regions)
 
     header = rows.pop(0) if _has_header(rows) else None
     row_names = None
-    if _is_label(rows[-1][0]) or (header and len(rows[0]) == len(rows) + 1):
+    # In rows that are square as they stand, one word is a faulty weight.
+    is_name = _is_label(rows[-1][0]) and (len(rows[0]) != len(rows) or _is_label(rows[0][0]))
+    if is_name or (header and len(rows[0]) == len(rows) + 1):
         row_names, rows = tuple(row[0] for row in rows), [row[1:] for row in rows]
     if len({len(row) for row in rows}) > 1:
         raise BnspError("has rows of different lengths; is it cut short?")
+    if unended and rows[-1]:
+        check_last_diagonal(rows)
     values = _weights([cell for row in rows for cell in row], delimiter).reshape(len(rows), -1)
     column_names = tuple(header[-values.shape[1] :]) if header else None
     return labelled(values, row_names, column_names)
+
+
+def _delimiter(lines: list[str]) -> str:
+    """The mark that each of the last few lines has outside its quoted names, or else a space."""
+    last = [re.sub(r'"[^"]*"', "", line) for line in [line for line in lines if line.strip()][-3:]]
+    return next(
+        (mark for mark in DELIMITERS if all(mark in line.rstrip(" ") for line in last)), " "
+    )
+
+
+def _check_numbering(labels: Iterable[str], regions: Collection[str]) -> None:
+    for label in labels:
+        if label.isdecimal() and float(label) > MOST_NODES and label not in regions:
+            raise BnspError(
+                f"has a region numbered {label}, and the limit is {MOST_NODES:,} regions. If the "
+                f"numbers are an atlas's codes, list them as the names in {named('nodes')}"
+            )
 
 
 def _is_small_matrix(rows: list[list[str]]) -> bool:
@@ -52,10 +89,11 @@ def _is_small_matrix(rows: list[list[str]]) -> bool:
     return len(body) == 3 and all(body[a][b] == body[b][a] for a in range(3) for b in range(a))
 
 
-def _edge_list(rows: list[list[str]], delimiter: str) -> Matrix:
+def _edge_list(rows: list[list[str]], delimiter: str, regions: Collection[str]) -> Matrix:
     """Build a matrix from lines of two regions and a weight. A pair not listed gets zero."""
     ends = [[_node_label(cell) for cell in row[:2]] for row in rows]
     names, numbers = np.unique(ends, return_inverse=True)
+    _check_numbering(names.tolist()[::-1], regions)
     if len(names) > MOST_NODES:
         raise BnspError(f"lists {len(names):,} regions, and the limit is {MOST_NODES:,}")
     first, second = numbers.reshape(-1, 2).T
@@ -111,7 +149,7 @@ def _has_header(rows: list[list[str]]) -> bool:
 
 def _weight(cell: str) -> float:
     try:
-        return float(cell)
+        number = None if "_" in cell else float(cell)  # Python reads 1_0 as 10
     except ValueError:
         number = np.nan if is_missing(cell) else to_number(cell)
     if number is None:

@@ -102,10 +102,14 @@ def test_a_row_with_no_file_is_left_out_and_counted(tmp_path):
     [
         ("sub-09_conn.csv", labelled(MATRICES[0]).to_csv(), r"no row for:\s+\S+sub-09_conn"),
         ("sub-02_again.csv", labelled(MATRICES[0]).to_csv(), r"sub-02: \S+conn.csv, \S+again.csv"),
-        ("sub-01_conn.csv", labelled(MATRICES[0]).iloc[:4, :4].to_csv(), "01_conn.csv lacks pons"),
+        (
+            "sub-01_conn.csv",
+            labelled(MATRICES[0]).to_csv().replace("pons", "pnos"),
+            "lacks pons and adds pnos",
+        ),
         ("sub-03_conn.csv", "0,1,2\n1,0,3\n2,3,0", "03_conn.csv has 3"),
         ("sub-03_conn.csv", "0,1,2\n5,0,3\n2,3,0", "03_conn.csv is not symmetric"),
-        ("sub-03_conn.csv", "0,1,2\n1,0,3\n2,", "03_conn.csv has rows of different"),
+        ("sub-03_conn.csv", "0,1,2\n1,0,3\n2,", "03_conn.csv is cut off within its last line"),
         ("sub-03_conn.csv", "0,1,2\n1,0,x\n2,3,0", "03_conn.csv holds 'x'"),
         ("sub-03_conn.csv", "0;1.200;2\n1.200;0;3\n2;3;0", "decimals or thousands"),
         ("sub-03_conn.csv", "", "03_conn.csv holds no matrix"),
