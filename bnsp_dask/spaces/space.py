@@ -101,7 +101,7 @@ class MappedSpace(Space):
 
     @abstractmethod
     def map_file(self, values: Floats, fill: float) -> bytes:
-        """Write a value for each point in the field's format, with `fill` where there is none."""
+        """Write a value for each point in the field's format, with `fill` between the points."""
 
     def number_clusters(self, signs: Integers, connectivity: int, least: int) -> Integers:
         """Number the connected sets of one sign, from 1 for the largest.

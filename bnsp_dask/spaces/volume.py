@@ -85,7 +85,8 @@ class VolumeQueries:
         variable : str
             Any variable on (..., voxel).
         fill : float, default None
-            The value outside the mask and in place of NaN. By default 0, or 1 for ``qvalue``.
+            The value outside the mask, and where nothing was fitted. By default the first is 0, or
+            1 for ``qvalue``, and the second is NaN.
         **labels
             A label for each of its other dimensions, such as ``term="age"``.
 
@@ -110,8 +111,12 @@ class VolumeQueries:
                     f"{variable} has a map for each {dim}. Choose one with {dim}=..., "
                     f"from {listing(values[dim].values)}."
                 )
-        fill = float(variable == "qvalue") if fill is None else fill
-        return to_image(values.values.ravel(), tuple(volume.index.T), volume.grid, fill)
+        inside = values.values.ravel()
+        if fill is None:
+            fill = float(variable == "qvalue")
+        else:
+            inside = np.nan_to_num(inside, nan=fill)
+        return to_image(inside, tuple(volume.index.T), volume.grid, fill)
 
 
 class Volume(MappedSpace):

@@ -10,8 +10,7 @@ import xarray as xr
 from scipy.io import savemat
 
 import bnsp_dask as bnsp
-from bnsp_dask.io.subjects import read_participants_table
-from tests.cohorts import AFFINE, as_images, ids, participants, symmetric
+from tests.cohorts import AFFINE, as_images, ids, participants, read_people, symmetric
 
 NAMES = ["amygdala", "insula", "pons", "thalamus", "vermis"]
 NODES = pd.DataFrame({"name": NAMES})
@@ -179,12 +178,12 @@ def test_a_workbooks_merged_cells_count_and_its_errors_are_named(tmp_path):
         book.active.append(row)
     book.active.merge_cells("B2:B3")
     book.save(tmp_path / "t.xlsx")
-    assert list(read_participants_table(tmp_path / "t.xlsx", ())["site"]) == ["A", "A", "B"]
+    assert list(read_people(tmp_path / "t.xlsx", ())["site"]) == ["A", "A", "B"]
     for value, message in (("#DIV/0!", "line 3: '#DIV/0!'"), ("=1+1", "no value, in C3")):
         book.active["C3"] = value
         book.save(tmp_path / "t.xlsx")
         with pytest.raises(bnsp.BnspError, match=message):
-            read_participants_table(tmp_path / "t.xlsx", ())
+            read_people(tmp_path / "t.xlsx", ())
 
 
 def test_missing_edges_stay_missing_and_an_unprocessed_subject_is_left_out(tmp_path):

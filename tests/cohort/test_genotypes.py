@@ -91,7 +91,7 @@ def test_dosages_other_alleles_and_what_cannot_be_counted(files):
 def test_a_fit_codes_the_variant_imputes_its_missing_calls_and_says_so(coding, codes, files, rng):
     table = participants(rng, 30)
     features = pd.DataFrame({"f": rng.normal(size=30).astype(np.float32)}, table["participant_id"])
-    genetics = {"genotypes": files / "g.bed", "variants": "rs1", "coding": coding}
+    genetics = {"genotypes": files / "g.bed", "variants": "rs1=A", "coding": coding}
     cohort = bnsp.ingest_table(features, table, files / "c", **genetics)
     assert bnsp.open_store(files / "c", "participants").rs1.isnull().sum() == 3
     with pytest.warns(bnsp.StatisticalWarning):
