@@ -58,9 +58,21 @@ def typical_scan(values: Floats) -> tuple[Floats, Floats]:
 
 
 def _quantiles(values: Floats, *levels: float) -> list[Floats]:
-    """Give quantiles along the last axis, passing over NaN, far sooner than `np.nanquantile`."""
+    """Give each row's quantiles, passing over NaN, far sooner than `np.nanquantile` does.
+
+    Each is the nearest value on the median's side.
+    """
     ordered, last = np.sort(values), np.maximum((~np.isnan(values)).sum(axis=1) - 1, 0)
-    return [ordered[np.arange(len(values)), (level * last).astype(int)] for level in levels]
+    ranks = ((np.ceil if level < 0.5 else np.floor)(level * last).astype(int) for level in levels)
+    return [ordered[np.arange(len(values)), rank] for rank in ranks]
+
+
+def _winsorised(scans: Floats) -> Floats:
+    """Pull in each scan's most extreme values, so that one of them cannot make a correlation."""
+    if not scans.size:
+        return scans
+    low, high = _quantiles(scans, 0.01, 0.99)
+    return np.nan_to_num(np.clip(scans, low[:, None], high[:, None])).astype(float)
 
 
 def sum_block(values: Floats, space: type[Space], block: int) -> dict[str, Floats]:
@@ -78,8 +90,9 @@ def sum_block(values: Floats, space: type[Space], block: int) -> dict[str, Float
     parts = []
     for scans in np.array_split(values, 1 + values.size // 2**19):
         present = ~np.isnan(scans)
-        x, m = np.where(present, scans, 0).astype(float), present * median
-        z, ratios = (x - m)[:, varies] / spread[varies], np.abs(x[:, varies]) / size[varies]
+        z = np.nan_to_num((scans[:, varies] - median[varies]) / spread[varies])
+        ratios = np.nan_to_num(np.abs(scans[:, varies]) / size[varies])
+        x, m = _winsorised(scans), present * _winsorised(median[None])
         parts.append(
             {
                 "points": present.sum(axis=1),
@@ -111,12 +124,13 @@ def measures_from(blocks: Iterable[dict[str, Floats]], subjects: pd.Index) -> pd
         likeness = np.nan_to_num(xm / np.sqrt(xx * mm), posinf=0, neginf=0).clip(-1, 1)
         # The mean of roots is moved little by a few huge values, or by many tiny ones.
         scale = pd.Series(np.square(sums["roots"] / sums["ratios"]))
+        scale[compared < LEAST_POINTS] = np.nan
         noise = pd.Series(np.sqrt(sums["zz"] / compared))
         measures = {
             "coverage": points / (points + sums["gaps"]),
             "points": points,
             "gaps": sums["gaps"],
-            "scale": scale / scale.quantile(0.5),
+            "scale": scale / scale.dropna().quantile(0.5),
             "noise": noise / (noise.quantile(0.5) or np.nan),
             "likeness": np.where((points >= LEAST_POINTS) & (mm > 0), likeness, np.nan),
             "nearest": pd.Series(nearest, distinct),

@@ -30,17 +30,22 @@ def zeros_adjoin(values: Floats) -> Mask:
     """Find the voxels whose other values run up to their zeros, as in a clipped or probability map.
 
     If k zeros are the clipped tail of a voxel's values, the next k / 2 values are near zero too:
-    within the sd of those that are not zero. A signed map has no such floor, and any zero is a gap.
+    within the sd of those that are not zero, or within two if that holds for most voxels with a
+    zero. A signed map has no such floor, and any zero in it is a gap.
     """
-    adjoin = (values == 0).any(axis=0) & has_spread(values)
+    judged, distances = (
+        (values == 0).any(axis=0) & has_spread(values),
+        np.full(values.shape[1], np.inf),
+    )
     above, below = np.fmax(values, 0).sum(dtype=float), -np.fmin(values, 0).sum(dtype=float)
     if min(above, below) > _SIGNED * max(above, below):
-        return np.zeros_like(adjoin)
-    for voxels in np.array_split(np.flatnonzero(adjoin), 1 + values.size // 2**22):
+        return np.zeros_like(judged)
+    for voxels in np.array_split(np.flatnonzero(judged), 1 + values.size // 2**22):
         sizes = np.abs(values[:, voxels].T)
         zeros, others = (sizes == 0).sum(axis=1), (sizes > 0).sum(axis=1)
         sizes[sizes == 0] = np.nan
         sizes.sort(axis=1)
         near = sizes[np.arange(len(voxels)), (np.minimum(zeros, others // 2) - 1) // 2]
-        adjoin[voxels] = near <= np.nanstd(sizes, axis=1)
-    return adjoin
+        distances[voxels] = near / np.maximum(np.nanstd(sizes, axis=1), 1e-6 * near)
+    mostly_adjoin = 2 * (distances <= 1).sum() > judged.sum()
+    return distances <= (2 if mostly_adjoin else 1)

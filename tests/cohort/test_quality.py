@@ -47,7 +47,9 @@ def test_the_measures_are_what_they_say(rng):
     )
     assert quality.at["sub-04", "noise"] == pytest.approx(3, rel=0.2)
     typical = np.nanquantile(values, 0.5, axis=0, method="lower")
-    assert quality.at["sub-05", "likeness"] == pytest.approx(np.corrcoef(values[4], typical)[0, 1])
+    assert quality.at["sub-05", "likeness"] == pytest.approx(
+        np.corrcoef(values[4], typical)[0, 1], abs=0.005
+    )
 
 
 @pytest.mark.parametrize(
