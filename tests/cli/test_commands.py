@@ -38,7 +38,7 @@ def test_a_fit_that_has_not_converged_exits_with_3(command, connectome_cohort, t
     ("arguments", "message"),
     [
         ("info nowhere.zarr", "nowhere.zarr does not exist"),
-        ("ingest images a.nii --participants p.tsv --out c.zarr", "p.tsv cannot be read"),
+        ("ingest images a.nii --participants p.tsv --out c.zarr", "No such file"),
         (
             "network c --response y --out r --workers 0",
             "--workers is 0, but should be greater than or equal to 1",

@@ -10,6 +10,7 @@ import xarray as xr
 from scipy.io import savemat
 
 import bnsp_dask as bnsp
+from bnsp_dask.design.cells import checked_cells
 from tests.cohorts import AFFINE, as_images, ids, participants, read_people, symmetric
 
 NAMES = ["amygdala", "insula", "pons", "thalamus", "vermis"]
@@ -179,11 +180,11 @@ def test_a_workbooks_merged_cells_count_and_its_errors_are_named(tmp_path):
     book.active.merge_cells("B2:B3")
     book.save(tmp_path / "t.xlsx")
     assert list(read_people(tmp_path / "t.xlsx", ())["site"]) == ["A", "A", "B"]
-    for value, message in (("#DIV/0!", "line 3: '#DIV/0!'"), ("=1+1", "no value, in C3")):
+    for value, message in (("#DIV/0!", "2: '#DIV/0!'"), ("=1+1", "no value, in 2")):
         book.active["C3"] = value
         book.save(tmp_path / "t.xlsx")
         with pytest.raises(bnsp.BnspError, match=message):
-            read_people(tmp_path / "t.xlsx", ())
+            checked_cells(read_people(tmp_path / "t.xlsx"), (), bool)
 
 
 def test_missing_edges_stay_missing_and_an_unprocessed_subject_is_left_out(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import bnsp_dask as bnsp
-from bnsp_dask.cohort.quality import measures_from, sum_block
+from bnsp_dask.cohort.measures import measures_from, sum_block
 from bnsp_dask.design.noise import noise_levels
 from bnsp_dask.design.scans import judge_scans, scans_to_leave_out
 from bnsp_dask.spaces.features import Features
@@ -28,7 +28,9 @@ def scans(rng, points=210):
 
 
 def measured(values, space=Volume):
-    return measures_from([sum_block(values.astype(np.float32), space, 0)], PEOPLE.index)
+    return measures_from(
+        [sum_block(values.astype(np.float32), np.arange(COUNT), space, 0)], PEOPLE.index
+    )
 
 
 def left_out(values, table=PEOPLE, space=Volume):
@@ -198,7 +200,7 @@ def test_a_clipped_map_keeps_its_effect_and_unfitted_voxels_are_told(rng, tmp_pa
     values = (0.01 * (age[:, None] - 30) + rng.normal(0, 0.05, (COUNT, 210))).clip(min=0)
     values[:, 0], values[:15, 1:3] = 0.5, np.nan
     maps = bnsp.fit_voxelwise(
-        ingest("images", values, TABLE, tmp_path / "c"), "age", tmp_path / "r"
+        ingest("images", values, TABLE, tmp_path / "c"), "age", tmp_path / "r", weigh_scans=False
     )
     slopes = np.polyfit(age, values[:, 3:], 1)[0] * COUNT / (COUNT + 1)
     assert np.median(maps.effect_mean[0, 3:] / slopes) == pytest.approx(1, abs=0.02)

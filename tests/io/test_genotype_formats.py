@@ -201,7 +201,7 @@ def test_reading_writes_nothing_and_a_file_cut_short_is_refused(ending, tmp_path
 
 
 def test_a_compressed_vcf_cut_short_is_refused(tmp_path):
-    sites = [Site(f"rs{n}", [0, 1, 2], position=n) for n in range(1, 5000)]
+    sites = [Site(f"rs{n}", [0, 1, 2], position=n) for n in range(1, 30_000)]
     packed = gzip.compress(write_genotypes(tmp_path / "g.vcf", SAMPLES, sites).read_bytes())
     (tmp_path / "g.vcf.gz").write_bytes(packed[:-2000])
     with pytest.raises(BnspError, match="whole"):
@@ -232,7 +232,7 @@ def test_a_bug_of_ours_is_not_blamed_on_the_file(ending, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("ending", [".bed", ".pgen", ".vcf"])
 def test_records_that_are_not_chosen_are_not_kept(ending, tmp_path):
-    sites = [Site(f"rs{n}", [0, 1, 2], position=n) for n in range(1, 5000)]
+    sites = [Site(f"rs{n}", [0, 1, 2], position=n) for n in range(1, 30_000)]
     path = write_genotypes(tmp_path / f"g{ending}", SAMPLES, sites)
     dosages(path)  # imports
     tracemalloc.start()

@@ -21,7 +21,7 @@ def regions(labels):
     return list(regions_at(atlas, labels, points))
 
 
-@pytest.mark.parametrize("path", sorted(set(CASE.iterdir()) - {CASE / "atlas.nii.gz"}))
+@pytest.mark.parametrize("path", sorted([*CASE.glob("*_lut.txt"), *CASE.glob("[fs][sc]*_*")]))
 def test_each_tools_table_names_an_atlas_and_nodes(path):
     assert regions(read_region_names(path)) == np.repeat(NAMES, 4).tolist()
     assert list(read_nodes(path).index) == NAMES

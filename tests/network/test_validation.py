@@ -50,14 +50,14 @@ def test_a_binary_trait_gets_stratified_repeats(command, connectome_cohort, tmp_
 
 
 def test_nothing_of_a_tested_subject_reaches_the_fit(rng, tmp_path):
-    table, weights = participants(rng, 30), rng.normal(size=(30, 10))
+    table, weights = participants(rng, 30), rng.normal(size=(30, 21))
     table["y"] = weights[:, 0] + rng.normal(size=30)
     table.loc[0, "site"] = "lonely"
 
     def run(name, workers):
         matrices = dict(zip(table["participant_id"], symmetric(weights), strict=True))
         cohort = bnsp.ingest_connectomes(matrices, table, tmp_path / f"{name}.zarr")
-        options = {"adjust": "age,site", "folds": 3, "workers": workers}
+        options = {"adjust": "age,site", "folds": 3, "workers": workers, "keep": "sub-01"}
         with pytest.warns(bnsp.StatisticalWarning, match="lonely"):
             return bnsp.validate(cohort, "y", tmp_path / f"{name}-v.zarr", **options).load()
 

@@ -93,7 +93,7 @@ def test_only_this_results_report_is_replaced(validations, connectome_cohort, co
         ((score, "--out", out), "not this result's report"),
         ((score, "--out", notes), "not this result's report"),
         ((score, "--out", out.parent, "--overwrite"), "is a folder"),
-        ((connectome_cohort, "--out", out), "kind is 'connectome cohort'"),
+        ((connectome_cohort, "--out", out), "not this result's report"),
     ):
         status, printed = command("report", *arguments)
         assert (status, message in printed) == (2, True)

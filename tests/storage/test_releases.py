@@ -13,6 +13,7 @@ from bnsp_dask.cohort.participants import read_participants
 from bnsp_dask.design.participants import table_fingerprint
 from bnsp_dask.options import option
 from bnsp_dask.pipelines import file as pipeline_file
+from bnsp_dask.registry import analysis_of
 from bnsp_dask.storage.opening import open_whole
 from bnsp_dask.voxelwise import fit as voxelwise
 from bnsp_dask.voxelwise.settings import VoxelwiseSettings
@@ -43,11 +44,16 @@ def frozen(request, tmp_path):
 
 
 @pytest.mark.parametrize("name", FITS)
-def test_a_frozen_result_is_still_done_and_its_numbers_are_reproduced(name, frozen, tmp_path):
-    before = snapshot(frozen)
-    stored = FITS[name](frozen, frozen / f"{name}.zarr")
+def test_a_frozen_result_is_left_alone_and_its_numbers_are_reproduced(name, frozen, tmp_path):
+    before, stored = snapshot(frozen), bnsp.open_store(frozen / f"{name}.zarr")
+    if stored.attrs.get("revision", 1) == analysis_of(stored.attrs["kind"]).revision:
+        FITS[name](frozen, frozen / f"{name}.zarr")
+    else:
+        with pytest.raises(bnsp.BnspError, match="still opens, but this release would compute"):
+            FITS[name](frozen, frozen / f"{name}.zarr")
     assert snapshot(frozen) == before
-    xr.testing.assert_allclose(FITS[name](frozen, tmp_path / "again"), stored, rtol=1e-4, atol=1e-6)
+    again = FITS[name](frozen, tmp_path / "again")[list(stored.data_vars)]
+    xr.testing.assert_allclose(again, stored, rtol=1e-4, atol=1e-6)
 
 
 @pytest.mark.slow
@@ -74,7 +80,7 @@ def test_a_frozen_fit_predicts_what_its_draws_say(frozen):
 def test_an_append_to_a_frozen_cohort_gives_what_one_ingest_does(name, frozen, rng, tmp_path):
     store = frozen / f"{name}.zarr"
     stored, table = (
-        next(iter(bnsp.open_store(store).values())).values,
+        bnsp.open_store(store)["weight" if name == "connectomes" else "value"].values,
         read_participants(open_whole(store)),
     )
     table = pd.concat(
@@ -133,10 +139,14 @@ class WithNewOption(VoxelwiseSettings):
 
 
 def test_a_new_option_leaves_a_result_done_and_a_new_method_is_told(frozen, next_release):
-    before = snapshot(frozen)
-    next_release(settings=WithNewOption)
+    before, revision = (
+        snapshot(frozen),
+        bnsp.open_store(frozen / "maps.zarr").attrs.get("revision", 1),
+    )
+    known = voxelwise.ANALYSIS.changes[: revision - 1]
+    next_release(settings=WithNewOption, changes=known)
     FITS["maps"](frozen, frozen / "maps.zarr")
-    next_release(changes=("the prior is another",))
+    next_release(changes=(*known, "the prior is another"))
     with pytest.raises(bnsp.BnspError, match=r"still opens.*otherwise: the prior is another"):
         FITS["maps"](frozen, frozen / "maps.zarr")
     assert snapshot(frozen) == before
@@ -150,10 +160,12 @@ def test_a_pipeline_keeps_its_result_for_a_new_option_and_adds_one_for_a_new_met
     first = bnsp.run(file).at["result", "store"]
     next_release(settings=WithNewOption)
     assert list(bnsp.run(file)["state"]) == ["unchanged", "unchanged"]
-    next_release(changes=("the prior is another",))
+    revision = voxelwise.ANALYSIS.revision
+    next_release(changes=(*voxelwise.ANALYSIS.changes, "the prior is another"))
     second = bnsp.run(file).at["result", "store"]
     assert "otherwise: the prior is another. So it gets a new result" in caplog.text
-    assert [bnsp.open_store(each).attrs["revision"] for each in (first, second)] == [1, 2]
+    revisions = [bnsp.open_store(each).attrs["revision"] for each in (first, second)]
+    assert revisions == [revision, revision + 1]
 
 
 def test_the_ids_in_a_format_1_result_stay_out_of_its_export_and_report(tmp_path):

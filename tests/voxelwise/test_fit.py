@@ -70,10 +70,23 @@ def test_a_zero_is_a_hole_unless_it_is_declared_a_value(rng, tmp_path):
     assert list(whole.n_subjects.values) == [30, 30, 30]
 
 
+@pytest.mark.parametrize("kind", ["counts", "probabilities"])
+def test_zeros_that_adjoin_the_values_need_no_option(kind, rng, tmp_path):
+    values = rng.poisson(3, (30, 20)) if kind == "counts" else rng.uniform(-1, 1, (30, 20)).clip(0)
+    maps = bnsp.fit_voxelwise(
+        cohort_of(values, participants(rng, 30), tmp_path), "age", tmp_path / "m"
+    )
+    assert (maps.n_subjects == 30).all()
+
+
 @pytest.mark.parametrize("kind", ["lesions", "counts", "mostly zero"])
-def test_where_zeros_are_common_the_user_must_choose(kind, rng, tmp_path):
-    values = rng.poisson(3, (30, 20)) if kind == "counts" else rng.random((30, 20)) < 0.4
-    values = values * (rng.random((30, 20)) if kind == "mostly zero" else 1)
+def test_where_zeros_are_common_and_stand_apart_the_user_must_choose(kind, rng, tmp_path):
+    sizes = {
+        "lesions": 1,
+        "counts": rng.poisson(30, (30, 20)),
+        "mostly zero": rng.uniform(1, 2, (30, 20)),
+    }
+    values = sizes[kind] * (rng.random((30, 20)) < (0.9 if kind == "counts" else 0.4))
     cohort = cohort_of(values, participants(rng, 30), tmp_path)
     with pytest.raises(bnsp.BnspError, match="zeros='value'"):
         bnsp.fit_voxelwise(cohort, "age", tmp_path / "maps.zarr")
