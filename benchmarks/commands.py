@@ -78,6 +78,25 @@ def biobank(rng, folder):
     return pd.DataFrame(rows).T
 
 
+def large_table(rng, folder):
+    """Ingest 20 columns of a table, for 5,000 of its people who have features."""
+    ids, rows = np.arange(1_000_000, 1_500_000), {}
+    features = pd.DataFrame(rng.normal(size=(5000, 30)), pd.Index(ids[:50_000:10], name="eid"))
+    features.add_prefix("f").to_csv(folder / "features.csv")
+    for people, columns in ((50_000, 1000), (500_000, 1000), (500_000, 10_000)):
+        # A pool of rows is repeated, half of whose cells are empty, as writing is the slow part.
+        cells = np.char.mod("%.2f", rng.normal(50, 10, (997, columns)))
+        pool = [",".join(row) for row in np.where(rng.random(cells.shape) < 0.5, cells, "")]
+        with (table := folder / "table.csv").open("w") as file:
+            file.write(",".join(["eid", *(f"c{n}" for n in range(columns))]) + "\n")
+            file.writelines(f"{who},{pool[who % 997]}\n" for who in ids[:people])
+        wanted = ",".join(f"c{n}" for n in range(0, columns, columns // 20))
+        files = "table", folder / "features.csv", "--participants", table
+        rows[people, columns] = {"file GB": table.stat().st_size / 1e9}
+        rows[people, columns] |= ingest(files, folder, "--columns", wanted)
+    return pd.DataFrame(rows).T
+
+
 def fit_network(folder, response, *options):
     out = folder / "network.zarr"
     row = run(

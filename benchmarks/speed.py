@@ -14,6 +14,7 @@ KERNELS = (kernels.voxel_kernels, kernels.network_sweep, kernels.effective_draws
 RUNS = (
     commands.whole_brain,
     commands.biobank,
+    commands.large_table,
     commands.network_fit,
     commands.noisy_network_fit,
     commands.many_subjects,

@@ -54,7 +54,8 @@ def judge_scans(
 
     Coverage counts zeros as gaps, so it is passed over if they are all values.
     """
-    reasons, cautions = pd.Series("", quality.index, object), []
+    reasons = pd.Series("", quality.index, object)
+    cautions: list[str] = []
     if not zeros_are_values:
         reasons[quality["coverage"] == 0] = EMPTY
     worst = (reasons != "").astype(float)

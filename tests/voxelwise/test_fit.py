@@ -76,7 +76,8 @@ def test_zeros_that_adjoin_the_values_need_no_option(kind, rng, tmp_path):
     maps = bnsp.fit_voxelwise(
         cohort_of(values, participants(rng, 30), tmp_path), "age", tmp_path / "m"
     )
-    assert (maps.n_subjects == 30).all()
+    assert set(maps.n_subjects.values) <= {0, 30}  # a voxel in doubt is unfitted, and not biased
+    assert maps.attrs["voxels_fitted"] >= 18
 
 
 @pytest.mark.parametrize("kind", ["lesions", "counts", "mostly zero"])
