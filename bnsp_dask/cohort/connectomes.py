@@ -1,9 +1,9 @@
 """Connectivity matrices into a connectome cohort."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,12 @@ from bnsp_dask.storage.location import PathLike
 from bnsp_dask.storage.metadata import fingerprint
 
 logger = logging.getLogger(__name__)
+
+
+class _Seen(NamedTuple):
+    regions: Regions
+    digest: str
+    emptied: int
 
 
 @documented(CONNECTOMES.command)
@@ -96,23 +102,41 @@ def check(runner: Runner, settings: ConnectomeSettings, destination: Destination
     known = frozenset(stored or () if given is None else given.index)
     read = MatrixReader(key, settings.symmetrize, transform, known)
     joined = join(_sources(settings, request.table, read), request.table)
-    found: dict[str, Any] = {}
-    for batch in survey(runner, joined.sources, partial(_inspect, read), 32):
-        found |= batch
-    faults = sorted(outcome for outcome in found.values() if isinstance(outcome, str))
-    refuse_if_any(faults, "Some matrices cannot be used:")
-    seen = {str(source): found[source.subject][0] for source in joined.sources}
+    if request.earlier is not None:
+        read = read._replace(keep_zero_rows=request.earlier.attributes.get("zero_rows_kept", False))
+    found = _check_all(runner, joined.sources, read)
+    if not read.keep_zero_rows and _zero_rows_are_usual(found.values()):
+        logger.warning("Most matrices have many regions with only zeros, so those are values.")
+        found = _check_all(runner, joined.sources, read := read._replace(keep_zero_rows=True))
+    seen = {str(source): found[source.subject].regions for source in joined.sources}
     table, labels = agree_on_nodes(seen, given, stored)
     require_same_labels(request, joined, table, "node")
     if any(each.listed for each in seen.values()):
         logger.warning("In edge lists, a pair that is not listed has the weight 0.")
     else:
-        _log_lacking({subject: outcome[0] for subject, outcome in found.items()}, labels)
+        _log_lacking({subject: outcome.regions for subject, outcome in found.items()}, labels)
     read_rows = partial(_read_rows, read, dict(zip(table.index, labels, strict=True)))
-    rows = Rows(read_rows, {subject: outcome[1] for subject, outcome in found.items()})
-    return make_intake(
-        runner, request, joined, rows, _labels(table), {"transform": transform, "key": key}
-    )
+    rows = Rows(read_rows, {subject: outcome.digest for subject, outcome in found.items()})
+    how: dict[str, Any] = {"transform": transform, "key": key}
+    how |= {"zero_rows_kept": True} if read.keep_zero_rows else {}
+    return make_intake(runner, request, joined, rows, _labels(table), how)
+
+
+def _check_all(runner: Runner, sources: list[Source], read: MatrixReader) -> dict[str, _Seen]:
+    found: dict[str, Any] = {}
+    for batch in survey(runner, sources, partial(_inspect, read), 32):
+        found |= batch
+    faults = sorted(outcome for outcome in found.values() if isinstance(outcome, str))
+    refuse_if_any(faults, "Some matrices cannot be used:")
+    return found
+
+
+def _zero_rows_are_usual(seen: Collection[_Seen]) -> bool:
+    """Whether most matrices have only zeros for over a fifth of the regions.
+
+    That is then their nature, and no scan's failure.
+    """
+    return 2 * sum(5 * each.emptied > each.regions.size for each in seen) > max(len(seen), 4)
 
 
 def _sources(settings: ConnectomeSettings, table: pd.DataFrame, read: MatrixReader) -> list[Source]:
@@ -129,11 +153,11 @@ def _digest(matrix: Matrix) -> str:
     return fingerprint(digest(matrix.values), matrix.names)
 
 
-def _inspect(read: MatrixReader, sources: list[Source]) -> dict[str, tuple[Regions, str] | str]:
+def _inspect(read: MatrixReader, sources: list[Source]) -> dict[str, _Seen | str]:
     return {
         source.subject: fault_of(source, matrix)
         if isinstance(matrix, BnspError)
-        else (Regions.of(matrix), _digest(matrix))
+        else _Seen(Regions.of(matrix), _digest(matrix), matrix.emptied)
         for source, matrix in zip(sources, read(sources), strict=True)
     }
 

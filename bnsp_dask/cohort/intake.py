@@ -155,7 +155,7 @@ def table_intake(request: Request, fresh: Sequence[str] = ()) -> Intake:
     kept = {
         key: value
         for key, value in earlier.attributes.items()
-        if key in ("grid", "transform", "key", "masked", "planted")
+        if key in ("grid", "transform", "key", "masked", "planted", "zero_rows_kept")
     }
     attributes = kept | described | {"not_genotyped": sorted(ungenotyped)}
     intake = Intake(request, stored.index, [], table, None, space, attributes, request.files)
@@ -199,9 +199,9 @@ def _describe_table(request: Request, table: pd.DataFrame) -> dict[str, Any]:
 def _require_read_alike(earlier: Published, attributes: Mapping[str, Any]) -> None:
     refuse_if_any(
         (
-            f"{key} was {earlier.attributes[key]}, and is now {value}"
+            f"{key} was {earlier.attributes.get(key)}, and is now {value}"
             for key, value in attributes.items()
-            if key != "masked" and earlier.attributes[key] != value
+            if key != "masked" and earlier.attributes.get(key) != value
         ),
         f"The new subjects are not read as those of {earlier.location} were:",
     )

@@ -54,6 +54,7 @@ class MatrixReader(NamedTuple):
     symmetrize: bool = False
     transform: str | None = None
     regions: frozenset[str] = frozenset()  # the names known beforehand, which may be large numbers
+    keep_zero_rows: bool = False
 
     def layers(self, path: Path, subjects: Sequence[str] | None) -> list[Source] | None:
         """Split a stack into its subjects, or give None if the file holds one matrix with no id.
@@ -93,7 +94,8 @@ class MatrixReader(NamedTuple):
                     )
                 else:
                     matrix = _from_file(source.content, self.regions)
-                matrix = without_empty_regions(symmetric(matrix, self.symmetrize))
+                matrix = symmetric(matrix, self.symmetrize)
+                matrix = matrix if self.keep_zero_rows else without_empty_regions(matrix)
                 yield transformed(matrix, self.transform)
             except BnspError as fault:
                 yield fault

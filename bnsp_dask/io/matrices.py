@@ -13,7 +13,7 @@ from bnsp_dask.arrays import Mask
 from bnsp_dask.errors import BnspError, listing, named
 
 MOST_NODES = 2000
-_FEWEST_DENSE = 10  # fewer edges than this can all be connected by chance in a sparse matrix
+_FEWEST_DENSE = 3  # edges that are left, to show that the matrix has no other zeros
 
 
 class Matrix(NamedTuple):
@@ -22,6 +22,7 @@ class Matrix(NamedTuple):
     values: NDArray[Any]
     names: tuple[str, ...] | None
     listed: bool = False  # from an edge list, which leaves out isolated regions
+    emptied: int = 0  # regions whose zeros were made missing
 
     def first_edge(self, where: Mask) -> str:
         """Describe the first of some edges, with its weight and the number of the others."""
@@ -71,7 +72,7 @@ def _counts_up(cells: Any) -> bool:
 
 def symmetric(matrix: Matrix, symmetrize: bool) -> Matrix:
     """Check a matrix, and mirror it from either triangle or both, with a diagonal of zero."""
-    values, names, _ = matrix
+    values, names = matrix.values, matrix.names
     if values.ndim != 2 or len(values) != values.shape[1] or len(values) < 3:
         shape = " by ".join(map(str, values.shape))
         hint = "; is it cut short?" if values.ndim == 2 and len(values) < values.shape[1] else ""
@@ -106,7 +107,7 @@ def without_empty_regions(matrix: Matrix) -> Matrix:
     """Make a region's edges missing if they are all zero, and no other edge is.
 
     Tools write zeros for a region outside the scan. But zeros are also absent connections: in an
-    edge list, in a binary or sparse matrix, and for all one can tell among very few regions.
+    edge list, and in a binary or sparse matrix.
     """
     if matrix.listed:
         return matrix
@@ -120,7 +121,8 @@ def without_empty_regions(matrix: Matrix) -> Matrix:
         return matrix
     values = np.where(np.outer(connected, connected), matrix.values, np.nan)
     np.fill_diagonal(values, 0)
-    return matrix._replace(values=values)
+    zeros = ~connected & ((matrix.values == 0).sum(axis=1) > 1)  # beside the diagonal's
+    return matrix._replace(values=values, emptied=int(zeros.sum()))
 
 
 def transformed(matrix: Matrix, transform: str | None) -> Matrix:

@@ -135,3 +135,18 @@ def test_a_pickle_is_never_loaded(tmp_path):
     np.savez(tmp_path / "s.npz", matrices=MATRICES, subject_ids=np.array(ids(4), dtype=object))
     with pytest.raises(bnsp.BnspError, match="Pickles are never loaded"):
         bnsp.ingest_connectomes(tmp_path / "s.npz", TABLE, tmp_path / "c.zarr")
+
+
+def test_zero_rows_are_missing_unless_most_matrices_have_many(rng, tmp_path):
+    table, matrices = participants(rng, 8), symmetric(rng.uniform(1, 2, (8, 45)))
+
+    def gaps(name, count, rows=slice(None)):
+        for matrix in matrices[:count]:
+            matrix[:3] = matrix[:, :3] = 0
+        given = dict(zip(table["participant_id"][rows], matrices[rows], strict=True))
+        cohort = bnsp.ingest_connectomes(given, table, tmp_path / name, append=True)
+        return list(cohort.weight.isnull().sum("edge").values)
+
+    assert gaps("few", 2) == [24, 24, *[0] * 6]
+    assert gaps("most", 8, slice(7)) == [0] * 7
+    assert gaps("most", 8, slice(7, None)) == [0] * 8

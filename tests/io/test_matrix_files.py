@@ -100,7 +100,7 @@ def test_the_only_zeros_of_a_matrix_are_missing_if_they_fill_regions(stored, wei
     [
         with_zero_rows(np.where(np.eye(8, k=5), 0, DENSE), 0),
         with_zero_rows(np.ones((8, 8)), 0),
-        with_zero_rows(DENSE[:4, :4], 0),
+        with_zero_rows(DENSE[:3, :3], 0),
         with_zero_rows(np.tile(DENSE, (2, 2)), *range(10)),
     ],
     ids=["other zeros", "binary", "tiny", "mostly zero"],
