@@ -225,7 +225,7 @@ class TableChanges(Checked):
 
 
 class FitChanges(TableChanges):
-    keep: Names = option((), "Subjects to fit although their scans are grossly unlike the rest.")
+    keep: Names = option((), "Subjects to fit in full, however unlike the rest their scans are.")
 
 
 class ResultInput(Checked):

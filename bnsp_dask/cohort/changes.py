@@ -44,9 +44,8 @@ def changed_participants(
         raise BnspError(f"{named('id_column')} describes the table in {named('participants')}.")
     if changes.missing:
         require_known_columns(changes.missing, header)
-        columns_left = (table[name] for name in table if name not in variants)
-        table = table.assign(
-            **{c.name: without_codes(c, codes_for(c.name, changes.missing)) for c in columns_left}
+        table = _without_codes(
+            table, [name for name in table if name not in variants], changes.missing
         )
         made.append(f"{listing(changes.missing)} as missing")
     if changes.coding is not None and any(
@@ -73,6 +72,14 @@ def changed_participants(
         source=", ".join(made) or None,
         measured=changes.numeric,
     )
+
+
+def _without_codes(table: pd.DataFrame, names: list[str], missing: Sequence[str]) -> pd.DataFrame:
+    left = {name: without_codes(table[name], codes_for(name, missing)) for name in names}
+    counts = {name: table[name].count() - left[name].count() for name in names}
+    if found := listing(f"{name} ({count})" for name, count in counts.items() if count):
+        logger.warning("Codes are read as missing: %s.", found)
+    return table.assign(**left)
 
 
 def _for_subjects(table: pd.DataFrame, subjects: pd.Index, name: str) -> dict[str, pd.Series]:

@@ -33,14 +33,17 @@ def describe_cohort(store: Published) -> dict[str, str]:
 def ranked_scans(store: Published, table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     """Give the scans' measures with their `severity` and `verdict`, worst first, and cautions."""
     quality = read_quality(store)
-    severity, reasons, copies, cautions = judge_scans(quality, table)
+    judged = judge_scans(quality, table)
+    severity, reasons, copies, _ = judged
     verdict = reasons.copy()
     for _, same in copies.groupby(copies):
         verdict[same.index] = f"{DUPLICATE} ({listing(same.index, 4)})"
     scans = quality.assign(
         severity=severity.mask(verdict != "", severity.clip(lower=1)), verdict=verdict
     )
-    return scans.sort_values("severity", ascending=False, kind="stable"), cautions
+    return scans.sort_values("severity", ascending=False, kind="stable"), judged.cautions(
+        table.columns
+    )
 
 
 def summarise_scans(scans: pd.DataFrame) -> str:

@@ -16,9 +16,10 @@ from scipy.sparse.csgraph import connected_components
 
 from bnsp_dask.arrays import Floats, Integers, Mask
 from bnsp_dask.design.noise import LEAST_POINTS
+from bnsp_dask.design.robust import row_quantiles, typical_scan
 from bnsp_dask.execution.seeds import generator
 from bnsp_dask.spaces.space import Space
-from bnsp_dask.spaces.zeros import zeros_adjoin
+from bnsp_dask.spaces.zeros import are_counts, zeros_adjoin
 from bnsp_dask.storage.variables import chunk_count, chunk_slice
 
 MEASURES = {
@@ -73,9 +74,9 @@ def sum_block(array: Any, order: Integers, space: type[Space], block: int) -> di
 
 
 def _reference(sample: Floats, space: type[Space], block: int) -> _Reference:
-    zero_is_gap = (
-        np.zeros(sample.shape[1], bool) if space.zeros == "value" else ~zeros_adjoin(sample)
-    )
+    zero_is_gap = np.zeros(sample.shape[1], bool)
+    if space.zeros != "value" and not are_counts(sample):
+        zero_is_gap = ~zeros_adjoin(sample)
     sample = np.where((sample == 0) & zero_is_gap, np.nan, sample)
     usual = np.isnan(sample).mean(axis=0) < 0.5
     median, spread = typical_scan(sample[:, usual])
@@ -109,30 +110,11 @@ def _sum_scans(scans: Floats, reference: _Reference) -> dict[str, Floats]:
     }
 
 
-def typical_scan(values: Floats) -> tuple[Floats, Floats]:
-    """Give each point's median and spread, from values on (subject, point) with NaN for missing."""
-    some = np.ascontiguousarray(values.T, float)
-    (median,) = _quantiles(some, 0.5)
-    middle, far = _quantiles(np.abs(some - median[:, None]), 0.5, 0.9)
-    # Where most scans agree exactly, as on a rare edge, only the far quantile shows a spread.
-    return median, np.maximum(middle / 0.6745, far / 1.645)
-
-
-def _quantiles(values: Floats, *levels: float) -> list[Floats]:
-    """Give each row's quantiles, passing over NaN, far sooner than `np.nanquantile` does.
-
-    Each is the nearest value on the median's side.
-    """
-    ordered, last = np.sort(values), np.maximum((~np.isnan(values)).sum(axis=1) - 1, 0)
-    ranks = ((np.ceil if level < 0.5 else np.floor)(level * last).astype(int) for level in levels)
-    return [ordered[np.arange(len(values)), rank] for rank in ranks]
-
-
 def _winsorised(scans: Floats) -> Floats:
     """Pull in each scan's most extreme values, so that one of them cannot make a correlation."""
     if not scans.size:
         return scans
-    low, high = _quantiles(scans, 0.01, 0.99)
+    low, high = row_quantiles(scans, 0.01, 0.99)
     return np.where(np.isnan(scans), 0, scans.clip(low[:, None], high[:, None])).astype(float)
 
 

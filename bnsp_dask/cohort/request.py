@@ -92,7 +92,11 @@ def _read_participants(settings: IngestSettings, known_text: list[str]) -> Subje
 
     text = matching([*settings.categorical, *known_text])
     reader = TableReader(
-        id_keys(settings.id_column, file_column), is_copied, text, settings.missing, file_column
+        id_keys(settings.id_column, file_column),
+        is_copied,
+        text,
+        settings.missing,
+        paths=file_column,
     )
     read = read_subjects(settings.participants, reader)
     select_columns(read.header, settings.categorical)

@@ -20,7 +20,7 @@ def require_no_codes(
     """Refuse features or edges at which some subject has a value like -999, far from the rest."""
     if space.point_names is None:
         return
-    subjects, faults, found = store.read("subject")[rows], [], set()
+    subjects, faults, found = store.read("subject")[rows], [], {}
     for start in range(0, space.size, _BLOCK):
         values = store.read(space.values.name, np.s_[:, start : start + _BLOCK])[rows]
         ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)], float)
@@ -33,7 +33,7 @@ def require_no_codes(
             codes = [c for c in suspect_codes(column) if c <= -9 or c >= 999 or not counts]
             if codes and not is_measured(name):
                 faults.append(describe_suspects(pd.Series(column, subjects, name=name), codes))
-                found |= set(codes)
+                found[name] = codes
     remedy = f"with {declaring(found)}" if space.unit == "feature" else "with n/a in their place"
     refuse_if_any(
         faults,

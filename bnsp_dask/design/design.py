@@ -40,6 +40,7 @@ class Design(NamedTuple):
     variants: dict[str, dict[str, Any]]  # of those in use: alleles, coding and imputed calls
     participants_table: dict[str, Any]  # which one it was made from
     scan_cautions: list[str]
+    kept: Mask  # of the fitted subjects: those whose scans count in full, whatever they hold
 
     @property
     def subjects(self) -> int:
@@ -54,7 +55,12 @@ class Design(NamedTuple):
     @property
     def fingerprint(self) -> str:
         """A digest of all that it took from the participants, and of no other column."""
-        return fingerprint(table_fingerprint(self.table), self.left_out.to_dict(), self.variants)
+        return fingerprint(
+            table_fingerprint(self.table),
+            self.left_out.to_dict(),
+            self.variants,
+            *self.table.index[self.kept],
+        )
 
     @property
     def variables(self) -> dict[str, Any]:
@@ -134,9 +140,20 @@ def make_design(
     coded, adjustment = code_terms(table, names), code_terms(table, adjust)
     _check_size(len(table), coded, adjustment, least_dof)
     require_independent(adjustment, coded.by_term(coded.matrix))
-    cautions = [] if scans is None else scans.cautions
+    # Other columns may be private, and a result is made to be shared.
+    cautions = [] if scans is None else scans.cautions(columns)
     return Design(
-        rows, table, left_out, coded, adjustment, response, groups, variants, source, cautions
+        rows,
+        table,
+        left_out,
+        coded,
+        adjustment,
+        response,
+        groups,
+        variants,
+        source,
+        cautions,
+        table.index.isin(keep),
     )
 
 

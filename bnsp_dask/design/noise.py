@@ -1,53 +1,69 @@
 """How much noisier than the others each scan is, and so how much less it weighs in a fit."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from bnsp_dask.arrays import Floats, Mask
+from bnsp_dask.design.robust import robust_sd, row_quantiles
 
 LEAST_POINTS = 20  # with fewer, a scan's noise cannot be told from one unusual value
 MOST_POINTS = 4096  # are enough to measure it on
-_USUAL, _SDS = 1.3, 2  # up to this ratio, or this many sds of the logs, a scan is ordinary
-_ROUNDS = 8
-
-
-def robust_sd(values: ArrayLike) -> float:
-    """Estimate a standard deviation from the median absolute deviation."""
-    known = np.asarray(values)[~np.isnan(values)]
-    return 1.4826 * float(np.median(np.abs(known - np.median(known))))
+_USUAL, _SDS = 1.3, 3  # up to this ratio, or this many sds of the logs, a scan is ordinary
+_ROUNDS, _QUANTILE, _MOST_MAPS = 8, 0.8, 5
+_DENSE = 0.25  # the share of scans that must differ from a point's median, for it to show noise
 
 
 def noise_levels(values: Floats, covariates: Floats) -> Floats:
     """Give each scan's noise level: 1 if it is ordinary, and else its sd over the typical one.
 
     The values are on (subject, point), with NaN for missing. Noise is what the covariates leave,
-    so a group or a site is not noisy for being different. With r the log of a scan's ratio and c
-    the limit of the ordinary,
+    so a group or a site is not noisy for being different. Nor is a scan for having more of an
+    effect than its covariates predict, as the sickest patients do. A weight is 1 / level².
+    """
+    (median,) = row_quantiles(values.T, 0.5)
+    values = values - median.astype(float)
+    values = values[:, (np.abs(values) > 0).mean(axis=0) >= _DENSE]
+    levels: Floats = np.ones(len(values))
+    present = ~np.isnan(values)
+    design = np.column_stack([np.ones(len(values)), covariates - covariates.mean(axis=0)])
+    # A noisy scan spoils the others' residuals, and the effects' maps, until it weighs less.
+    for number in range(_ROUNDS if values.shape[1] >= LEAST_POINTS else 0):
+        basis = np.linalg.qr(design / levels[:, None]).Q
+        residuals = unit_residuals(values, present, 1 / levels, basis)
+        used, left = present & residuals.any(axis=0), 1 - np.square(basis).sum(axis=1)
+        factors = levels / np.sqrt(np.where(left > 1e-6, left, np.nan))
+        earlier, levels = levels, _levels(residuals, used, factors)
+        if number:
+            maps = _effect_maps(np.where(present, values, 0) / earlier[:, None], basis)
+            levels = np.minimum(
+                levels, _levels(residuals - residuals @ maps @ maps.T, used, factors)
+            )
+        if (levels == 1).all() or (number and np.allclose(levels, earlier, rtol=0.02)):
+            break
+    return levels
+
+
+def _levels(residuals: Floats, used: Mask, factors: Floats) -> Floats:
+    """Turn residuals into levels. With r the log of a scan's ratio, and c the ordinary's limit,
 
         log level = min(r, 2 (r - c)), or 0 if r < c
 
-    which rises from the limit with no jump. A weight is one over the square of the level.
+    which rises from the limit with no jump. A quantile measures the size, so a lesion is no noise.
     """
-    levels, present = np.ones(len(values)), ~np.isnan(values)
-    design = np.column_stack([np.ones(len(values)), covariates - covariates.mean(axis=0)])
-    # A noisy scan spoils the others' residuals, until it weighs less.
-    for _ in range(_ROUNDS):
-        basis = np.linalg.qr(design / levels[:, None]).Q
-        residuals = unit_residuals(values, present, 1 / levels, basis)
-        counts = present[:, residuals.any(axis=0)].sum(axis=1)
-        left = 1 - np.square(basis).sum(axis=1)
-        squares = np.square(residuals, dtype=float).sum(axis=1)
-        known = (counts >= LEAST_POINTS) & (left > 1e-6) & (squares > 0)
-        if known.sum() < 5:
-            break
-        ratios = np.log(levels[known]) + np.log(squares[known] / (counts * left)[known]) / 2
-        ratios -= np.median(ratios)
+    sizes = factors * row_quantiles(np.where(used, np.abs(residuals), np.nan), _QUANTILE)[0]
+    known, levels = (used.sum(axis=1) >= LEAST_POINTS) & (sizes > 0), np.ones(len(sizes))
+    if known.sum() >= 5:
+        ratios = np.log(sizes[known] / np.median(sizes[known]))
         limit = max(np.log(_USUAL), _SDS * robust_sd(ratios))
-        earlier = levels.copy()
         levels[known] = np.exp(np.minimum(ratios, 2 * (ratios - limit)).clip(min=0))
-        if np.allclose(levels, earlier, rtol=0.02):
-            break
     return levels
+
+
+def _effect_maps(values: Floats, basis: Floats) -> Floats:
+    """Give the covariates' leading patterns over the points, as orthonormal columns."""
+    coefficients = basis.T @ values
+    lengths = np.linalg.norm(values - basis @ coefficients, axis=0)
+    maps = coefficients[1:] / np.where(lengths > 0, lengths, np.inf)
+    return np.linalg.svd(maps.T, full_matrices=False).U[:, : min(_MOST_MAPS, len(lengths) // 10)]
 
 
 def unit_residuals(values: Floats, present: Mask, inverse_noise: Floats, basis: Floats) -> Floats:

@@ -11,14 +11,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bnsp_dask.design.noise import robust_sd
+from bnsp_dask.design.cells import names_sites
+from bnsp_dask.design.robust import robust_sd
 from bnsp_dask.errors import Note, listing, named
 
 logger = logging.getLogger(__name__)
 
 EMPTY, DUPLICATE = "an empty scan", "a duplicated scan"
 _SDS = 6
-_LEAST_SCANS, _LEAST_IN_A_GROUP = 5, 3
+_LEAST_SCANS, _LEAST_IN_A_GROUP, _LEAST_AT_A_SITE = 5, 3, 2
 _MOST_ACCIDENTS = 0.1  # a share of the scans; more that are gross are a group with no name
 _LEAST_LIKENESS = 0.3  # where scans are less alike than this, likeness tells nothing
 
@@ -38,13 +39,37 @@ _RULES = {
 SCAN_REASONS = (EMPTY, DUPLICATE, *(rule.reason for rule in _RULES.values()))
 
 
+class Group(NamedTuple):
+    """Scans that differ together on a measure."""
+
+    measure: str
+    column: str | None = None  # that sets them apart
+    levels: str = ""
+
+    def caution(self, in_the_open: bool) -> str:
+        if self.column is None:
+            return (
+                f"Many scans differ grossly from the others in {self.measure}. They are too many "
+                "to be accidents, and are kept, but no column sets them apart. Look at them with "
+                "bnsp report, and put what they share in the model."
+            )
+        differ = f"differ as a group in {self.measure}, and are kept"
+        if not in_the_open:
+            return f"Some scans {differ}. Put the column that bnsp info names in the model."
+        return f"The scans with {self.column} {self.levels} {differ}. Were they processed alike?"
+
+
 class Verdict(NamedTuple):
     """What the measures say of each scan."""
 
     severity: pd.Series  # of its worst measure: 0 is typical, and above 1 is gross
     reasons: pd.Series  # why a fit leaves it out, or nothing
     copies: pd.Series  # for each of a set of duplicates, the set's first id
-    cautions: list[str]
+    groups: list[Group]  # that differ grossly, and are kept
+
+    def cautions(self, columns: Collection[str]) -> list[str]:
+        """Word a caution for each group, naming its column only if that is one of these."""
+        return list(dict.fromkeys(group.caution(group.column in columns) for group in self.groups))
 
 
 def judge_scans(
@@ -55,7 +80,7 @@ def judge_scans(
     Coverage counts zeros as gaps, so it is passed over if they are all values.
     """
     reasons = pd.Series("", quality.index, object)
-    cautions: list[str] = []
+    groups: list[Group] = []
     if not zeros_are_values:
         reasons[quality["coverage"] == 0] = EMPTY
     worst = (reasons != "").astype(float)
@@ -63,26 +88,22 @@ def judge_scans(
     for measure in _RULES if len(scores) >= _LEAST_SCANS else ():
         if scores[measure].isna().all() or (zeros_are_values and measure == "coverage"):
             continue
-        severity, gross, notes = _judge_measure(measure, scores[measure], table.loc[scores.index])
+        severity, gross, spared = _judge_measure(measure, scores[measure], table.loc[scores.index])
         new = gross.index[gross & (reasons[gross.index] == "")]
         if measure != "coverage" and len(new) > max(_MOST_ACCIDENTS * len(scores), 3):
-            notes.append(
-                f"{len(new)} scans differ grossly from the others in {measure}. They are too many "
-                "to be accidents, and are kept, but no column sets them apart. Look at them with "
-                "bnsp report, and put what they share in the model."
-            )
+            spared.append(Group(measure))
         else:
             reasons[new] = _RULES[measure].reason
-        worst, cautions = np.fmax(worst, severity.reindex(worst.index)), cautions + notes
+        worst, groups = np.fmax(worst, severity.reindex(worst.index)), groups + spared
     copies = quality["duplicate_of"][(quality["duplicate_of"] != "") & (reasons == "")]
-    return Verdict(worst.where(reasons != "", worst.clip(upper=1)), reasons, copies, cautions)
+    return Verdict(worst.where(reasons != "", worst.clip(upper=1)), reasons, copies, groups)
 
 
 def _judge_measure(
     measure: str, score: pd.Series, table: pd.DataFrame
-) -> tuple[pd.Series, pd.Series, list[str]]:
-    """Give each scan's severity, whether it is gross, and cautions on the groups spared."""
-    rule, cautions = _RULES[measure], []
+) -> tuple[pd.Series, pd.Series, list[Group]]:
+    """Give each scan's severity, whether it is gross, and the groups that are spared."""
+    rule, found = _RULES[measure], []
     limit = rule.limit if measure == "coverage" else max(rule.limit, _SDS * robust_sd(score))
 
     def severity_of(difference: pd.Series) -> pd.Series:
@@ -91,17 +112,14 @@ def _judge_measure(
     severity = severity_of(score - score.median())
     gross = severity > 1
     for name, groups in _groupings(table) if gross.any() else ():
+        least = _LEAST_AT_A_SITE if names_sites(name) else _LEAST_IN_A_GROUP
         usual = score.groupby(groups).transform("median")
         apart = severity_of(usual - score.median()) > 0.5
-        apart &= (severity > 0.5).groupby(groups).transform("sum") >= _LEAST_IN_A_GROUP
+        apart &= (severity > 0.5).groupby(groups).transform("sum") >= least
         if (spared := gross & apart & (severity_of(score - usual) <= 1)).any():
             gross &= ~spared
-            cautions.append(
-                f"The scans with {name} {listing(sorted(set(groups[spared])))} differ as a group "
-                f"in {measure}, and are kept. Check that they were processed as the others were, "
-                f"and that {name} is in the model."
-            )
-    return severity, gross, cautions
+            found.append(Group(measure, name, listing(sorted(set(groups[spared])))))
+    return severity, gross, found
 
 
 def _scores(quality: pd.DataFrame) -> pd.DataFrame:
@@ -116,7 +134,7 @@ def _scores(quality: pd.DataFrame) -> pd.DataFrame:
 def _groupings(table: pd.DataFrame) -> Iterator[tuple[str, pd.Series]]:
     """Give the columns that could be sites or diagnoses, with their values as text."""
     for name, column in table.items():
-        if 1 < column.nunique() <= max(min(len(table) / 5, 200), 3):
+        if 1 < column.nunique() <= max(min(len(table) / (2 if names_sites(name) else 5), 200), 3):
             yield name, column.astype(object).map(str, na_action="ignore").str.removesuffix(".0")
 
 

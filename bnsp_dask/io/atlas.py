@@ -27,6 +27,7 @@ def read_region_names(labels: TableLike) -> dict[int, str]:
         labels,
         _VALUE_COLUMNS,
         only=lambda column: fold_name(column) in (*_NAME_COLUMNS, "hemisphere"),
+        words=["NA"],
     )
     table = table.rename(columns=fold_name)
     column = next((name for name in _NAME_COLUMNS if name in table), None)

@@ -6,6 +6,7 @@ Each line is checked against the header, and batches of lines then go to Arrow's
 import csv
 import io
 import itertools
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TextIO
@@ -17,14 +18,16 @@ import pyarrow.csv
 from bnsp_dask.arrays import Integers
 from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
 from bnsp_dask.io.keys import Keys
-from bnsp_dask.io.text import DELIMITERS, parse_rows, split_rows
+from bnsp_dask.io.text import DELIMITERS, Row, is_missing, parse_rows, split_rows, to_number
+
+logger = logging.getLogger(__name__)
 
 MOST_CELLS = 200_000_000  # of the columns that are read
 MOST_COLUMNS = 500_000
 HEADER_WITHIN = 20  # rows
 _LONGEST_LINE = 2**26  # characters; a longer one is cut, and so has the wrong number of cells
 _BATCH = 2**23  # characters
-_MOST_FAULTS = 21
+_MOST_FAULTS, _LEAST_IN_A_PATTERN = 21, 9
 
 
 class Header(NamedTuple):
@@ -49,8 +52,10 @@ def read_cells(
     lines = iter(lambda: file.readline(_LONGEST_LINE), "")
     head = [*_take(lines, 2**18), *itertools.islice(lines, 2)]
     header = _find_header("".join(head), keys, origin)
-    wanted = [name for name in header.names if name == header.key or (name and only(name))]
-    require_distinct(wanted, origin)
+    if _describes_columns(head[header.last_line :], header):
+        logger.warning("In %s, the row under the header describes the columns: skipped.", origin)
+        header = header._replace(last_line=header.last_line + 1)
+    wanted = wanted_columns(header.names, header.key, only, origin)
     body = _Body(itertools.chain(head[header.last_line :], lines), header, origin)
     rows, tables, seen = iter(body), [], 0
     # Each batch costs some time for each column, so wide tables have longer ones.
@@ -65,14 +70,35 @@ def read_cells(
     if not body.ends_line and _looks_cut(columns.get(header.names[-1])):
         raise BnspError(
             f"{origin} seems cut off within its last line: that has no line break, and its last "
-            "cell is shorter than any above it. If the file is whole, end it with a line break."
+            "cell is a stump of those above it. If the file is whole, end it with a line break."
         )
     return Cells(header, columns, np.array(body.starts))
 
 
-def require_distinct(names: Sequence[str], origin: str) -> None:
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise BnspError(f"{origin} has more than one column named {listing(repeated)}.")
+def wanted_columns(
+    names: Sequence[str], key: str, only: Callable[[str], bool], origin: str
+) -> list[str]:
+    """List the key and the columns that pass `only`. Of a name that repeats, no column is read."""
+    counts = Counter(name for name in names if name == key or (name and only(name)))
+    repeated = [name for name, count in counts.items() if count > 1]
+    if key in repeated:
+        raise BnspError(f"{origin} has more than one column named {key}.")
+    if repeated:
+        logger.warning(
+            "Not read, as %s has several columns so named: %s.", origin, listing(repeated)
+        )
+    return [name for name in counts if name not in repeated]
+
+
+def _describes_columns(lines: list[str], header: Header) -> bool:
+    """Whether the first row has a phrase for its id, and no number, as NDA's and Qualtrics's do."""
+    rows = list(itertools.islice(parse_rows(lines, header.delimiter), 2))
+    at = header.names.index(header.key)
+    if len(rows) < 2 or rows[0].last_line > 1 or min(len(row.cells) for row in rows) <= at:
+        return False
+    first, second = ([to_number(cell) is not None for cell in row.cells] for row in rows)
+    is_phrase = " " in rows[0].cells[at] and " " not in rows[1].cells[at]
+    return is_phrase and not any(first) and any(second) and _filled(rows[0]) >= _filled(rows[1])
 
 
 def _take(lines: Iterator[str], characters: int) -> list[str]:
@@ -95,25 +121,40 @@ def _require_room(rows: int, columns: int, origin: str) -> None:
 
 def _find_header(head: str, keys: Keys, origin: str) -> Header:
     """Find the first row that holds a key, so that a title may stand above the header."""
-    rows = {delimiter: split_rows(head, delimiter)[: HEADER_WITHIN + 1] for delimiter in DELIMITERS}
-    marked = [(delimiter, row) for delimiter in DELIMITERS for row in rows[delimiter]]
+    marked = [
+        (delimiter, row)
+        for delimiter in DELIMITERS
+        for row in split_rows(head, delimiter)[: HEADER_WITHIN + 1]
+    ]
     # Any title splits at its spaces, so there the next row must have as many cells.
     spaced = [
         (" ", row)
         for row, below in itertools.pairwise(split_rows(head, " ")[: HEADER_WITHIN + 1])
-        if sum(map(bool, row.cells)) == sum(map(bool, below.cells))
+        if _filled(row) == _filled(below)
     ]
-    for candidates in (marked, spaced):
-        if found := keys.find([row.cells for _, row in candidates], origin):
-            (delimiter, row), key = candidates[found[0]], found[1]
+    for rows in (sorted(marked, key=lambda pair: pair[1].line), spaced):
+        keyed = [(delimiter, row) for delimiter, row in rows if keys.ranked(row.cells)]
+        # A title's row may hold such a word too, but it has few cells.
+        widest = max((_filled(row) for _, row in keyed), default=0)
+        keyed = [(delimiter, row) for delimiter, row in keyed if 2 * _filled(row) > widest]
+        if found := keys.find([row.cells for _, row in keyed], origin):
+            (delimiter, row), key = keyed[0], found[1]
             width = max(position + 1 for position, name in enumerate(row.cells) if name)
             if width > MOST_COLUMNS:
                 raise BnspError(f"{origin} has {width:,} columns; the limit is {MOST_COLUMNS:,}.")
             return Header(row.cells[:width], key, delimiter, row.last_line)
+    for (delimiter, row), (_, below) in itertools.pairwise(marked if keys.row_names else ()):
+        has_row_names = not row.cells[0] and below.cells[0] and to_number(below.cells[0]) is None
+        if row.line == 1 and has_row_names and len(row.cells) == len(below.cells) > 1:
+            return Header([keys.name, *row.cells[1:]], keys.name, delimiter, row.last_line)
     raise BnspError(
         f"{keys.absent_from(origin)} It needs a header row, with tabs, commas, semicolons or "
         "spaces between the columns."
     )
+
+
+def _filled(row: Row) -> int:
+    return sum(map(bool, row.cells))
 
 
 class _Body:
@@ -195,10 +236,17 @@ def _parse(batch: list[str], header: Header, wanted: list[str], origin: str) -> 
 
 
 def _looks_cut(column: pa.ChunkedArray | None) -> bool:
-    """Whether the last cell is a stump: shorter than all others, and a number or one's start."""
-    if column is None or len(column) < 10:
+    """Whether the last cell lacks the decimals that all others have, or is the start of a word."""
+    if column is None:
         return False
-    last, others = column[-1].as_py(), column[:-1].unique().to_pylist()
-    if len(last) >= min(map(len, others)):
+    last, others = column[-1].as_py(), [c for c in column[:-1].to_pylist() if not is_missing(c)]
+    if len(others) < _LEAST_IN_A_PATTERN or not last or last in others:
         return False
-    return last[-1:] in "0123456789.-" or any(other.startswith(last) for other in others)
+    if to_number(others[0]) is None:
+        return len(last) < min(map(len, others)) and any(c.startswith(last) for c in others)
+    decimals, *unlike = {_decimals(cell) for cell in others}
+    return not unlike and to_number(last + "0") is not None and _decimals(last) < decimals
+
+
+def _decimals(number: str) -> int:
+    return len(number.strip().replace(",", ".").partition(".")[2])

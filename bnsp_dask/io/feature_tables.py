@@ -8,23 +8,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
+from bnsp_dask.errors import BnspError, Note, listing, named, refuse_if_any
 from bnsp_dask.io.columns import as_levels, describe_unread, holds_numbers, unread_cells
 from bnsp_dask.io.ids import bare
-from bnsp_dask.io.keys import fold_name
+from bnsp_dask.io.keys import fold_name, name_words
 from bnsp_dask.io.names import matching, select_columns
 from bnsp_dask.io.participants import Subjects, combine, listed_tables, with_ids
 from bnsp_dask.io.tables import Table, TableLike, TableReader
 
 logger = logging.getLogger(__name__)
 
-# The names of columns, folded, that say something else than a measurement of the brain.
-_COVARIATE = re.compile(r"age|sex|gender|site|scanner|dx|diagnosis|group|#?fid|unnamed:_\d+")
-_PLACE = re.compile(
-    r"(node|point|position|pos|segment|section|vertex|index|label|roi|region|parcel|tract|bundle)"
-    r"_?(id|index|number|no)?"
+# Words, and whole names, of columns that say something else than a measurement of the brain.
+_COVARIATE = re.compile(r"age|sex|gender|site|scanner|dx|diagnosis|group|unnamed|fid|rid|date")
+_VISIT = re.compile(
+    r"ses|session|visit|viscode|event|eventname|time|timepoint|wave|run|phase|.*date"
 )
-_VISIT = re.compile(r"(ses|session|visit|viscode|event|eventname|time|timepoint|wave|run)_?(id)?")
+_PLACE = re.compile(
+    r"(node|point|position|pos|segment|section|vertex|index|label|roi|region|parcel|tract|bundle"
+    r"|structure|struct|hemi|hemisphere|side|measure|metric|feature|variable|name)"
+    r"_?(id|index|number|no|name)?"
+)
 _LEAST_TO_COMPARE = 8  # subjects, for a feature to be a covariate by its values alone
 
 
@@ -50,7 +53,8 @@ def read_features(
                 f"Choose the features with {named('features')}."
             )
         if others:
-            logger.warning("Taken for covariates, and not features: %s.", listing(others, 30))
+            note = f"No features, being covariates or words: {listing(others, 30)}."
+            logger.warning(Note(f"{note} To choose otherwise, pass {named('features')}."))
         features = features.drop(columns=others)
     if features.empty:
         raise BnspError("The table of features has no column but the ids.")
@@ -65,27 +69,45 @@ def read_features(
 
 
 def _read_one(given: TableLike, reader: TableReader, chosen: Sequence[str]) -> Table:
-    table = with_ids(reader._replace(only=matching(chosen or "*"))(given))
+    """Read a table with a row for each subject, widening it if it is long."""
+    is_chosen = matching(chosen or "*")
+    table = with_ids(reader._replace(only=is_chosen)(given))
+    table.require_distinct_columns(is_chosen)
     if table.frame.index.value_counts().median() == 1:
         return table
-    whole = with_ids(reader(given)) if chosen else table  # other columns say where a row belongs
+    # Other columns say where a row belongs, and there NA may be the nucleus accumbens.
+    whole = with_ids(reader._replace(words=["NA"])(given))
     return _widened(whole, list(table.frame) if chosen else None)
+
+
+def _has_word(name: str, pattern: re.Pattern[str]) -> bool:
+    return any(map(pattern.fullmatch, name_words(name)))
+
+
+def _find_places(table: Table) -> list[str]:
+    """Find the columns that say where a long table's rows lie: words first, and then numbers.
+
+    Those named as places count even if constant, as in a file for each tract. Other columns of
+    words count only while they are needed to tell a subject's rows apart.
+    """
+    frame = table.frame
+    varying = list(frame.columns[frame.groupby(level=0).nunique().max() > 1])
+    places = [name for name in frame if _PLACE.fullmatch(fold_name(name))]
+    for name in varying:
+        ambiguous = frame[places].reset_index().duplicated().any()
+        if ambiguous and name not in places and not holds_numbers(frame[name]):
+            places.append(name)
+    if not places or any(_has_word(name, _VISIT) for name in varying):
+        table.require_unique()  # they are visits, and no places
+    return sorted(places, key=lambda name: (holds_numbers(frame[name]), fold_name(name)))
 
 
 def _widened(table: Table, measures: list[str] | None) -> Table:
     """Turn a row for each subject and place into a row for each subject."""
-    frame = table.frame
-    varying = list(frame.columns[frame.groupby(level=0).nunique().max() > 1])
-    places = [
-        name
-        for name in varying
-        if not holds_numbers(frame[name]) or _PLACE.fullmatch(fold_name(name))
-    ]
-    if not places or any(_VISIT.fullmatch(fold_name(name)) for name in varying):
-        table.require_unique()
+    frame, places = table.frame, _find_places(table)
     if measures is None:
         measures = [name for name in frame if name not in places and holds_numbers(frame[name])]
-        measures = [name for name in measures if name and not _COVARIATE.fullmatch(fold_name(name))]
+        measures = [name for name in measures if not _has_word(name, _COVARIATE)]
         if len(measures) > 1:
             raise BnspError(
                 f"{table.origin} has a row for each subject and {listing(places)}. Choose what to "
@@ -104,6 +126,12 @@ def _widened(table: Table, measures: list[str] | None) -> Table:
         cells = listing((f"{who} at {labels[number]}" for who, number in twice), 5)
         raise BnspError(f"{table.origin} has more than one row for {cells}.")
     wide = rows.unstack().infer_objects()
+    if len(rows) < wide.shape[0] * len(labels) / 2:
+        raise BnspError(
+            f"{table.origin} has several rows for a subject, and few subjects share a "
+            f"{' and '.join(places)}. It needs a row for each subject, or subject and place."
+        )
+    logger.info("%s is long: its features are named by %s.", table.origin, " and ".join(places))
     names = [f"{name}_{labels[n]}" if len(measures) > 1 else labels[n] for name, n in wide.columns]
     return table._replace(frame=wide.set_axis(names, axis="columns"))
 
@@ -121,7 +149,7 @@ def _find_covariates(features: pd.DataFrame, table: pd.DataFrame, names: set[str
         name
         for name, column in features.items()
         if fold_name(name) in names
-        or _COVARIATE.fullmatch(fold_name(name))
+        or _has_word(name, _COVARIATE)
         or not holds_numbers(column)
         or (column.dtype.kind == "f" and hash(column.to_numpy(np.float32).tobytes()) in copies)
     ]

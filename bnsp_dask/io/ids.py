@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from bnsp_dask.errors import BnspError
@@ -18,6 +18,10 @@ _OTHER_ENTITY = re.compile(
 _WORD = re.compile(r"[^\W_]+")
 # What SPM and CAT12 put before a name: letters for the steps, and c1 or p1 for the tissue.
 _SPM_PREFIX = re.compile(r"^((s\d{0,2})?(m0?)?w?r?[cp][0-6]|(s\d{0,2})?[swmrua]+(?=[A-Z]|sub-))")
+_NO_ID = re.compile(
+    rf"{_OTHER_ENTITY.pattern}|(?<![a-z])(t[12]w?|mni\d*|[cz]?(ope|stat|on_)\d+|\d+mm)(?![a-z\d])",
+    re.IGNORECASE,
+)
 _SURE_DIGITS = 4  # a number this long, in a path or a table, is no other id by chance
 
 
@@ -112,14 +116,14 @@ def near_id(subject: str, known: Iterable[str]) -> str | None:
     return cores.get(wanted) or (cores[max(sorted(near), key=len)] if near else None)
 
 
-def ids_from_paths(paths: Sequence[str]) -> list[str]:
-    """Name subjects by their paths' BIDS entities, or else by the part that differs."""
-    entities = [named_subject(Path(path)) for path in paths]
-    if all(entities):
-        return [f"sub-{entity}" for entity in entities]
-    parts = [
-        (re.sub(r"\.\w+$", "", Path(path).name.removesuffix(".gz")), *Path(path).parent.parts[::-1])
-        for path in paths
-    ]
-    distinct = (names for names in zip(*parts, strict=False) if len(set(names)) == len(paths))
-    return list(next(distinct, paths))
+def id_from_path(path: str) -> str:
+    """Name a subject by their file alone, so that no other file, and no append, can change it.
+
+    That is its BIDS entity, or else the last part of the path that has a digit in it, and is no
+    usual word such as T1 or ses-1. Failing both, it is the whole path.
+    """
+    if entity := named_subject(Path(path)):
+        return f"sub-{entity}"
+    stem = re.sub(r"\.\w+$", "", path.removesuffix(".gz"))
+    parts = (part for part in Path(stem).parts[::-1] if re.search(r"\d", _NO_ID.sub("", part)))
+    return next(parts, stem)

@@ -1,6 +1,7 @@
 """Finding the column that names a table's rows."""
 
 import fnmatch
+import functools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,34 +15,58 @@ class Keys(NamedTuple):
     ranks: Sequence[Sequence[str]]  # an earlier rank wins, and two names of one rank are a doubt
     name: str  # the one to recommend
     remedy: str = ""  # another way than renaming
+    weak: str = ""  # a name that often only numbers the rows, and so cannot decide against another
+    last_resort: str | None = None
+    row_names: bool = False  # whether a first column with no name will do, if it is no numbering
 
     @classmethod
     def preferring(cls, first: str, *others: str) -> "Keys":
         return cls([[first], others], first)
 
     def find(self, rows: Sequence[Sequence[str]], origin: str) -> tuple[int, str] | None:
-        """Give the position of the first row that has a key of the best rank, and that key."""
-        folded = [list(map(fold_name, row)) for row in rows]
-        for rank in filter(None, self.ranks):
-            patterns = (fnmatch.translate(fold_name(name).replace("[", "[[]")) for name in rank)
-            fits = re.compile("|".join(patterns)).match
-            for position, row in enumerate(folded):
-                found = [rows[position][at] for at, cell in enumerate(row) if fits(cell)]
-                if len(set(found)) > 1:
-                    raise BnspError(
-                        f"{' or '.join(found)} could name the rows of {origin}. "
-                        f"Rename the right one to {self.name}{self.remedy}."
-                    )
-                if found:
-                    return position, found[0]
+        """Give the position of the first row that has a key, and its key of the best rank."""
+        for position, row in enumerate(rows):
+            if found := self.ranked(row):
+                if len(set(found[0])) > 1:
+                    raise self.doubt(found[0], origin)
+                if fold_name(found[0][0]) == self.weak and (
+                    rivals := [n for each in found[1:2] for n in each]
+                ):
+                    raise self.doubt([*found[0], *rivals], origin)
+                return position, found[0][0]
         return None
 
+    def ranked(self, row: Sequence[str]) -> list[list[str]]:
+        """List a row's keys, in a list for each rank that has any."""
+        folded = list(map(fold_name, row))
+        patterns = (_pattern(tuple(rank)) for rank in self.ranks if rank)
+        found = (
+            [c for c, f in zip(row, folded, strict=True) if each.match(f)] for each in patterns
+        )
+        return list(filter(None, found)) or [[cell] for cell in row if cell == self.last_resort]
+
+    def doubt(self, names: Sequence[str], origin: str) -> BnspError:
+        return BnspError(
+            f"{' or '.join(names)} could name the rows of {origin}. "
+            f"Rename the right one to {self.name}{self.remedy}."
+        )
+
     def is_key(self, cell: str) -> bool:
-        return self.find([[cell]], "") is not None
+        return bool(self.ranked([cell]))
 
     def absent_from(self, origin: str) -> str:
         return f"{origin} has no column named {self.name}. Give one that name{self.remedy}."
 
 
+@functools.cache
+def _pattern(names: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(fnmatch.translate(fold_name(n).replace("[", "[[]")) for n in names))
+
+
 def fold_name(name: str) -> str:
     return name.casefold().replace(" ", "_")
+
+
+def name_words(name: str) -> list[str]:
+    """Split a column's name into its words and numbers, as SiteID_2 into site, id and 2."""
+    return [word.casefold() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+", name)]

@@ -8,6 +8,7 @@ import pandas as pd
 
 # A letter twice, as in AA, Aa and a/a, for one gene or several.
 _GENOTYPE = re.compile(r"(([a-z])[/|]?\2 ?)+")
+_BASES = re.compile(r"[acgt][/|]?[acgt]")
 _HAPLOTYPE = re.compile(r"[a-z][A-Z]")
 
 
@@ -33,7 +34,7 @@ def _case_matters(folded: str, spellings: list[str], others: Collection[str]) ->
     """Whether case tells alleles apart, as in AA, Aa and aa, or in the haplotypes Ab and aB."""
     if not _GENOTYPE.fullmatch(folded):
         return any(map(_HAPLOTYPE.fullmatch, spellings))
-    if any(len(other) == len(folded) and folded[0] in other for other in others):
+    if any(_BASES.fullmatch(other) and folded[0] in other for other in others):
         return False  # beside AG the letters are bases, and aa is AA
     return not others or any(not (each.isupper() or each.islower()) for each in spellings)
 

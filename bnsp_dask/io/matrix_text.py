@@ -132,7 +132,8 @@ def _is_label(cell: str) -> bool:
 def _has_header(rows: list[list[str]]) -> bool:
     """Whether the first row is labels, which may be numbers that look like weights."""
     corner, *rest = rows[0]
-    if rest and all(map(_is_label, rest)):
+    named = [cell for cell in rest if cell != "NA"]  # which may be the nucleus accumbens
+    if named and len(named) >= len(rest) - 1 and all(map(_is_label, named)):
         return True
     numbers = [to_number(cell) for cell in rest]
     labels = [number for number in numbers if number is not None and number.is_integer()]

@@ -8,7 +8,7 @@ import pandas as pd
 
 from bnsp_dask.errors import BnspError, listing, named, refuse_if_any, suggestion
 from bnsp_dask.io.columns import as_levels, as_numbers, holds_numbers, settled
-from bnsp_dask.io.ids import as_id, bare, ids_from_paths
+from bnsp_dask.io.ids import as_id, bare, id_from_path, unpadded
 from bnsp_dask.io.keys import Keys, fold_name
 from bnsp_dask.io.levels import in_order, level_orders, respelled
 from bnsp_dask.io.paths import find_files
@@ -36,8 +36,16 @@ class Subjects(NamedTuple):
 
 def id_keys(id_column: Sequence[str] = (), file_column: str | None = None) -> Keys:
     """The names of a column of ids: those given, the usual ones, and last a column of paths."""
-    ranks = [*([name] for name in id_column), *_USUAL_IDS, [file_column] if file_column else []]
-    return Keys(ranks, "participant_id", f", or name it in {named('id_column')}")
+    ranks = [*([name] for name in id_column), *_USUAL_IDS]
+    weak = "" if "id" in map(fold_name, id_column) else "id"
+    return Keys(
+        ranks,
+        "participant_id",
+        f", or name it in {named('id_column')}",
+        weak,
+        file_column,
+        row_names=True,
+    )
 
 
 def require_id_columns(id_column: Sequence[str], header: Sequence[str]) -> None:
@@ -68,10 +76,20 @@ def read_subjects(tables: Any, reader: TableReader) -> Subjects:
 
 
 def with_ids(table: Table, file_column: str | None = None) -> Table:
-    """Index a table by id, taking the ids from its paths if those are all that name its rows."""
-    names = list(table.frame.index)
-    ids = ids_from_paths(names) if table.key == file_column else list(map(as_id, names))
-    return table._replace(frame=table.frame.set_axis(pd.Index(ids, dtype=object)))
+    """Index a table by id, taking the ids from its paths if those are all that name its rows.
+
+    Where PLINK's individual ids repeat between families, the ids are FID_IID.
+    """
+    frame, names = table.frame, list(table.frame.index)
+    ids = list(map(as_id, names))
+    family = next((name for name in frame if fold_name(name) in ("fid", "#fid")), None)
+    if table.key == file_column:
+        ids = list(map(id_from_path, names))
+    elif fold_name(table.key) == "iid" and family and frame.index.has_duplicates:
+        ids = [f"{fid}_{iid}" for fid, iid in zip(as_levels(frame[family]), ids, strict=True)]
+    if fold_name(table.key) != "participant_id":
+        logger.info("The ids of %s are from its column %s.", table.origin, table.key)
+    return table._replace(frame=frame.set_axis(pd.Index(ids, dtype=object)))
 
 
 def combine(tables: Sequence[Table]) -> Subjects:
@@ -88,7 +106,8 @@ def combine(tables: Sequence[Table]) -> Subjects:
             f"{table.origin} has more than one row for a subject:",
         )
         if len(tables) > 1:
-            ids = pd.Index([spellings.setdefault(*pair) for pair in compared.items()], dtype=object)
+            spelled = [spellings.setdefault(unpadded(who) or bare(who), who) for who in ids]
+            ids = pd.Index(spelled if len(set(spelled)) == len(ids) else ids, dtype=object)
         frames.append(table.frame.set_axis(ids))
     header = list(dict.fromkeys(name for table in tables for name in table.header))
     frame = frames[0] if len(frames) == 1 else _merged(frames, [each.origin for each in tables])

@@ -1,15 +1,18 @@
 """The levels that a BIDS table's JSON file describes, as participants.json does."""
 
 import json
+import logging
 import re
 from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from bnsp_dask.errors import BnspError
+from bnsp_dask.errors import BnspError, listing
 from bnsp_dask.io.paths import require_readable, sidecar_of
 from bnsp_dask.io.text import is_missing, read_text, to_number, trimmed
+
+logger = logging.getLogger(__name__)
 
 _NO_VALUE = re.compile(
     r"(n/?a|missing( data| value)?|unknown|no (data|answer|response)|(do not|don't) know"
@@ -32,13 +35,23 @@ class Levels(NamedTuple):
         """The other codes, but for BIDS's own mark for missing."""
         return self.meanings.keys() - {*self.missing, "n/a", ""}
 
-    def cover(self, cells: pa.ChunkedArray) -> bool:
-        """Whether nearly all cells are described. If few are, they are only a scale's anchors."""
+    @property
+    def differ_by_case(self) -> bool:
+        return len({code.casefold() for code in self.kept}) < len(self.kept)
+
+    def cover(self, cells: pa.ChunkedArray, name: str) -> bool:
+        """Whether most of a column's values are described, and not only the anchors of a scale."""
+        codes = {to_number(code) if to_number(code) is not None else code for code in self.meanings}
         if not self.kept:
             return False
-        codes = {*self.meanings, *map(to_number, self.meanings)} - {None}
-        filled = [cell for cell in map(trimmed, cells.to_pylist()) if not is_missing(cell)]
-        return sum(not codes.isdisjoint((c, to_number(c))) for c in filled) >= 0.95 * len(filled)
+        distinct = set(map(trimmed, cells.unique().to_pylist())) - set(self.missing)
+        filled = {cell for cell in distinct if not is_missing(cell) or cell in self.kept}
+        others = sorted(cell for cell in filled if codes.isdisjoint((cell, to_number(cell))))
+        if 2 * len(others) >= len(filled):
+            return False
+        if others:
+            logger.warning("These levels of %s are not described: %s.", name, listing(others))
+        return True
 
 
 def read_levels(table: Path) -> dict[str, Levels]:

@@ -3,7 +3,7 @@
 import io
 import logging
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -24,7 +24,7 @@ from bnsp_dask.io.columns import (
     read_series,
     unread_cells,
 )
-from bnsp_dask.io.delimited import read_cells, require_distinct
+from bnsp_dask.io.delimited import read_cells, wanted_columns
 from bnsp_dask.io.keys import Keys
 from bnsp_dask.io.levels import in_order, respelled
 from bnsp_dask.io.paths import require_readable
@@ -47,6 +47,13 @@ class Table(NamedTuple):
     key: str
     lines: Integers
 
+    def require_distinct_columns(self, read: Callable[[str], bool]) -> None:
+        """Refuse a repeated name among the columns to read, where none can be done without."""
+        if repeated := [
+            name for name, n in Counter(self.header).items() if n > 1 and name and read(name)
+        ]:
+            raise BnspError(f"{self.origin} has more than one column named {listing(repeated)}.")
+
     def require_unique(self) -> None:
         if len(repeated := self.frame.index[self.frame.index.duplicated()].unique()):
             raise BnspError(f"{self.origin} has more than one row for {listing(repeated)}.")
@@ -59,6 +66,7 @@ class TableReader(NamedTuple):
     only: Callable[[str], bool] = lambda name: True  # the columns to read
     text: Callable[[str], bool] = lambda name: False  # those that are text, whatever they hold
     missing: Sequence[str] = ()
+    words: Collection[str] = ()  # marks for missing that are names here, as the region NA is
     paths: str | None = None  # a column to keep as it is written; it may be the key too
 
     def __call__(self, table: TableLike) -> Table:
@@ -71,7 +79,7 @@ class TableReader(NamedTuple):
         path, origin = Path(table).expanduser(), str(table)
         require_readable([path])
         if path.suffix.lower() == ".xlsx":
-            sheet = io.StringIO(sheet_as_text(path, self.keys.is_key), newline=None)
+            sheet = io.StringIO(sheet_as_text(path, self.keys), newline=None)
             cells = read_cells(sheet, 0, origin, self.keys, self.only)
         else:
             with open_text(path) as file:
@@ -84,14 +92,20 @@ class TableReader(NamedTuple):
                 columns[name] = _paths(written.to_pylist())
             else:
                 levels = described.get(name, Levels({}))
-                as_text = self.text(name) or levels.cover(written)
+                as_text = self.text(name) or levels.cover(written, name)
                 codes = codes_for(name, self.missing)
-                columns[name] = read_column(written, header.delimiter, as_text, codes, levels.kept)
+                columns[name] = read_column(
+                    written, header.delimiter, as_text, codes, {*levels.kept, *self.words}
+                )
+        exact = [name for name, each in described.items() if each.differ_by_case]
         missing = [f"{name}={code}" for name, each in described.items() for code in each.missing]
-        frame = self._replace(missing=[*self.missing, *missing])._frame(columns, names, origin)
+        frame = self._replace(missing=[*self.missing, *missing])._frame(
+            columns, names, origin, exact
+        )
         return _checked(Table(frame, origin, header.names, header.key, cells.lines))
 
     def _of_frame(self, given: pd.DataFrame) -> Table:
+        given = given.reset_index() if given.index.nlevels > 1 else given
         origin, index = "the data frame", given.index
         given = given.set_axis([trimmed(str(name)) for name in given.columns], axis="columns")
         header = list(given.columns)
@@ -103,8 +117,7 @@ class TableReader(NamedTuple):
         if len(given) == 0:
             raise BnspError(f"{origin} has a header but no rows.")
         key = found[1] if found else self.keys.name
-        wanted = [name for name in header if name == key or (name and self.only(name))]
-        require_distinct(wanted, origin)
+        wanted = wanted_columns(header, key, self.only, origin)
         names = list(map(cell_as_text, given[key] if key in header else index))
         columns = {
             name: _paths(["" if pd.isna(cell) else str(cell) for cell in given[name]])
@@ -163,13 +176,17 @@ def _checked(table: Table) -> Table:
 
 
 def read_table(
-    table: TableLike, keys: Sequence[str], only: Callable[[str], bool] = lambda name: True
+    table: TableLike,
+    keys: Sequence[str],
+    only: Callable[[str], bool] = lambda name: True,
+    words: Collection[str] = (),
 ) -> pd.DataFrame:
     """Read a table whose every cell counts, indexed by the first of `keys`, or by one of the rest.
 
     A column is numbers, with NaN for missing, or text. Those that fail `only` are not read.
     """
-    read = TableReader(Keys.preferring(*keys), only)(table)
+    read = TableReader(Keys.preferring(*keys), only, words=words)(table)
+    read.require_distinct_columns(only)
     read.require_unique()
     by_line = read.frame.set_axis([f"line {line}" for line in read.lines])
     refuse_if_any(

@@ -5,18 +5,18 @@ import io
 import re
 import warnings
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from bnsp_dask.errors import BnspError, listing
 from bnsp_dask.io.columns import UNCALCULATED
+from bnsp_dask.io.keys import Keys
 
 MOST_BYTES = 100_000_000  # unpacked: about three million cells, which openpyxl holds twice over
 
 
-def sheet_as_text(path: Path, is_key: Callable[[str], bool]) -> str:
-    """Read the one sheet that has a key in its header, as text with tabs between the cells."""
+def sheet_as_text(path: Path, keys: Keys) -> str:
+    """Read the one sheet with the best key in its header, as text with tabs between the cells."""
     import openpyxl  # slow to import
 
     try:
@@ -31,10 +31,9 @@ def sheet_as_text(path: Path, is_key: Callable[[str], bool]) -> str:
         raise BnspError(f"{path} cannot be read: {error.strerror}.") from None
     except Exception:  # zip and XML libraries each have their own errors
         raise BnspError(f"{path} is not a whole xlsx workbook.") from None
+    ranks = {sheet: _best_rank(sheet, keys) for sheet in values.worksheets}
     keyed = [
-        sheet
-        for sheet in values.worksheets
-        if any(is_key(str(cell.value).strip()) for row in sheet[1:20] for cell in row)
+        sheet for sheet, rank in ranks.items() if rank == min(ranks.values()) <= len(keys.ranks)
     ]
     if len(keyed) > 1:
         names = listing(sheet.title for sheet in keyed)
@@ -43,6 +42,12 @@ def sheet_as_text(path: Path, is_key: Callable[[str], bool]) -> str:
     for sheet in keyed:
         csv.writer(text, delimiter="\t").writerows(_rows(sheet, formulae[sheet.title], stale))
     return text.getvalue()
+
+
+def _best_rank(sheet: Any, keys: Keys) -> int:
+    cells = [str(cell.value).strip() for row in sheet[1:20] for cell in row]
+    fitting = (n for n, rank in enumerate(keys.ranks) if Keys([rank], keys.name).ranked(cells))
+    return next(fitting, len(keys.ranks) + (keys.last_resort not in cells))
 
 
 def _is_stale(path: Path) -> bool:

@@ -7,6 +7,7 @@ from scipy.special import polygamma
 
 from bnsp_dask.arrays import Floats, Integers, Mask
 from bnsp_dask.design.noise import MOST_POINTS, noise_levels
+from bnsp_dask.design.robust import wild_values
 from bnsp_dask.network.kernels.state import Data, Prior
 from bnsp_dask.network.likelihoods import Likelihood
 from bnsp_dask.network.settings import NetworkSettings
@@ -19,6 +20,7 @@ class Sample(NamedTuple):
     adjustment: Floats  # (subject, column)
     response: Floats  # as the likelihood codes it
     likelihood: Likelihood
+    kept: Mask | None = None  # those whose scans count in full, whatever they hold
 
 
 class Units(NamedTuple):
@@ -61,14 +63,11 @@ def trusted_range(weights: Floats) -> Floats:
 def make_model(sample: Sample, settings: NetworkSettings) -> Model:
     fitted_edges = usable_edges(sample.weights)
     sample = sample._replace(weights=sample.weights[:, fitted_edges])
-    noise: Floats = np.ones(len(sample.response))
-    if settings.weighs_scans:
-        step = -(-fitted_edges.sum() // MOST_POINTS) or 1
-        noise = noise_levels(sample.weights[:, ::step], sample.adjustment)
+    noise = scan_noise(sample) if settings.weighs_scans else np.ones(len(sample.response))
     rows = sample.likelihood.rows(sample.weights, sample.adjustment, sample.response, noise)
     raw = settings.preset == "paper" and not settings.standardize
     response_scale = 1.0 if raw else rows.response_sd
-    scales = edge_scales(sample.weights, settings.preset, settings.standardize)
+    scales = edge_scales(_as_weighed(sample.weights, noise), settings.preset, settings.standardize)
     fitted_nodes, node_a, node_b, edge_of = fitted_graph(fitted_edges)
     design = np.ascontiguousarray((rows.weights / scales).T)
     cycle = cycle_length(design.shape[1]) if settings.rank else 1
@@ -88,6 +87,28 @@ def make_model(sample: Sample, settings: NetworkSettings) -> Model:
         prior,
         Units(fitted_edges, fitted_nodes, response_scale, scales, noise, *rows.to_covariates),
     )
+
+
+def scan_noise(sample: Sample) -> Floats:
+    """Give each subject's noise level, with the trait among what may explain a difference.
+
+    A wild weight would decide its edge's effect. Its subject's level brings it within three sds,
+    unless most subjects have one, as in raw counts of fibres.
+    """
+    some = sample.weights[:, :: -(-sample.weights.shape[1] // MOST_POINTS) or 1]
+    noise = noise_levels(some, np.column_stack([sample.adjustment, sample.response]))
+    (subjects, _), sizes = wild_values(sample.weights)
+    wildest = np.zeros(len(noise))
+    np.maximum.at(wildest, subjects, sizes)
+    noise = np.maximum(noise, np.where(wildest > 10 * np.quantile(wildest, 0.8), wildest / 3, 1))
+    return noise if sample.kept is None else np.where(sample.kept, 1, noise)
+
+
+def _as_weighed(weights: Floats, noise: Floats) -> Floats:
+    """Draw noisy subjects' weights towards the mean, so that they do not set an edge's scale."""
+    if (noise == 1).all():
+        return weights
+    return (weights - np.average(weights, axis=0, weights=noise**-2)) / noise[:, None]
 
 
 def cycle_length(rows: int) -> int:

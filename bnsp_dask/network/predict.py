@@ -12,6 +12,7 @@ import xarray as xr
 from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.cohort.opening import open_cohort
 from bnsp_dask.design.design import code_new_subjects
+from bnsp_dask.design.scans import judge_scans
 from bnsp_dask.errors import BnspError, StatisticalWarning, listing, named, warn
 from bnsp_dask.execution.runner import Runner
 from bnsp_dask.io.tables import TableLike
@@ -68,7 +69,8 @@ def predict(
     Warns
     -----
     StatisticalWarning
-        If weights far outside the fit's range were capped, or the fit has not converged.
+        If weights far outside the fit's range were capped, a scan is grossly unlike the
+        others, or the fit has not converged.
 
     Examples
     --------
@@ -100,6 +102,9 @@ def predict(
     found = np.hstack([parts[number] for number in range(len(chunks))])
     *columns, beyond = found[:, np.argsort(np.concatenate([rows for rows, _ in chunks]))]
     _check_range(subjects, beyond)
+    reasons = judge_scans(new.quality, new.participants.table).reasons
+    if len(bad := reasons.index[reasons != ""]):
+        warn(StatisticalWarning(f"Do not trust the predictions from bad scans: {listing(bad)}."))
     frame = pd.DataFrame(np.transpose(columns), subjects.rename("subject"), Predictions._fields)
     gaps = frame.index[frame["prediction"].isna() & np.isfinite(adjustment).all(axis=1)]
     if len(gaps):

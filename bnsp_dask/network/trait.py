@@ -60,7 +60,7 @@ class TraitFit(BaseFit):
 
     def save_subjects(self, draft: Draft) -> None:
         arrays = {"response": self.response, "adjustment": self.design.adjustment.matrix}
-        draft.save("subjects", {"rows": self.design.rows, **arrays})
+        draft.save("subjects", {"rows": self.design.rows, "kept": self.design.kept, **arrays})
 
     @property
     def attributes(self) -> dict[str, Any]:

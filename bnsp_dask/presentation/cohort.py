@@ -15,8 +15,9 @@ from bnsp_dask.cohort.describing import (
     ranked_scans,
     summarise_scans,
 )
-from bnsp_dask.cohort.measures import MEASURES, typical_scan
+from bnsp_dask.cohort.measures import MEASURES
 from bnsp_dask.cohort.participants import read_participants
+from bnsp_dask.design.robust import typical_scan
 from bnsp_dask.presentation.canvas import (
     BLUE,
     DIVERGING,

@@ -7,7 +7,7 @@ import pandas as pd
 
 from bnsp_dask.arrays import Floats, Mask
 from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
-from bnsp_dask.spaces.zeros import has_spread, zeros_adjoin
+from bnsp_dask.spaces.zeros import are_counts, has_spread, zeros_adjoin
 from bnsp_dask.voxelwise.kernels.problem import SINGULAR
 from bnsp_dask.voxelwise.screening import Screened
 from bnsp_dask.voxelwise.sums import Regressors
@@ -114,8 +114,7 @@ def require_rare_zeros(blocks: Iterable[Floats]) -> None:
         values = values[np.isfinite(values)]
         zeros += int((block[:256, judged & ~adjoining] == 0).sum())
         known += len(values)
-        if len(values):
-            counts &= bool((values == values.round()).all() and np.median(np.abs(values)) < 100)
+        counts &= not len(values) or are_counts(values)
     if zeros > COMMON_ZEROS * known or (counts and zeros):
         raise BnspError(
             f"About {zeros / known:.1%} of the values are zeros that stand apart"

@@ -1,15 +1,17 @@
 """Voxelwise model averaging, from a cohort store to a result store."""
 
+import logging
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bnsp_dask.arrays import Floats
 from bnsp_dask.cohort.opening import Cohort
-from bnsp_dask.errors import BnspError, named
+from bnsp_dask.errors import BnspError, listing, named
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.fitting import BaseFit, run_analysis
 from bnsp_dask.io.tables import TableLike
@@ -27,7 +29,7 @@ from bnsp_dask.voxelwise.screening import Screened
 from bnsp_dask.voxelwise.settings import ANALYSIS, VoxelwiseSettings
 from bnsp_dask.voxelwise.sums import Regressors, fittable_groups, make_regressors, sum_over_subjects
 from bnsp_dask.voxelwise.tasks import LEARNING_TASKS, VoxelwiseTasks
-from bnsp_dask.voxelwise.values import CohortValues
+from bnsp_dask.voxelwise.values import CohortValues, in_batches
 from bnsp_dask.voxelwise.variables import (
     COMPARISON,
     DIAGNOSTICS,
@@ -37,6 +39,8 @@ from bnsp_dask.voxelwise.variables import (
     Attributes,
     Pooling,
 )
+
+logger = logging.getLogger(__name__)
 
 # A fit has not converged if more than this share of voxels have an error beyond this.
 UNSETTLED_SHARE, UNSETTLED_ERROR = 0.01, 0.1
@@ -132,7 +136,12 @@ class Fit(BaseFit):
             settings.zeros or space.zeros,
         )
         self.values = CohortValues(
-            cohort.store, space.values.name, design.rows, space.size, self.zeros
+            cohort.store,
+            space.values.name,
+            design.rows,
+            space.size,
+            self.zeros,
+            ~design.kept & settings.weighs_scans,
         )
         self.task_bytes = planning.task_bytes(
             len(design.rows), space, self.regressors, self.smoothing
@@ -151,7 +160,7 @@ class Fit(BaseFit):
         if self.zeros == "by voxel":
             checks.require_rare_zeros(map(values.as_stored, values.some_blocks(8)))
         for block in range(values.blocks):
-            sums = sum_over_subjects(self.regressors, values.stream(block))
+            sums = sum_over_subjects(self.regressors, in_batches(values.whole(block)))
             if next(fittable_groups(self.regressors, sums, least), None):
                 return
         raise BnspError(
@@ -189,6 +198,7 @@ class Fit(BaseFit):
             **self.design.attributes,
             **self.cohort.space.attributes,
             **_accuracy(draft, self.values.blocks),
+            **self._cleaning(draft),
             planted=self.cohort.attributes.get("planted"),
             scans_weighing_less=weighing_less,
             zeros=self.zeros,
@@ -198,6 +208,16 @@ class Fit(BaseFit):
             pooling=pooling,
             cautions=cautions,
         )
+
+    def _cleaning(self, draft: Draft) -> dict[str, Any]:
+        """Count the wild values that were set aside, and the zeros that were fitted."""
+        blocks = [draft.load(f"cleaning/{block}") for block in range(self.values.blocks)]
+        wild = pd.Series(sum(each["wild"] for each in blocks), self.design.table.index)
+        if wild.any():
+            worst = wild[wild > 0].sort_values(ascending=False, kind="stable")
+            listed = listing(f"{who} ({count:,})" for who, count in worst.items())
+            logger.warning("Lone values far from all others are taken as missing: %s.", listed)
+        return {"wild_values": int(wild.sum()), "zeros_fitted": sum(b["zeros"] for b in blocks)}
 
     def _lay_out(self, draft: Draft) -> None:
         """Write the labels, and make the empty maps that the options call for."""

@@ -2,6 +2,7 @@
 
 import xarray as xr
 
+from bnsp_dask.design.robust import WILD
 from bnsp_dask.errors import listing
 from bnsp_dask.presentation import subjects
 from bnsp_dask.presentation.content import counted
@@ -57,6 +58,11 @@ def voxelwise_methods(maps: xr.Dataset) -> str:
 def _missing_values(maps: xr.Dataset) -> list[str]:
     attrs, unit, counts = Attributes.of(maps), space_of(maps).unit, maps["n_subjects"].values
     sentences = [f"Zeros were taken as {_ZEROS[attrs.zeros]}."]
+    if wild := attrs.wild_values:
+        sentences.append(
+            f"We took as missing {counted(wild, 'lone value')} over {WILD} robust standard "
+            f"deviations from the {unit}'s median."
+        )
     if partial := ((counts > 0) & (counts < attrs.subjects_used)).sum():
         sentences.append(
             f"At {counted(partial, unit)}, only the subjects with a value were fitted."

@@ -29,7 +29,8 @@ class VoxelwiseSettings(Settings):
     )
     min_coverage: float = option(0.8, "Share of the subjects that a voxel needs.", gt=0, le=1)
     weigh_scans: bool | None = option(
-        None, "Give noisy scans less weight. By default on, unless the whole prior is given."
+        None,
+        "Weigh noisy scans less, and omit wild values. By default on, unless the prior is given.",
     )
     spatial: bool | None = option(
         None, "Pool evidence over neighbours. By default on; under the paper's preset off."

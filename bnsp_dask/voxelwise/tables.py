@@ -316,6 +316,8 @@ def describe(result: xr.Dataset) -> dict[str, str]:
         "Method": method,
         "Converged": attrs.verdict,
         "Voxels fitted": fitted,
+        "Zeros taken as values": f"{attrs.zeros_fitted:,}" if attrs.zeros_fitted else "",
+        "Wild values set aside": f"{attrs.wild_values:,}" if attrs.wild_values else "",
         "Not fitted": unfitted_voxels(result),
         "Not testable": untested_terms(result),
         "Selection": f"{rule}, at a false discovery rate of {settings.fdr:g} for each term",

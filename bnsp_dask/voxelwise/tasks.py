@@ -1,6 +1,6 @@
 """The tasks of a voxelwise fit, in the order of their stages."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -21,7 +21,7 @@ from bnsp_dask.voxelwise.screening import Screened, screen_terms
 from bnsp_dask.voxelwise.selection import number_clusters
 from bnsp_dask.voxelwise.settings import VoxelwiseSettings
 from bnsp_dask.voxelwise.sums import Regressors, Sums, sum_over_subjects
-from bnsp_dask.voxelwise.values import CohortValues, measure_noise
+from bnsp_dask.voxelwise.values import CohortValues, in_batches, measure_noise
 
 LEARNING_TASKS = 8
 
@@ -39,11 +39,11 @@ class VoxelwiseTasks:
         self.draft.save("noise", {"levels": measure_noise(self.cohort, self._unweighted())})
 
     def sum_block(self, block: int) -> None:
-        batches: Iterable[Floats] = self.cohort.stream(block)
+        values, wild = self.cohort.cleaned(block)
         if self._keeps_values:
-            batches = list(batches)
-            self.draft.save(f"values/{block}", {"values": np.concatenate(batches)})
-        sums = sum_over_subjects(self._regressors(), batches)
+            self.draft.save(f"values/{block}", {"values": values})
+        self.draft.save(f"cleaning/{block}", {"wild": wild, "zeros": (values == 0).sum()})
+        sums = sum_over_subjects(self._regressors(), in_batches(values))
         chance = SAMPLE_VOXELS / self.cohort.voxels
         sampled = self._generator("sample", block).random(len(sums.squares)) < chance
         self.draft.save(f"sums/{block}", sums._asdict())

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bnsp_dask.arrays import Floats, Mask
+from bnsp_dask.arrays import Floats, Integers, Mask
 from bnsp_dask.design.noise import MOST_POINTS, noise_levels, unit_residuals
+from bnsp_dask.design.robust import wild_values
 from bnsp_dask.spaces.zeros import Zeros, mark_gaps
 from bnsp_dask.storage.opening import Published
 from bnsp_dask.storage.variables import chunk_count, chunk_slice
@@ -25,6 +26,7 @@ class CohortValues:
     used: Mask
     voxels: int
     zeros: Zeros
+    checked: Mask  # of those subjects: whose noise and wild values count against them
 
     @property
     def blocks(self) -> int:
@@ -40,14 +42,23 @@ class CohortValues:
 
     def whole(self, block: int) -> Floats:
         """Read a block, with NaN for all that is missing."""
-        return mark_gaps(self.as_stored(block), self.zeros)
+        return self.cleaned(block)[0]
 
-    def stream(self, block: int) -> Iterator[Floats]:
-        """Give a block a chunk of subjects at a time, as sums in double precision need room."""
-        values = self.whole(block)
-        return (
-            values[chunk_slice("subject", n)] for n in range(chunk_count("subject", len(values)))
-        )
+    def cleaned(self, block: int) -> tuple[Floats, Integers]:
+        """Read a block without its gaps and wild values, and count each subject's wild ones."""
+        values = mark_gaps(self.as_stored(block), self.zeros)
+        counts = np.zeros(len(values), int)
+        if self.checked.any():
+            (subjects, voxels), _ = wild_values(values)
+            chosen = self.checked[subjects]
+            values[subjects[chosen], voxels[chosen]] = np.nan
+            np.add.at(counts, subjects[chosen], 1)
+        return values, counts
+
+
+def in_batches(values: Floats) -> Iterator[Floats]:
+    """Give a block a chunk of subjects at a time, as sums in double precision need room."""
+    return (values[chunk_slice("subject", n)] for n in range(chunk_count("subject", len(values))))
 
 
 def measure_noise(cohort: CohortValues, regressors: Regressors) -> Floats:
@@ -66,4 +77,4 @@ def measure_noise(cohort: CohortValues, regressors: Regressors) -> Floats:
     explained = np.square(regressors.columns.T @ residuals).sum(axis=1)
     leading = np.argsort(-explained, kind="stable")[: (subjects - regressors.nuisance) // 3]
     covariates = np.column_stack([regressors.basis[:, 1:], regressors.columns[:, leading]])
-    return noise_levels(values, covariates)
+    return np.where(cohort.checked, noise_levels(values, covariates), 1)

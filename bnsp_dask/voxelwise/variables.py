@@ -88,6 +88,8 @@ class Attributes(DesignAttributes):
     settings: VoxelwiseSettings
     planted: dict[str, dict[str, Any]] | None
     zeros: str
+    zeros_fitted: int = 0
+    wild_values: int = 0
     g: float
     inclusion: str | float
     method: str

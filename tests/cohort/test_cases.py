@@ -74,7 +74,7 @@ def test_missing_codes(case):
     assert_allclose(declared.effect_mean[0, 0], 0.008566, atol=1e-6)
 
     at.ingest("connectomes conn.npz")
-    assert "--missing -9." in at.try_fit("network", "--response dx")[1]
+    assert "--missing dx=-9." in at.try_fit("network", "--response dx")[1]
     at.try_fit("network", "--response dx --missing -9 --warmup 10 --draws 10")
     fitted = bnsp.open_store(at.result).attrs
     assert (fitted["classes"], fitted["subjects_used"]) == (["1", "2"], 28)

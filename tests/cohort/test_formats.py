@@ -16,7 +16,7 @@ from tests.cohorts import AFFINE, as_images, ids, participants, read_people, sym
 NAMES = ["amygdala", "insula", "pons", "thalamus", "vermis"]
 NODES = pd.DataFrame({"name": NAMES})
 WEIGHTS = np.random.default_rng(0).uniform(0.1, 0.9, (4, 10)).round(3)
-WEIGHTS[1, :4] = 0  # the second subject's first region is isolated
+WEIGHTS[1, :5] = 0  # the second subject's first region is isolated, in a matrix with other zeros
 MATRICES = symmetric(WEIGHTS)
 TABLE = participants(np.random.default_rng(0), 4)
 ENDS = np.transpose(np.triu_indices(5, 1))

@@ -96,10 +96,14 @@ def test_a_group_that_differs_is_kept_but_not_a_bad_scan_within_it(size, change,
     values[:size] = change(values[:size])
     assert left_out(values, table) == {}
     assert (
-        "The scans with dx 1 differ as a group" in judge_scans(measured(values), table).cautions[0]
+        "The scans with dx 1 differ as a group"
+        in judge_scans(measured(values), table).cautions(["dx"])[0]
     )
+    assert "dx" not in judge_scans(measured(values), table).cautions(["age"])[0]
     if size > 3:
-        assert "no column sets them apart" in judge_scans(measured(values), PEOPLE).cautions[0]
+        assert (
+            "no column sets them apart" in judge_scans(measured(values), PEOPLE).cautions(["dx"])[0]
+        )
         assert left_out(values) == {}
         values[1] *= 255
         assert list(left_out(values, table)) == ["sub-02"]
@@ -138,7 +142,8 @@ def test_a_fit_with_a_bad_scan_equals_the_fit_without_it(kind, rng, tmp_path, ca
     assert found.attrs["left_out"] == {"a scan on another scale": 1}
     without = ingest(kind, values[others], TABLE[others], tmp_path / "without")
     xr.testing.assert_equal(found, fit(without, "expected"))
-    assert fit(cohort, "kept", keep="07", numeric="*").attrs["subjects_used"] == COUNT
+    fit(cohort, "kept", keep="07", numeric="*")
+    assert bnsp.open_store(tmp_path / "kept", "participants").weight[6] == 1
     with pytest.raises(bnsp.BnspError, match=r"names no one.*\s+sub-77"):
         fit(cohort, "typo", keep="sub-77")
 
@@ -176,6 +181,41 @@ def test_a_noisy_scan_weighs_less_in_the_posterior(rng, tmp_path):
             np.testing.assert_allclose(maps[name][:, voxel], expected, rtol=1e-5)
 
 
+def test_neither_severe_disease_nor_a_lesion_is_noise(rng):
+    values, patient = scans(rng).astype(float), np.arange(COUNT) < 12
+    values[patient, :70] -= rng.exponential(0.1, (12, 1))
+    values[20, 100:120] += 1
+    assert noise_levels(values, 1.0 * patient[:, None]).max() < 1.1
+    lesions = 1.0 * (rng.random(values.shape) < rng.uniform(0, 0.3, (COUNT, 1)) ** 2)
+    assert (noise_levels(lesions, np.empty((COUNT, 0))) == 1).all()
+    assert left_out(lesions) == {}
+
+
+@pytest.mark.parametrize("features", [1, 30])
+def test_a_wild_value_is_missing_and_its_subject_is_named(features, rng, tmp_path, caplog):
+    values = scans(rng)[:, :features]
+    values[6, 0] = np.nan
+    expected = bnsp.fit_voxelwise(
+        ingest("table", values, TABLE, tmp_path / "a"), "age", tmp_path / "b"
+    )
+    values[6, 0] = 50.123
+    found = bnsp.fit_voxelwise(
+        ingest("table", values, TABLE, tmp_path / "c"), "age", tmp_path / "d"
+    )
+    np.testing.assert_allclose(found.effect_mean[0, 0], expected.effect_mean[0, 0], rtol=0.01)
+    assert "sub-07" in caplog.text
+
+
+def test_a_wild_edge_leaves_the_networks_effect_standing(rng, tmp_path):
+    weights = rng.normal(5, 1, (COUNT, 10))
+    table = TABLE.assign(y=3 * weights[:, 0] + rng.normal(0, 0.5, COUNT))
+    weights[6, 0] *= 1000
+    fit = bnsp.fit_network(
+        ingest("connectomes", weights, table, tmp_path / "c"), "y", tmp_path / "r"
+    )
+    assert fit.edge_mean.values[0] == pytest.approx(3, rel=0.3)
+
+
 def test_a_site_is_not_noisy_for_being_shifted_but_is_for_being_noisy(rng):
     values, site = scans(rng).astype(float), (np.arange(COUNT) < 8)[:, None] * 1.0
     assert (noise_levels(values + site, site) == 1).all()
@@ -192,7 +232,8 @@ def test_zeros_are_values_only_where_they_adjoin_the_others(rng):
         assert share_of_gaps(rng.normal(mean, 1, holes.shape).clip(min=0)) < 0.02
     assert share_of_gaps(rng.beta(0.3, 1, holes.shape).round(2)) < 0.02
     assert share_of_gaps(np.where(holes, 0, rng.normal(0.5, 0.07, holes.shape))) == 1
-    assert share_of_gaps(np.where(holes, 0, rng.normal(1, 1, holes.shape))) == 1
+    assert share_of_gaps(np.where(holes, 0, rng.normal(1.5, 1, holes.shape))) == 1
+    assert share_of_gaps(np.where(holes, 0, rng.lognormal(0, 0.5, holes.shape))) == 1
 
 
 def test_a_clipped_map_keeps_its_effect_and_unfitted_voxels_are_told(rng, tmp_path):
@@ -231,8 +272,10 @@ def test_real_cohorts_lose_no_scan(cohorts, tmp_path):
         ("emotion30", bnsp.ingest_images, "sub-*.nii.gz"),
         ("frontal48", bnsp.ingest_connectomes, "sub-*.csv"),
         ("hcp212", bnsp.ingest_connectomes, "connectomes.npz"),
+        ("microbiome100", bnsp.ingest_connectomes, "connectomes.npz"),
         ("tracts77", bnsp.ingest_table, "fa.tsv"),
     ):
         folder = cohorts / name
         cohort = ingest_files(folder / files, folder / "participants.tsv", tmp_path / name)
         assert "fits leave out none" in bnsp.info(cohort)["Scans"]
+        assert "weight" not in cohort or cohort.weight.notnull().all()

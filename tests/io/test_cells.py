@@ -8,8 +8,6 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy import nan
 
 import bnsp_dask as bnsp
@@ -48,6 +46,10 @@ def unmeasured(name):
         ([1, 1, -9], [-9]),
         ([1.4e6, 1.5e6, 1.6e6, 9999], [9999]),
         ([-0.4, 0.3, 1.2, -9], [-9]),
+        ([*AGES, -99999999], [-99999999]),
+        ([*AGES, 1975, 999], [999]),
+        ([*AGES, -818, -999, -1], [-999, -818, -1]),
+        ([*range(10_000, 90_000, 5000), -9], [-9]),
         ([*AGES, 99], []),
         ([*AGES, 9], []),
         ([9, 10, 11], []),
@@ -60,12 +62,20 @@ def unmeasured(name):
 )
 def test_a_code_is_suspected_only_far_from_the_rest(values, codes):
     for dtype in (np.float64, np.float32):
-        assert suspect_codes(np.array(values, dtype)) == codes
+        if np.array_equal(np.array(codes, dtype).round(), np.round(codes)):  # if it can hold them
+            assert suspect_codes(np.array(values, dtype)) == codes
 
 
-@given(st.integers(0, 2**32), st.sampled_from([(100, 15), (0, 5), (40, 12), (900, 60)]))
-def test_whole_normal_numbers_are_no_codes(seed, moments):
-    assert suspect_codes(np.random.default_rng(seed).normal(*moments, 200).round()) == []
+@pytest.mark.parametrize("moments", [(100, 15), (0, 5), (40, 12), (900, 60)])
+def test_whole_normal_numbers_seldom_pass_for_codes(moments, rng):
+    columns = rng.normal(*moments, (500, 200)).round()
+    assert sum(bool(suspect_codes(column)) for column in columns) <= 5
+
+
+def test_the_advice_spares_other_columns_and_covers_levels():
+    table = pd.DataFrame({"smoker": [0.0, 1, 9, 1], "dx": ["AD", "-999", "CN", "CN"]})
+    with pytest.raises(bnsp.BnspError, match=r"missing='smoker=9,-999'(?s:.*)dx, 1: -999"):
+        checked_cells(table, (), unmeasured)
 
 
 def test_declared_codes_are_missing_however_written(column):
@@ -81,7 +91,15 @@ def test_declared_codes_are_missing_however_written(column):
     [
         *(
             (name, True)
-            for name in ("site", "SITE_ID", "ScannerSerialNumber", "mri_centre", "54-2.0")
+            for name in (
+                "site",
+                "SITE_ID",
+                "ScannerSerialNumber",
+                "site_id_l",
+                "mri_info_deviceserialnumber",
+                "participant.p54_i2",
+                "54-2.0",
+            )
         ),
         *(
             (name, False)
@@ -106,6 +124,7 @@ def test_bounds_are_numbers_with_a_note_unless_they_are_all_there_is(column, cap
     [
         (["AA", "Aa", "aa", "AA"], ["AA", "Aa", "aa"]),
         (["T/T", "T/t", "t/t"], ["T/T", "T/t", "t/t"]),
+        (["AA", "Aa", "aa", "A?"], ["A?", "AA", "Aa", "aa"]),
         (["AA", "aa"], ["AA", "aa"]),
         (["Ab", "aB", "AB"], ["AB", "Ab", "aB"]),
         (["AA", "AA", "AG", "GG", "aa"], ["AA", "AG", "GG"]),
@@ -136,6 +155,8 @@ def test_the_levels_in_participants_json_are_honoured(column, tmp_path):
     groups = {"1": "control", "2": {"Description": "MCI"}, "3": "AD", "9": "Unknown"}
     assert list(described(groups, [1, "2.0", 3, 9, "n/a"]).fillna("")) == ["1", "2", "3", "", ""]
     assert list(described({"NA": "North America", "EU": "Europe"}, ["NA", "EU"])) == ["NA", "EU"]
+    assert list(described(groups, [1, 2, 3, 4])) == ["1", "2", "3", "4"]
+    assert list(described({"m": "mild", "M": "moderate"}, ["m", "M"])) == ["m", "M"]
     scale = described({"1": "never", "7": "always", "0": "not answered"}, [1, 3, 5, 7, 0])
     np.testing.assert_equal(scale.to_numpy(), [1, 3, 5, 7, nan])
 

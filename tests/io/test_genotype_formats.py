@@ -171,6 +171,7 @@ def test_a_pgens_multiallelic_variant_is_refused_only_if_it_is_chosen(tmp_path):
         file.append_alleles(np.int32([0, 2, 1, 2, 0, 0]), allele_ct=3)
         file.append_biallelic(np.int8([0, 1, 2]))
     np.testing.assert_array_equal(dosages(path), [0, 1, 2])
+    np.testing.assert_array_equal(dosages(path, "rs*"), [0, 1, 2])
     with pytest.raises(BnspError, match="several alternative alleles for rs0"):
         dosages(path, "rs0=T")
 

@@ -12,7 +12,7 @@ import bnsp_dask as bnsp
 from bnsp_dask import BnspError
 from bnsp_dask.io import delimited
 from bnsp_dask.io.feature_tables import read_features
-from bnsp_dask.io.ids import ids_from_paths
+from bnsp_dask.io.ids import id_from_path
 from bnsp_dask.io.participants import id_keys
 from bnsp_dask.io.paths import find_files
 from bnsp_dask.io.subjects import join, name_files
@@ -39,11 +39,27 @@ def write(tmp_path):
         "#FID\tIID\tage\nfam\t7\t31\n",
         "  FID   IID  age\n  fam     7   31\n",
         "subject,eid,age\n7.0,1,31\n",
+        "eid,dx,age\n7,ID,31\n",
+        '"src_subject_id","age"\n"Subject ID in the lab","Age in years"\n"7","31"\n',
+        "eid,age,note,note\n7,31,a,b\n",
         "rh.aparc.a2009s.area\tage\n7\t31\n",
     ],
 )
 def test_the_fields_usual_ids_need_no_option(text, write):
     assert read_people(write("t", text))["age"].to_dict() == {"7": 31}
+
+
+def test_row_names_are_ids_unless_they_number_the_rows(write):
+    assert read_people(write("t", '"","age"\n"K1",31\n'))["age"].to_dict() == {"K1": 31}
+    with pytest.raises(BnspError, match="no column named participant_id"):
+        read_people(write("t", '"","age"\n"1",31\n'))
+
+
+def test_plinks_ids_that_repeat_between_families_keep_their_family(write):
+    assert list(read_people(write("t", "FID IID age\nf1 1 31\nf2 1 42\n")).index) == [
+        "f1_1",
+        "f2_1",
+    ]
 
 
 def test_any_column_can_hold_the_ids(write, tmp_path):
@@ -61,8 +77,8 @@ def test_a_column_of_paths_gives_the_ids_if_no_other_does(write, tmp_path):
     table = write("t.csv", "file,age\nK2/matrix.csv,42\nK1/matrix.csv,31\n")
     cohort = bnsp.ingest_connectomes(None, table, tmp_path / "c", file_column="file")
     assert cohort.weight[:, 2].to_series().to_dict() == {"K1": 4, "K2": 5}
-    assert ids_from_paths(["a/sub-2_fa.nii", "b/sub-1/fa.nii"]) == ["sub-2", "sub-1"]
-    assert ids_from_paths(["d/p1.nii.gz", "d/p2.nii.gz"]) == ["p1", "p2"]
+    paths = ["a/sub-2_fa.nii", "d/p1.nii.gz", "d/K3/ses-1/T1w.nii.gz", "ann/fa.nii"]
+    assert list(map(id_from_path, paths)) == ["sub-2", "p1", "K3", "ann/fa"]
 
 
 def test_tables_are_joined_and_stacked_in_any_order(write):
@@ -108,10 +124,18 @@ def test_a_long_table_gives_the_wide_one_in_any_order_of_rows(rng):
         features_of(pd.concat([long, long.assign(sessionID="two")]))
 
 
+def test_only_places_name_a_long_tables_features():
+    rows = {"subject": list("aabb"), "node": [1, 2] * 2, "qc": ["ok", "warn"] * 2, "fa": range(4)}
+    tables = [pd.DataFrame(rows).assign(tract=name) for name in ("CST", "NA")]
+    assert list(features_of(tables)) == ["CST_1", "CST_2", "NA_1", "NA_2"]
+    with pytest.raises(BnspError, match="more than one row for a, b"):
+        features_of(tables[0].drop(columns="node").rename(columns={"qc": "VISCODE2"}))
+
+
 def test_a_covariate_under_another_name_is_no_feature(rng):
     table = pd.DataFrame(rng.random((9, 2)), list("abcdefghi"), ["years", "fa"])
     people = table[["years"]].rename(columns={"years": "age_at_scan"})
-    assert list(features_of(table.assign(Sex=1, note="fine"), (), people)) == ["fa"]
+    assert list(features_of(table.assign(interview_age=1, note="fine"), (), people)) == ["fa"]
     assert list(features_of(table, ["*"], people)) == ["years", "fa"]
 
 
@@ -166,6 +190,7 @@ def test_a_table_that_is_cut_within_its_last_cell_is_refused(write):
     assert read_people(write("t", text))["fa"].iloc[-1] == 0.491
     with pytest.raises(BnspError, match="cut off within its last line"):
         read_people(write("t", text[:-1]))
+    assert len(read_people(write("t", text.replace("0.4", "") + "\nlast,9"))) == 11
     (path := write("t.csv.gz", "")).write_bytes(gzip.compress(text.encode()))
     assert len(read_people(path)) == 10
     path.write_bytes(path.read_bytes()[:-9])

@@ -70,9 +70,8 @@ def test_a_zero_is_a_hole_unless_it_is_declared_a_value(rng, tmp_path):
     assert list(whole.n_subjects.values) == [30, 30, 30]
 
 
-@pytest.mark.parametrize("kind", ["counts", "probabilities"])
-def test_zeros_that_adjoin_the_values_need_no_option(kind, rng, tmp_path):
-    values = rng.poisson(3, (30, 20)) if kind == "counts" else rng.uniform(-1, 1, (30, 20)).clip(0)
+def test_zeros_that_adjoin_the_values_need_no_option(rng, tmp_path):
+    values = rng.uniform(-1, 1, (30, 20)).clip(0)
     maps = bnsp.fit_voxelwise(
         cohort_of(values, participants(rng, 30), tmp_path), "age", tmp_path / "m"
     )

@@ -1,6 +1,7 @@
 """Choosing a file's records by the user's requests, in one pass that keeps only the matches."""
 
 import functools
+import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,6 +11,8 @@ from typing import NamedTuple
 from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
 from bnsp_dask.io.genotypes.requests import Request
 from bnsp_dask.io.genotypes.variants import Chosen, Record, standard_chromosome
+
+logger = logging.getLogger(__name__)
 
 MOST_VARIANTS = 5_000  # each becomes a column of the participants table
 _BIN = 2**20  # bases. Regions are filed by bin, so that a record is compared with few of them
@@ -57,7 +60,7 @@ class Chooser:
         chosen: dict[int, Chosen] = {}
         faults, unmatched = [], []
         for request in self._requests:
-            found = _closest(request, matches[request.text])
+            found = _biallelic(request, _closest(request, matches[request.text]))
             if not found:
                 unmatched.append(request)
             elif fault := _request_fault(request, found):
@@ -100,6 +103,17 @@ class Chooser:
                 f"{named('variants')} chooses more than {MOST_VARIANTS:,} variants, which is the "
                 "limit. Choose fewer, or narrower wildcards and regions."
             )
+
+
+def _biallelic(request: Request, matches: list[_Match]) -> list[_Match]:
+    """Pass over the multi-allelic records of a wildcard or a stretch, if it has any others."""
+    is_broad = request.wildcard or (request.region and request.region.start < request.region.end)
+    plain = [each for each in matches if not _is_multiallelic(each.record)]
+    if not (is_broad and 0 < len(plain) < len(matches)):
+        return matches
+    skipped = [each.name for each in matches if _is_multiallelic(each.record)]
+    logger.warning("Passed over for having several alternative alleles: %s.", listing(skipped))
+    return plain
 
 
 def _closest(request: Request, matches: list[_Match]) -> list[_Match]:

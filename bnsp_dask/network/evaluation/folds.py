@@ -59,7 +59,11 @@ def split_off(sample: Sample, groups: Integers, tested: Mask) -> Split:
     columns[redundant_columns(sample.adjustment[~tested])] = False
     adjustment = sample.adjustment[:, columns]
     training = Sample(
-        sample.weights[~tested], adjustment[~tested], sample.response[~tested], sample.likelihood
+        sample.weights[~tested],
+        adjustment[~tested],
+        sample.response[~tested],
+        sample.likelihood,
+        None if sample.kept is None else sample.kept[~tested],
     )
     return Split(
         training,
