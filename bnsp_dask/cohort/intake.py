@@ -252,7 +252,7 @@ def _like(
             *(
                 f"{name} was numeric"
                 for name in text_columns(new)
-                if name in stored and name not in text_columns(stored)
+                if name in stored and holds_numbers(stored[name]) and stored[name].count()
             ),
         ],
         "The participants table does not have the cohort's columns:",

@@ -56,7 +56,10 @@ def read_cells(
         logger.warning("In %s, the row under the header describes the columns: skipped.", origin)
         header = header._replace(last_line=header.last_line + 1)
     wanted = wanted_columns(header.names, header.key, only, origin)
-    body = _Body(itertools.chain(head[header.last_line :], lines), header, origin)
+    below: Iterator[str] = itertools.chain(head[header.last_line :], lines)
+    if header.delimiter == " ":  # PLINK takes any white space
+        below = (line.replace("\t", " ") for line in below)
+    body = _Body(below, header, origin)
     rows, tables, seen = iter(body), [], 0
     # Each batch costs some time for each column, so wide tables have longer ones.
     while batch := _take(rows, _BATCH + 4096 * len(wanted)):
@@ -129,7 +132,9 @@ def _find_header(head: str, keys: Keys, origin: str) -> Header:
     # Any title splits at its spaces, so there the next row must have as many cells.
     spaced = [
         (" ", row)
-        for row, below in itertools.pairwise(split_rows(head, " ")[: HEADER_WITHIN + 1])
+        for row, below in itertools.pairwise(
+            split_rows(head.replace("\t", " "), " ")[: HEADER_WITHIN + 1]
+        )
         if _filled(row) == _filled(below)
     ]
     for rows in (sorted(marked, key=lambda pair: pair[1].line), spaced):

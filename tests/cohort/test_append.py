@@ -177,3 +177,11 @@ def test_new_ids_take_the_cohorts_prefix(tmp_path):
         list(images(tmp_path / "c", np.s_[3:5], table=bare, append=True).subject.values)
         == SUBJECTS[:5]
     )
+
+
+def test_a_column_that_was_empty_may_turn_out_to_hold_words(tmp_path):
+    table = TABLE.assign(note=[None] * 3 + ["late"] * 267)
+    images(tmp_path / "c", np.s_[:3], table=TABLE.assign(note=np.nan))
+    images(tmp_path / "c", np.s_[:5], table=table, append=True)
+    images(tmp_path / "whole", np.s_[:5], table=table)
+    assert_same(tmp_path / "c", tmp_path / "whole")

@@ -39,6 +39,7 @@ def write(tmp_path):
         "#FID\tIID\tage\nfam\t7\t31\n",
         "  FID   IID  age\n  fam     7   31\n",
         "subject,eid,age\n7.0,1,31\n",
+        "FID IID\tage\nfam\t7 31\n",
         "eid,dx,age\n7,ID,31\n",
         '"src_subject_id","age"\n"Subject ID in the lab","Age in years"\n"7","31"\n',
         "eid,age,note,note\n7,31,a,b\n",
