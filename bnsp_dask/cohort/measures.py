@@ -49,7 +49,7 @@ class _Reference(NamedTuple):
     median: Floats
     spread: Floats
     varies: Mask
-    directions: Floats  # (point that varies, direction)
+    directions: Floats  # (point, direction), per standard deviation
 
 
 def block_count(space: Space) -> int:
@@ -85,7 +85,11 @@ def _reference(sample: Floats, space: type[Space], block: int) -> _Reference:
     if space.one_unit and varies.any():
         # At a mask's edge, smoothing leaves most scans next to nothing, and any value seems wild.
         varies &= size > _DUST * np.median(size[varies])
-    directions = generator(0, "sketch", block).standard_normal((varies.sum(), _SKETCH))
+    # Scans that differ only where few others do, as lesion maps may, are no duplicates either.
+    units = np.where(varies, spread, np.median(spread[varies]) if varies.any() else np.inf)
+    directions = (
+        generator(0, "sketch", block).standard_normal((len(units), _SKETCH)) / units[:, None]
+    )
     return _Reference(zero_is_gap, usual, median, spread, varies, directions)
 
 
@@ -106,7 +110,7 @@ def _sum_scans(scans: Floats, reference: _Reference) -> dict[str, Floats]:
         "roots": np.sqrt(np.minimum(ratios, _MOST_RATIO)).sum(axis=1),
         "x": x.sum(axis=1),
         "m": m.sum(axis=1),
-        "sketch": z @ directions,
+        "sketch": np.where(present, scans - median, 0) @ directions,
     }
 
 
