@@ -106,6 +106,7 @@ def _sum_scans(scans: Floats, reference: _Reference) -> dict[str, Floats]:
         "points": present.sum(axis=1),
         "gaps": (~present).sum(axis=1),
         "compared": (~np.isnan(varying)).sum(axis=1),
+        "atypical": (z != 0).sum(axis=1),
         "ratios": (ratios > 0).sum(axis=1),
         "roots": np.sqrt(np.minimum(ratios, _MOST_RATIO)).sum(axis=1),
         "x": x.sum(axis=1),
@@ -126,8 +127,8 @@ def measures_from(blocks: Iterable[dict[str, Floats]], subjects: pd.Index) -> pd
     """Make the table of `MEASURES`, with the column `duplicate_of`, from all blocks' sums."""
     sums = functools.reduce(lambda a, b: {name: a[name] + b[name] for name in a}, blocks)
     points, compared = sums["points"], sums["compared"]
-    # Scans that are typical at every point, such as empty lesion maps, are no duplicates.
-    distinct = np.flatnonzero((compared >= LEAST_POINTS) & (sums["zz"] > 0))
+    # Scans that are typical at nearly every point, as empty lesion maps are, may agree by chance.
+    distinct = np.flatnonzero(sums["atypical"] >= LEAST_POINTS)
     nearest, first = _neighbours(sums["sketch"][distinct] / np.sqrt(compared.max() * _SKETCH))
     with np.errstate(divide="ignore", invalid="ignore"):
         xx, mm, xm = (sums[a + b] - sums[a] * sums[b] / points for a, b in ("xx", "mm", "xm"))

@@ -188,8 +188,7 @@ def test_neither_severe_disease_nor_a_lesion_is_noise(rng):
     assert noise_levels(values, 1.0 * patient[:, None]).max() < 1.1
     lesions = 1.0 * (rng.random(values.shape) < rng.uniform(0, 0.3, (COUNT, 1)) ** 2)
     assert (noise_levels(lesions, np.empty((COUNT, 0))) == 1).all()
-    lesions[:20, :30] = 1  # all that these have in common is where scans commonly differ
-    lesions[[0, 1], 30:] = np.eye(2, 180)
+    lesions[:20, :30], lesions[:, -COUNT:] = 1, np.eye(COUNT)  # some differ only at rare voxels
     assert left_out(lesions) == {}
 
 
