@@ -42,11 +42,8 @@ def checked_cells(
             columns[name] = column = as_levels(column)
             note = f"The numbers in {name} are taken as {column.nunique()} levels."
             logger.warning(Note(f"{note} For a slope, pass {named('numeric', name)}."))
-        if (
-            found := suspect_codes(column.to_numpy())
-            if column.dtype.kind == "f"
-            else suspect_levels(column)
-        ):
+        is_numeric = column.dtype.kind == "f"
+        if found := suspect_codes(column.to_numpy()) if is_numeric else suspect_levels(column):
             codes[name] = found
     if numeric := [name for name in codes if holds_numbers(columns[name])]:
         or_else = f" If they are measurements, pass {named('numeric', ','.join(numeric))}."

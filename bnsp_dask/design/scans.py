@@ -14,6 +14,7 @@ import pandas as pd
 from bnsp_dask.design.cells import names_sites
 from bnsp_dask.design.robust import robust_sd
 from bnsp_dask.errors import Note, listing, named
+from bnsp_dask.io.columns import as_levels
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ class Group(NamedTuple):
     column: str | None = None  # that sets them apart
     levels: str = ""
 
-    def caution(self, in_the_open: bool) -> str:
+    def caution(self, may_name_it: bool) -> str:
         if self.column is None:
             return (
                 f"Many scans differ grossly from the others in {self.measure}. They are too many "
@@ -54,7 +55,7 @@ class Group(NamedTuple):
                 "bnsp report, and put what they share in the model."
             )
         differ = f"differ as a group in {self.measure}, and are kept"
-        if not in_the_open:
+        if not may_name_it:
             return f"Some scans {differ}. Put the column that bnsp info names in the model."
         return f"The scans with {self.column} {self.levels} {differ}. Were they processed alike?"
 
@@ -111,11 +112,9 @@ def _judge_measure(
 
     severity = severity_of(score - score.median())
     gross = severity > 1
-    for name, groups in _groupings(table) if gross.any() else ():
-        least = _LEAST_AT_A_SITE if names_sites(name) else _LEAST_IN_A_GROUP
+    for name, groups in _groupings(table, severity > 0.5) if gross.any() else ():
         usual = score.groupby(groups).transform("median")
         apart = severity_of(usual - score.median()) > 0.5
-        apart &= (severity > 0.5).groupby(groups).transform("sum") >= least
         if (spared := gross & apart & (severity_of(score - usual) <= 1)).any():
             gross &= ~spared
             found.append(Group(measure, name, listing(sorted(set(groups[spared])))))
@@ -131,11 +130,18 @@ def _scores(quality: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _groupings(table: pd.DataFrame) -> Iterator[tuple[str, pd.Series]]:
-    """Give the columns that could be sites or diagnoses, with their values as text."""
+def _groupings(table: pd.DataFrame, unusual: pd.Series) -> Iterator[tuple[str, pd.Series]]:
+    """Give the columns, as text, in which some level belongs mostly to unusual scans."""
     for name, column in table.items():
-        if 1 < column.nunique() <= max(min(len(table) / (2 if names_sites(name) else 5), 200), 3):
-            yield name, column.astype(object).map(str, na_action="ignore").str.removesuffix(".0")
+        is_site, sizes, among = (
+            names_sites(name),
+            column.value_counts(),
+            column[unusual].value_counts(),
+        )
+        among = among[among >= (_LEAST_AT_A_SITE if is_site else _LEAST_IN_A_GROUP)]
+        levels = among.index[2 * among >= sizes[among.index]]
+        if len(levels) and len(sizes) <= max(min(len(table) / (2 if is_site else 5), 200), 3):
+            yield name, as_levels(column).astype(object).where(column.isin(levels))
 
 
 def scans_to_leave_out(verdict: Verdict, used: pd.DataFrame, keep: Collection[str]) -> pd.Series:

@@ -18,10 +18,12 @@ from bnsp_dask.io.tables import Table, TableLike, TableReader
 
 logger = logging.getLogger(__name__)
 
-# Words, and whole names, of columns that say something else than a measurement of the brain.
-_COVARIATE = re.compile(r"age|sex|gender|site|scanner|dx|diagnosis|group|unnamed|fid|rid|date")
+# Words in the names of columns that are no measurement of the brain. Some count only as the
+# first word: later on, dx may mean dexter.
+_COVARIATE = re.compile(r"age|sex|gender|scanner|diagnosis|(exam|scan)?date")
+_COVARIATE_FIRST = re.compile(r"site|dx|group|unnamed|fid|rid")
 _VISIT = re.compile(
-    r"ses|session|visit|viscode|event|eventname|time|timepoint|wave|run|phase|.*date"
+    r"ses|session|visit|viscode|event|eventname|time|timepoint|wave|run|phase|(exam|scan)?date"
 )
 _PLACE = re.compile(
     r"(node|point|position|pos|segment|section|vertex|index|label|roi|region|parcel|tract|bundle"
@@ -53,7 +55,7 @@ def read_features(
                 f"Choose the features with {named('features')}."
             )
         if others:
-            note = f"No features, being covariates or words: {listing(others, 30)}."
+            note = f"These are covariates or words, and so no features: {listing(others, 30)}."
             logger.warning(Note(f"{note} To choose otherwise, pass {named('features')}."))
         features = features.drop(columns=others)
     if features.empty:
@@ -84,6 +86,11 @@ def _has_word(name: str, pattern: re.Pattern[str]) -> bool:
     return any(map(pattern.fullmatch, name_words(name)))
 
 
+def _names_covariate(name: str) -> bool:
+    first = name_words(name)[:1]
+    return _has_word(name, _COVARIATE) or any(map(_COVARIATE_FIRST.fullmatch, first))
+
+
 def _find_places(table: Table) -> list[str]:
     """Find the columns that say where a long table's rows lie: words first, and then numbers.
 
@@ -107,7 +114,7 @@ def _widened(table: Table, measures: list[str] | None) -> Table:
     frame, places = table.frame, _find_places(table)
     if measures is None:
         measures = [name for name in frame if name not in places and holds_numbers(frame[name])]
-        measures = [name for name in measures if not _has_word(name, _COVARIATE)]
+        measures = [name for name in measures if not _names_covariate(name)]
         if len(measures) > 1:
             raise BnspError(
                 f"{table.origin} has a row for each subject and {listing(places)}. Choose what to "
@@ -149,7 +156,7 @@ def _find_covariates(features: pd.DataFrame, table: pd.DataFrame, names: set[str
         name
         for name, column in features.items()
         if fold_name(name) in names
-        or _has_word(name, _COVARIATE)
+        or _names_covariate(name)
         or not holds_numbers(column)
         or (column.dtype.kind == "f" and hash(column.to_numpy(np.float32).tobytes()) in copies)
     ]

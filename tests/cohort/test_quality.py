@@ -109,6 +109,13 @@ def test_a_group_that_differs_is_kept_but_not_a_bad_scan_within_it(size, change,
         assert list(left_out(values, table)) == ["sub-02"]
 
 
+def test_a_site_needs_only_two_scans_to_be_spared(rng):
+    values, pair = scans(rng), np.where(np.arange(COUNT) < 2, "far", "near")
+    values[:2] += 0.3
+    assert left_out(values, PEOPLE.assign(scanner=pair)) == {}
+    assert list(left_out(values, PEOPLE.assign(mood=pair))) == ["sub-01", "sub-02"]
+
+
 def test_duplicates_are_left_out_unless_their_rows_agree(rng):
     values = scans(rng)
     values[9], values[20] = values[4], (values[5] * 3000).round() / 3000

@@ -1,7 +1,7 @@
 import gzip
 import logging
+import os
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pyarrow
@@ -211,15 +211,11 @@ def test_a_compressed_vcf_cut_short_is_refused(tmp_path):
 
 @pytest.mark.parametrize("name", ["g.bed", "g.fam"])
 def test_a_file_without_read_permission_is_said_to_be_that(name, tmp_path, monkeypatch):
-    path, opener = write_genotypes(tmp_path / "g.bed", SAMPLES, SITES), Path.open
-
-    def guarded(file, *arguments, **options):  # file modes do not bind root, who may run the tests
-        if file.name == name:
-            raise PermissionError(13, "Permission denied")
-        return opener(file, *arguments, **options)
-
-    monkeypatch.setattr(Path, "open", guarded)
-    with pytest.raises(BnspError, match=f"no permission to read .*{name}"):
+    path = write_genotypes(tmp_path / "g.bed", SAMPLES, SITES)
+    monkeypatch.setattr(
+        os, "access", lambda file, mode: file.name != name
+    )  # root may read anything
+    with pytest.raises(BnspError, match=f"(?s)no permission to read .*{name}"):
         dosages(path)
 
 

@@ -137,6 +137,7 @@ def test_a_covariate_under_another_name_is_no_feature(rng):
     table = pd.DataFrame(rng.random((9, 2)), list("abcdefghi"), ["years", "fa"])
     people = table[["years"]].rename(columns={"years": "age_at_scan"})
     assert list(features_of(table.assign(interview_age=1, note="fine"), (), people)) == ["fa"]
+    assert list(features_of(table.assign(caudate_dx=2), (), people)) == ["fa", "caudate_dx"]
     assert list(features_of(table, ["*"], people)) == ["years", "fa"]
 
 

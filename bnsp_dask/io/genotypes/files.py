@@ -7,18 +7,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from bnsp_dask.errors import BnspError, refuse_if_any
+from bnsp_dask.io.paths import require_readable
 
 Item = TypeVar("Item")
-
-
-def require_readable(path: Path) -> None:
-    """Refuse a file that cannot be opened, since the libraries would not say why."""
-    try:
-        path.open("rb").close()
-    except PermissionError:
-        raise BnspError(f"You have no permission to read {path}.") from None
-    except OSError as error:
-        raise BnspError(f"{path} cannot be read: {error.strerror}.") from None
 
 
 def companions(path: Path, *endings: str) -> list[Path]:
@@ -35,8 +26,7 @@ def companions(path: Path, *endings: str) -> list[Path]:
         ),
         f"{path} needs these files beside it:",
     )
-    for each in found:
-        require_readable(each)
+    require_readable(found)
     return found
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from bnsp_dask.errors import BnspError, listing
 from bnsp_dask.io.genotypes.choosing import Chooser
-from bnsp_dask.io.genotypes.files import require_readable
 from bnsp_dask.io.genotypes.oxford import read_bgen
 from bnsp_dask.io.genotypes.plink import read_bed, read_pgen, read_raw
 from bnsp_dask.io.genotypes.variants import Genotypes
 from bnsp_dask.io.genotypes.vcf import read_vcf
+from bnsp_dask.io.paths import require_readable
 
 _READERS = {
     ".bed": read_bed,
@@ -31,7 +31,7 @@ def read_genotypes(path: Path, requests: Sequence[str]) -> Genotypes:
     read = next((_READERS[end] for end in _READERS if path.name.lower().endswith(end)), None)
     if read is None:
         raise BnspError(f"{path} should end in {listing(_READERS)}.")
-    require_readable(path)
+    require_readable([path])
     genotypes = read(path, Chooser(path, requests))
     if faulty := [each.name for each in genotypes.variants if (abs(each.dosages - 1) > 1).any()]:
         raise BnspError(f"{path} has counts outside 0 to 2 for {listing(faulty)}.")

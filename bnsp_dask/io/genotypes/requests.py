@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 from bnsp_dask.errors import named, refuse_if_any
 from bnsp_dask.io.genotypes.variants import Record, standard_chromosome
-from bnsp_dask.io.text import read_text
+from bnsp_dask.io.text import read_list
 
 _REGION = re.compile(r"([^:]+):([0-9]{1,18})(?:-([0-9]{1,18})|:([^:]+):([^:]+))?")
 
@@ -63,8 +63,7 @@ def expand_lists(requests: Sequence[str], folder: Path) -> list[str]:
         if not os.path.isfile(path):  # noqa: PTH113
             expanded.append(request)
             continue
-        lines = (line.strip() for line in read_text(path).splitlines())
-        listed = [line for line in lines if line and not line.startswith("#")]
+        listed = [line for line in read_list(path) if not line.startswith("#")]
         if not listed:
             empty.append(str(path))
         expanded += listed
