@@ -24,7 +24,11 @@ def describe_cohort(store: Published) -> dict[str, str]:
     )
     lines |= space.describe(cohort)
     lines["Scans"] = " ".join([summarise_scans(scans), *cautions])
-    shown = scans[: min(max((scans["severity"] > NOTABLE).sum(), 3), _MOST_SCANS)]
+    ranges = scans[["scale", "noise", "likeness", "coverage"]].agg(["min", "max"]).dropna(axis=1)
+    lines["Their quality"] = listing(
+        f"{name} {a:.3g} to {b:.3g}" for name, (a, b) in ranges.items()
+    )
+    shown = scans[(scans["severity"] > NOTABLE) | (scans["gaps"] > 0)][:_MOST_SCANS]
     lines |= {f"Scan {who}": describe_scan(scan, space.unit) for who, scan in shown.iterrows()}
     lines |= {f"Column {name}": words for name, words in columns_in_words(table).items()}
     return lines | {"More columns": listing(table.columns[_MOST_COLUMNS:])}

@@ -1,11 +1,11 @@
 """Codes for missing among a cohort's own values, where those come from tables."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
 
-from bnsp_dask.arrays import Mask
+from bnsp_dask.arrays import Floats, Mask
 from bnsp_dask.errors import named, refuse_if_any
 from bnsp_dask.io.codes import declaring, describe_suspects, suspect_codes
 from bnsp_dask.spaces.space import Space
@@ -23,14 +23,12 @@ def require_no_codes(
     subjects, faults, found = store.read("subject")[rows], [], {}
     for start in range(0, space.size, _BLOCK):
         values = store.read(space.values.name, np.s_[:, start : start + _BLOCK])[rows]
-        ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)], float)
-        # A code has two decimals at most, which spares nearly all columns a closer look.
-        is_round = np.isclose(ends, ends.round(2), rtol=1e-7, atol=0) & (np.abs(ends) >= 1)
-        for at in np.flatnonzero(is_round.any(axis=0)):
+        for at, counts in _candidates(values):
             column, name = values[:, at], space.labels[space.point_names][start + at]
-            # Among thousands of skewed counts, some will end far out at 9 or 88 by chance.
-            counts = np.array_equal(column, column.round(), equal_nan=True)
-            codes = [c for c in suspect_codes(column) if c <= -9 or c >= 999 or not counts]
+            codes = [code for code in suspect_codes(column) if code < 0 or code >= 9]
+            if counts:  # among thousands of skewed counts, some end far out at 88 or 999 by chance
+                most = np.nanmax(column[~np.isin(column, codes)])
+                codes = [code for code in codes if code <= -9 or code >= max(999, 10 * most)]
             if codes and not is_measured(name):
                 faults.append(describe_suspects(pd.Series(column, subjects, name=name), codes))
                 found[name] = codes
@@ -41,3 +39,12 @@ def require_no_codes(
         f"cohort again {remedy}. If they are measurements, name the {space.unit}s in "
         f"{named('numeric')}.",
     )
+
+
+def _candidates(values: Floats) -> Iterator[tuple[int, bool]]:
+    """Give the points where an extreme value could be a code, and whether they hold counts."""
+    low, high = ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)], float)
+    counts = ~(np.abs(values - values.round()) > 0).any(axis=0)
+    is_round = np.isclose(ends, ends.round(2), rtol=1e-7, atol=0) & (np.abs(ends) >= 1)
+    for at in np.flatnonzero(np.where(counts, (low <= -9) | (high >= 999), is_round.any(axis=0))):
+        yield int(at), bool(counts[at])

@@ -28,7 +28,7 @@ def test_emotion30_peaks_in_right_ventrolateral_prefrontal_cortex(command, inges
         for stat in ("effect", "sd")
     )
     strength = effect.get_fdata() / np.maximum(sd.get_fdata(), 1e-12)
-    peak = np.unravel_index(strength.argmax(), strength.shape)
+    peak = np.unravel_index(np.nanargmax(strength), strength.shape)
     assert np.linalg.norm(nib.affines.apply_affine(effect.affine, peak) - (52, 24, 22)) < 6
 
 

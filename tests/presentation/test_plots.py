@@ -10,8 +10,8 @@ import bnsp_dask as bnsp
 from bnsp_dask import plots
 from bnsp_dask.io.nodes import read_nodes
 from bnsp_dask.presentation.anatomy import template
+from bnsp_dask.presentation.canvas import draw_map
 from bnsp_dask.presentation.content import picture
-from bnsp_dask.presentation.volume import draw_map
 from bnsp_dask.spaces import space_of
 from bnsp_dask.voxelwise.report import MOST_TERMS_DRAWN
 from tests.presentation.pages import ODD_NAMES
@@ -132,9 +132,7 @@ def test_a_page_of_the_densest_maps_is_under_20_megabytes(rng):
     grid = {"shape": volume.shape, "affine": affine, "space_code": 4}
     maps = xr.Dataset(coords={axis: ("voxel", each) for axis, each in places}, attrs={"grid": grid})
     values = np.where(rng.random(len(index)) < 0.7, rng.uniform(-1, 1, len(index)), np.nan)
-    size = len(
-        picture(draw_map(space_of(maps), values, "z", {"cmap": "RdBu_r"}, np.empty((0, 3))), "").png
-    )
+    size = len(picture(draw_map(space_of(maps), values, "z", {"cmap": "RdBu_r"}), "").png)
     assert size * (MOST_TERMS_DRAWN + 5) < 20e6
 
 
