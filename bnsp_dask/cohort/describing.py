@@ -13,7 +13,7 @@ from bnsp_dask.spaces import space_of
 from bnsp_dask.storage.opening import Published
 
 _MOST_SCANS, _MOST_COLUMNS = 10, 30
-NOTABLE = 0.3  # a severity, as a share of the way to being left out
+NOTABLE = 0.5  # a severity: halfway to being left out
 
 
 def describe_cohort(store: Published) -> dict[str, str]:

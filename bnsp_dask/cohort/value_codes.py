@@ -44,7 +44,7 @@ def require_no_codes(
 def _candidates(values: Floats) -> Iterator[tuple[int, bool]]:
     """Give the points where an extreme value could be a code, and whether they hold counts."""
     low, high = ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)], float)
-    counts = ~(np.abs(values - values.round()) > 0).any(axis=0)
+    counts = (np.abs(values - values.round()) > 0).sum(axis=0) == 0
     is_round = np.isclose(ends, ends.round(2), rtol=1e-7, atol=0) & (np.abs(ends) >= 1)
     for at in np.flatnonzero(np.where(counts, (low <= -9) | (high >= 999), is_round.any(axis=0))):
         yield int(at), bool(counts[at])

@@ -36,7 +36,7 @@ from bnsp_dask.spaces.zeros import mark_gaps
 from bnsp_dask.storage.opening import Published
 from bnsp_dask.storage.variables import CHUNKS
 
-_MOST_LISTED, _MOST_DRAWN, _MOST_NAMED = 50, 6, 3
+_MOST_LISTED, _LEAST_DRAWN, _MOST_DRAWN, _MOST_NAMED = 50, 3, 6, 3
 _IN_THE_TYPICAL = 64  # scans
 _PLOTTED = ("scale", "noise", "likeness", "coverage")
 _Z_LIMIT = 6
@@ -89,9 +89,14 @@ def content(store: Published) -> tuple[Content, list[str]]:
     ), cautions
 
 
+def _worst(scans: pd.DataFrame) -> pd.DataFrame:
+    """Pick the scans to name and draw: the notable ones, and at least a few."""
+    return scans[: min(max((scans["severity"] > NOTABLE).sum(), _LEAST_DRAWN), _MOST_DRAWN)]
+
+
 def _draw_measures(scans: pd.DataFrame) -> Figure:
     """Draw each measure in the order of the ids, where a site or a batch shows as a run."""
-    scans, figure = scans.sort_index(), new_figure(7)
+    worst, scans, figure = _worst(scans).index, scans.sort_index(), new_figure(7)
     places, bad = np.arange(len(scans)), (scans["verdict"] != "").to_numpy()
     all_axes = panels(figure, len(_PLOTTED), 1, sharex=True)
     for axes, name in zip(all_axes, _PLOTTED, strict=True):
@@ -109,9 +114,7 @@ def _draw_measures(scans: pd.DataFrame) -> Figure:
                 minor_formatter=NullFormatter(),
                 major_locator=LogLocator(numticks=6),
             )
-        notable = (bad | (scans["severity"].to_numpy() > NOTABLE)) & (
-            distance > 0.25 * np.nanmax(distance, initial=0)
-        )
+        notable = scans.index.isin(worst) & (distance > 0.25 * np.nanmax(distance, initial=0))
         for at in sorted(places[notable], key=lambda at: -distance[at])[:_MOST_NAMED]:
             axes.annotate(
                 short(scans.index[at]),
@@ -135,8 +138,7 @@ def _draw_scans(store: Published, space: Space, scans: pd.DataFrame) -> Iterator
     yield picture(finished(draw_map(space, median, "Median value", colours)), "The typical scan.")
     colours = {"cmap": DIVERGING, "vmin": -_Z_LIMIT, "vmax": _Z_LIMIT}
     subjects = pd.Index(store.read("subject"))
-    worst = scans[: min(max((scans["severity"] > NOTABLE).sum(), 1), _MOST_DRAWN)]
-    for who, scan in worst.iterrows():
+    for who, scan in _worst(scans).iterrows():
         values = store.read(space.values.name, np.array([subjects.get_loc(who)]))[0]
         z = np.clip((values - median) / np.where(spread > 0, spread, np.nan), -_Z_LIMIT, _Z_LIMIT)
         gaps = np.isnan(values)

@@ -271,7 +271,7 @@ def test_a_cohorts_report_has_the_worst_scan_first(kind, rng, tmp_path):
     rows = page[page.index("The scans, worst first") :]
     assert rows.index("sub-07") < rows.index("sub-21") < rows.index("</table>")
     assert "<b>" not in page
-    assert page.count("<img") == 4
+    assert page.count("<img") == 5
 
 
 @pytest.mark.real_data
