@@ -1,5 +1,6 @@
 """Matrices in NumPy's and MATLAB's files, one to a file or stacked."""
 
+import threading
 import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +13,9 @@ from bnsp_dask.errors import BnspError, listing, named, suggestion
 from bnsp_dask.io.matrices import as_texts
 
 SUFFIXES = (".npy", ".npz", ".mat")
+# NumPy parses a header with `ast`, which in some Pythons fails if two threads use it at once.
+# A whole file would then be called damaged.
+_ONE_AT_A_TIME = threading.Lock()
 
 # Pymatreader warns of objects and strings beside a matrix. The filter is set once, because
 # files are read in threads, where `catch_warnings` is not safe.
@@ -87,10 +91,11 @@ def _load(path: Path) -> dict[str, Any]:
 
             variables = read_mat(str(path)).items()
             return {k: v.toarray() if issparse(v) else v for k, v in variables if k[:2] != "__"}
-        if suffix == ".npy":
-            return {"matrices": np.load(path, mmap_mode="r")}
-        with path.open("rb") as file:
-            return dict(np.load(file).items())
+        with _ONE_AT_A_TIME:
+            if suffix == ".npy":
+                return {"matrices": np.load(path, mmap_mode="r")}
+            with path.open("rb") as file:
+                return dict(np.load(file).items())
     except (MemoryError, ImportError):
         raise
     except Exception:  # each library has its own errors for a damaged file
