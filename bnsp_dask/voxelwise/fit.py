@@ -158,7 +158,7 @@ class Fit(BaseFit):
     def check_values(self) -> None:
         values, least = self.values, self.averaging.least_subjects
         if self.zeros == "by voxel":
-            checks.require_rare_zeros(map(values.as_stored, values.some_blocks(8)))
+            checks.require_rare_zeros(map(values.as_stored, values.some_blocks(16)))
         for block in range(values.blocks):
             sums = sum_over_subjects(self.regressors, in_batches(values.whole(block)))
             if next(fittable_groups(self.regressors, sums, least), None):
