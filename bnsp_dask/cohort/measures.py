@@ -32,7 +32,6 @@ MEASURES = {
     "nearest": "its distance from the nearest other scan, in standard deviations",
 }
 
-_BLOCK = 4096  # points
 _CHUNKS_AT_HAND = 16  # a larger cohort's are read twice
 _MOST_IN_REFERENCE = 255  # scans
 _MOST_Z, _MOST_RATIO = 30, 1e6  # so that a few wild points do not make a scan's measures
@@ -52,16 +51,12 @@ class _Reference(NamedTuple):
     directions: Floats  # (point, direction), per standard deviation
 
 
-def block_count(space: Space) -> int:
-    return -(-space.size // _BLOCK)
-
-
 def sum_block(array: Any, order: Integers, space: type[Space], block: int) -> dict[str, Floats]:
     """Sum what the measures need over a block of points of an array on (subject, point).
 
     `order` lists its rows by id, and so do the sums: the order of arrival changes nothing.
     """
-    points, chunks = slice(block * _BLOCK, (block + 1) * _BLOCK), chunk_count("subject", len(order))
+    points, chunks = chunk_slice("voxel", block), chunk_count("subject", len(order))
     read = functools.lru_cache(_CHUNKS_AT_HAND)(lambda n: array[chunk_slice("subject", n), points])
     sampled = np.zeros(len(order), bool)
     sampled[order[np.linspace(0, len(order) - 1, _MOST_IN_REFERENCE).round().astype(int)]] = True

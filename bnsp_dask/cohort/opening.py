@@ -14,7 +14,7 @@ from bnsp_dask.design.scans import judge_scans
 from bnsp_dask.design.variants import Variant, counting_as
 from bnsp_dask.errors import named, refuse_if_any
 from bnsp_dask.io.ids import bare
-from bnsp_dask.io.names import matches
+from bnsp_dask.io.names import matching
 from bnsp_dask.io.paths import on_disk
 from bnsp_dask.options import FitChanges, TableChanges
 from bnsp_dask.spaces import SPACES, space_of
@@ -111,7 +111,9 @@ def cohort_with(
 
 
 def _find_subjects(subjects: pd.Index, wanted: Sequence[str]) -> list[str]:
-    found = {each: [who for who in subjects if matches(bare(who), bare(each))] for each in wanted}
+    ids = {who: bare(who) for who in subjects} if wanted else {}
+    fitting = {each: matching([bare(each)]) for each in wanted}
+    found = {each: [who for who in ids if fitting[each](ids[who])] for each in wanted}
     refuse_if_any(
         (each for each in wanted if not found[each]), f"{named('keep')} names no one in the cohort:"
     )

@@ -5,13 +5,13 @@ import functools
 import numpy as np
 import pandas as pd
 
-from bnsp_dask.cohort.measures import MEASURES, block_count, measures_from, sum_block
+from bnsp_dask.cohort.measures import MEASURES, measures_from, sum_block
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.spaces import space_of
 from bnsp_dask.spaces.space import Space
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.opening import Published
-from bnsp_dask.storage.variables import data, label
+from bnsp_dask.storage.variables import chunk_count, data, label
 
 # Format 1 has none of them.
 QUALITY_VARIABLES = (
@@ -28,7 +28,7 @@ def _sum_stored(draft: Draft, space: type[Space], block: int) -> None:
 
 def measure_draft(runner: Runner, draft: Draft, space: Space, in_process: bool) -> pd.DataFrame:
     """Measure the scans of a cohort whose values have just been written."""
-    blocks = block_count(space)
+    blocks = chunk_count("voxel", space.size)
     task = functools.partial(_sum_stored, draft, type(space))
     runner.run(draft, Stage("Measuring scans", blocks, task), in_process)
     sums = (draft.load(f"quality/{block}") for block in range(blocks))
@@ -49,5 +49,8 @@ def read_quality(store: Published) -> pd.DataFrame:
         return quality.assign(duplicate_of=store.read("duplicate_of"))
     space = space_of(store.dataset())
     array, order = store.array(space.values.name), np.argsort(store.array("subject")[...])
-    sums = (sum_block(array, order, type(space), block) for block in range(block_count(space)))
+    sums = (
+        sum_block(array, order, type(space), block)
+        for block in range(chunk_count("voxel", space.size))
+    )
     return measures_from(sums, subjects)

@@ -10,8 +10,7 @@ from bnsp_dask.errors import named, refuse_if_any
 from bnsp_dask.io.codes import declaring, describe_suspects, suspect_codes
 from bnsp_dask.spaces.space import Space
 from bnsp_dask.storage.opening import Published
-
-_BLOCK = 4096  # points
+from bnsp_dask.storage.variables import chunk_count, chunk_slice
 
 
 def require_no_codes(
@@ -21,10 +20,10 @@ def require_no_codes(
     if space.point_names is None:
         return
     subjects, faults, found = store.read("subject")[rows], [], {}
-    for start in range(0, space.size, _BLOCK):
-        values = store.read(space.values.name, np.s_[:, start : start + _BLOCK])[rows]
+    for points in (chunk_slice("voxel", n) for n in range(chunk_count("voxel", space.size))):
+        values = store.read(space.values.name, np.s_[:, points])[rows]
         for at, counts in _candidates(values):
-            column, name = values[:, at], space.labels[space.point_names][start + at]
+            column, name = values[:, at], space.labels[space.point_names][points.start + at]
             codes = [code for code in suspect_codes(column) if code < 0 or code >= 9]
             if counts:  # among thousands of skewed counts, some end far out at 88 or 999 by chance
                 most = np.nanmax(column[~np.isin(column, codes)])

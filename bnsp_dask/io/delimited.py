@@ -142,8 +142,8 @@ def _find_header(head: str, keys: Keys, origin: str) -> Header:
         # A title's row may hold such a word too, but it has few cells.
         widest = max((_filled(row) for _, row in keyed), default=0)
         keyed = [(delimiter, row) for delimiter, row in keyed if 2 * _filled(row) > widest]
-        if found := keys.find([row.cells for _, row in keyed], origin):
-            (delimiter, row), key = keyed[0], found[1]
+        if keyed and (key := keys.find(keyed[0][1].cells, origin)):
+            delimiter, row = keyed[0]
             width = max(position + 1 for position, name in enumerate(row.cells) if name)
             if width > MOST_COLUMNS:
                 raise BnspError(f"{origin} has {width:,} columns; the limit is {MOST_COLUMNS:,}.")

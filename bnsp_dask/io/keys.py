@@ -23,18 +23,16 @@ class Keys(NamedTuple):
     def preferring(cls, first: str, *others: str) -> "Keys":
         return cls([[first], others], first)
 
-    def find(self, rows: Sequence[Sequence[str]], origin: str) -> tuple[int, str] | None:
-        """Give the position of the first row that has a key, and its key of the best rank."""
-        for position, row in enumerate(rows):
-            if found := self.ranked(row):
-                if len(set(found[0])) > 1:
-                    raise self.doubt(found[0], origin)
-                if fold_name(found[0][0]) == self.weak and (
-                    rivals := [n for each in found[1:2] for n in each]
-                ):
-                    raise self.doubt([*found[0], *rivals], origin)
-                return position, found[0][0]
-        return None
+    def find(self, row: Sequence[str], origin: str) -> str | None:
+        """Give a row's key of the best rank, if it has any."""
+        if not (found := self.ranked(row)):
+            return None
+        best = found[0]
+        if len(set(best)) > 1:
+            raise self.doubt(best, origin)
+        if fold_name(best[0]) == self.weak and len(found) > 1:
+            raise self.doubt([*best, *found[1]], origin)
+        return best[0]
 
     def ranked(self, row: Sequence[str]) -> list[list[str]]:
         """List a row's keys, in a list for each rank that has any."""

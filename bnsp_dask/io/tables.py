@@ -111,12 +111,12 @@ class TableReader(NamedTuple):
         header = list(given.columns)
         # The index names the rows if it is called so, or if no column does and it is no numbering.
         label = None if index.name is None or str(index.name) in header else str(index.name)
-        found = self.keys.find([[*header, *filter(None, [label])]], origin)
+        found = self.keys.find([*header, *filter(None, [label])], origin)
         if not found and index.name is None and pd.api.types.is_numeric_dtype(index):
             raise BnspError(self.keys.absent_from(origin))
         if len(given) == 0:
             raise BnspError(f"{origin} has a header but no rows.")
-        key = found[1] if found else self.keys.name
+        key = found or self.keys.name
         wanted = wanted_columns(header, key, self.only, origin)
         names = list(map(cell_as_text, given[key] if key in header else index))
         columns = {

@@ -8,6 +8,7 @@ import pandas as pd
 from bnsp_dask.arrays import Floats, Mask
 from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
 from bnsp_dask.spaces.zeros import are_counts, has_spread, zeros_adjoin
+from bnsp_dask.storage.variables import CHUNKS
 from bnsp_dask.voxelwise.kernels.problem import SINGULAR
 from bnsp_dask.voxelwise.screening import Screened
 from bnsp_dask.voxelwise.sums import Regressors
@@ -110,9 +111,10 @@ def require_rare_zeros(blocks: Iterable[Floats]) -> None:
         adjoining = zeros_adjoin(block)
         # The fringe of a probability map has voxels with a few values, which are left unfitted.
         judged = has_spread(block) if adjoining.any() else (np.abs(block) > 0).any(axis=0)
-        values = block[:256, judged]
+        first = block[: CHUNKS["subject"]]
+        values = first[:, judged]
         values = values[np.isfinite(values)]
-        zeros += int((block[:256, judged & ~adjoining] == 0).sum())
+        zeros += int((first[:, judged & ~adjoining] == 0).sum())
         known += len(values)
         counts &= not len(values) or are_counts(values)
     if zeros > COMMON_ZEROS * known or (counts and zeros):
