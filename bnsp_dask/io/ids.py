@@ -22,7 +22,13 @@ _NO_ID = re.compile(
     rf"{_OTHER_ENTITY.pattern}|(?<![a-z])(t[12]w?|mni\d*|[cz]?(ope|stat|on_)\d+|\d+mm)(?![a-z\d])",
     re.IGNORECASE,
 )
+_SESSION = re.compile(r"(?<=.)_ses-.+$")
 _SURE_DIGITS = 4  # a number this long, in a path or a table, is no other id by chance
+
+
+def person_of(scan: str) -> str:
+    """Whose scan it is: `sub-01_ses-2` is `sub-01`'s, and a label with no session is its own."""
+    return _SESSION.sub("", scan)
 
 
 def named_subject(path: Path) -> str | None:
