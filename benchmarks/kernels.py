@@ -55,7 +55,7 @@ def voxel_kernels(rng):
 
     def fit(method, voxels):
         averaging = Averaging(np.full(24, 0.5), method, g=576.0)
-        return average_models(regressors, sum_over_subjects(regressors, [voxels]), averaging, rng)
+        return average_models(regressors, sum_over_subjects(regressors, voxels), averaging, rng)
 
     for method, passes in (("informed", 80), ("birth-death", 40), ("exact", 2)):
         fit(method, values.to_numpy()[:, :1])

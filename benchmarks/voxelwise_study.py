@@ -104,13 +104,13 @@ def simulate(line, rng):
     return Trial(terms, kinds, adjustment, values, truth[:, mask], np.argwhere(mask))
 
 
-@functools.cache
 def smoother(trial, sd=None):
     grid = {"shape": None, "affine": trial.affine, "space_code": 2}
     space = Volume(dict(zip("ijk", trial.index.T, strict=True)), {"grid": grid})
     return space.smoother(np.ones(space.size, bool), sd or space.spacing)
 
 
+@functools.cache
 def read_real(line):
     if line == "tracts77":
         return pd.read_csv(folder_of(line) / "fa.tsv", sep="\t", index_col=0).to_numpy(), None, None
@@ -152,7 +152,7 @@ def pooled(trial, rng):
 
 def bayesian(trial, rng, paper=False):
     regressors, terms = design_of(trial), len(trial.terms)
-    sums = sum_over_subjects(regressors, [trial.values])
+    sums = sum_over_subjects(regressors, trial.values)
     averaging = Averaging(
         learning.first_guess(terms), least_subjects=int(np.ceil(0.8 * len(trial.values)))
     )
@@ -161,7 +161,9 @@ def bayesian(trial, rng, paper=False):
     for _ in range(0 if paper else learning.ROUNDS):
         sample = sums.of_voxels(rng.permutation(len(sums.squares))[: learning.SAMPLE_VOXELS])
         pip = average_models(regressors, sample, averaging, rng)["pip"]
-        averaging = averaging._replace(inclusion=learning.improve(averaging.inclusion, pip))
+        averaging = averaging._replace(
+            inclusion=learning.improve(averaging.inclusion, pip, regressors.links)
+        )
     return [
         bayesian_qvalues(1 - pip) for pip in average_models(regressors, sums, averaging, rng)["pip"]
     ]

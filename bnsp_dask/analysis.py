@@ -14,6 +14,7 @@ SCANS_AND_CODES = (
     "bad scans are left out or weigh less, numbered sites are categorical, and dominant and "
     "recessive refer to the minor allele"
 )
+DEPENDENCE = "the scans of one person or one family are dependent"
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 import xarray as xr
 
 from bnsp_dask.analysis import Analysis, ResultAttributes
-from bnsp_dask.cohort.opening import Cohort, open_cohort
+from bnsp_dask.cohort.opening import Cohort, open_cohort, possible_columns_of
 from bnsp_dask.cohort.value_codes import require_no_codes
 from bnsp_dask.design.design import Design
 from bnsp_dask.errors import BnspError, StatisticalWarning, warn
@@ -90,15 +90,14 @@ def run_analysis(analysis: Analysis, arguments: Mapping[str, Any]) -> xr.Dataset
                 arguments["cohort"],
                 analysis.dimension,
                 given[FitChanges],
-                settings.participant_columns,
+                possible_columns_of(settings),
             )
         fit: BaseFit = analysis.load("fit").Fit(cohort, settings)
         warned: list[str] = []
 
         def last_check() -> None:
             if cohort is not None:
-                is_measured = cohort.participants.is_measured
-                require_no_codes(cohort.store, cohort.space, fit.design.rows, is_measured)
+                require_no_codes(cohort, fit.design.rows)
             fit.check_values()
             _warn_once(fit.cautions, warned)
 

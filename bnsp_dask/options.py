@@ -5,6 +5,7 @@ from these fields. Nothing here may import NumPy, or `bnsp --help` would wait fo
 """
 
 import inspect
+import re
 import textwrap
 import tomllib
 from collections.abc import Callable, Mapping
@@ -34,9 +35,13 @@ _BOUNDS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
 
 
 def split_names(names: Any) -> Any:
-    """Split text at its commas, so that `"age,sex"` serves wherever a list of names does."""
+    """Split text at its commas, so that `"age,sex"` serves wherever a list of names does.
+
+    A comma between brackets, as in `poly(age, 2)`, belongs to its name.
+    """
     if isinstance(names, str):
-        return tuple(name.strip() for name in names.split(",") if name.strip())
+        parts = re.split(r",(?![^(]*\)|[^\[]*\])", names)
+        return tuple(name.strip() for name in parts if name.strip())
     return names
 
 
@@ -196,15 +201,26 @@ class Settings(Checked):
         """The settings that are not at their defaults."""
         return self.model_dump(mode="json", exclude_defaults=True)
 
-    @property
-    def participant_columns(self) -> tuple[str, ...]:
-        """The names and wildcards of the participants' columns that are used."""
-        return ()
-
     @classmethod
     def as_stored(cls, stored: Mapping[str, Any]) -> Self:
         """Take a result's settings unchecked: it must open even if today's limits are others."""
         return cls.model_construct(**stored)
+
+
+class DesignSettings(Settings):
+    """The options that every fit of a cohort has."""
+
+    adjust: Names = option((), "Covariates that are in every model, written as terms are.")
+    where: str | None = option(None, 'Fit a subgroup, as in: motion < 0.2 and site != "B".')
+    reference: Names = option((), "Reference levels, as in dx=control. By default the first.")
+    groups: str | None = option(
+        None, "A column of families, or none. By default family_id, if there is one."
+    )
+
+    @property
+    def model_terms(self) -> tuple[str, ...]:
+        """All that names a column of the model."""
+        return self.adjust
 
 
 class CohortInput(Checked):
@@ -225,6 +241,7 @@ class TableChanges(Checked):
 
 
 class FitChanges(TableChanges):
+    exclude: Names = option((), "People or scans to leave out, by id.")
     keep: Names = option((), "Subjects to fit in full, however unlike the rest their scans are.")
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from bnsp_dask.cohort.participants import text_columns
+from bnsp_dask.design.dependence import names_families
 from bnsp_dask.design.participants import Participants
 from bnsp_dask.errors import BnspError, listing, named
 from bnsp_dask.io.codes import codes_for, require_known_columns, without_codes
@@ -31,11 +32,15 @@ def changed_participants(
     variants, made, header = dict(attributes["variants"]), [], list(table)
     if changes.participants is not None:
         text = matching([*changes.categorical, *text_columns(table)])
-        only = matching([*columns, *changes.categorical])
+        wanted = matching([*columns, *changes.categorical])
+
+        def only(name: str) -> bool:
+            return wanted(name) or names_families(name)
+
         reader = TableReader(id_keys(changes.id_column), only, text, changes.missing)
         given = read_subjects(changes.participants, reader)
         require_id_columns(changes.id_column, given.header)
-        select_columns(header := list(dict.fromkeys([*header, *given.header])), columns)
+        header = list(dict.fromkeys([*header, *given.header]))
         files = (on_disk(each) for each in listed_tables(changes.participants))
         made.append(" and ".join(each[0].name if each else "a data frame" for each in files))
         table = table.assign(**_for_subjects(given.frame, table.index, made[0]))
@@ -71,6 +76,7 @@ def changed_participants(
         {**attributes, "variants": variants},
         source=", ".join(made) or None,
         measured=changes.numeric,
+        unread=[name for name in header if name not in table],
     )
 
 

@@ -1,27 +1,33 @@
 """A cohort as an analysis takes it."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
 
+from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.cohort.changes import changed_participants
 from bnsp_dask.cohort.participants import read_participants
 from bnsp_dask.cohort.quality import QUALITY_VARIABLES, read_quality
+from bnsp_dask.cohort.slices import open_slice, read_points
+from bnsp_dask.design.conditions import Condition
 from bnsp_dask.design.design import Design, make_design
 from bnsp_dask.design.participants import Participants
 from bnsp_dask.design.scans import judge_scans
+from bnsp_dask.design.subgroups import EXCLUDED, NOT_SELECTED
+from bnsp_dask.design.terms import possible_columns
 from bnsp_dask.design.variants import Variant, counting_as
 from bnsp_dask.errors import named, refuse_if_any
-from bnsp_dask.io.ids import bare
+from bnsp_dask.io.ids import bare, person_of
 from bnsp_dask.io.names import matching
 from bnsp_dask.io.paths import on_disk
-from bnsp_dask.options import FitChanges, TableChanges
+from bnsp_dask.options import DesignSettings, TableChanges
 from bnsp_dask.spaces import SPACES, space_of
 from bnsp_dask.spaces.space import Space
 from bnsp_dask.storage.location import Location
 from bnsp_dask.storage.metadata import fingerprint
-from bnsp_dask.storage.opening import Published, StoreLike, open_whole
+from bnsp_dask.storage.opening import Published, StoreLike
 from bnsp_dask.storage.variables import Variable, label
 
 _SUBJECTS = (
@@ -44,21 +50,37 @@ class Cohort(NamedTuple):
     sources: tuple[Location, ...] = ()  # all that was read, which a result must keep as private
     quality: pd.DataFrame | None = None  # None until its values are written
     keep: Collection[str] = ()  # subjects to fit whatever their scans
+    unwanted: Mapping[str, str] = {}  # the reason for each subject whom the user left out
+    voxels: Integers | None = None  # the space's places in the store, if it is a selection
 
-    def design(self, zeros_are_values: bool = False, **model: Any) -> Design:
+    def design(
+        self, settings: DesignSettings, zeros_are_values: bool = False, **model: Any
+    ) -> Design:
         """Make a design of the subjects with usable scans. `model` is for `make_design`."""
         quality, table = self.quality, self.participants.table
         scans = None if quality is None else judge_scans(quality, table, zeros_are_values)
-        return make_design(self.participants, scans=scans, keep=self.keep, **model)
+        return make_design(
+            self.participants,
+            settings,
+            unwanted=self.unwanted,
+            scans=scans,
+            keep=self.keep,
+            **model,
+        )
+
+    def read(self, points: slice) -> Floats:
+        """Read all subjects' values at some of the space's points."""
+        return read_points(self.store, self.space.values.name, self.voxels, points)
 
     def inputs(self, design: Design) -> str:
         """Make a digest of what a fit with this design reads."""
+        selection = [] if self.voxels is None else [self.voxels.tolist()]
         if (data := self.attributes.get("data_fingerprint")) is not None:
-            return fingerprint(data, design.fingerprint)
+            return fingerprint(data, design.fingerprint, *selection)
         # Format 1 has one digest of the data and the table, which its results are known by.
         whole = self.attributes["fingerprint"]
-        unchanged = self.participants.source is None and not self.keep
-        return whole if unchanged else fingerprint(whole, design.fingerprint)
+        changed = self.participants.source is not None or self.keep or self.unwanted or selection
+        return fingerprint(whole, design.fingerprint, *selection) if changed else whole
 
 
 def cohort_variables(kind: str) -> tuple[Variable, ...]:
@@ -79,19 +101,22 @@ def open_cohort(
     columns: Sequence[str] = (),
     fitted: Mapping[str, Variant] = {},
 ) -> Cohort:
-    """Open a cohort for one fit. Of tables in its `changes`, only the `columns` are read.
+    """Open a cohort, or a slice of one. Of tables in its `changes`, only the `columns` are read.
 
     Its variants refer to the same alleles as those that were `fitted` earlier.
     """
-    published = open_whole(store, *cohort_kinds(dimension))
+    published, subjects, voxels = open_slice(store, cohort_kinds(dimension))
     dataset, table = published.dataset(), read_participants(published)
     variants = {
         name: counting_as(each, fitted[name]) if name in fitted else each
         for name, each in dataset.attrs["variants"].items()
     }
     attributes = dataset.attrs | {"variants": variants}
-    cohort = cohort_with(table, space_of(dataset), attributes, published, changes, columns)
-    return cohort._replace(quality=read_quality(published))
+    space = space_of(dataset if voxels is None else dataset.isel(voxel=voxels))
+    cohort = cohort_with(table, space, attributes, published, changes, columns)
+    outside = [] if subjects is None else table.index.difference(subjects)
+    unwanted = {**cohort.unwanted, **dict.fromkeys(outside, NOT_SELECTED)}
+    return cohort._replace(quality=read_quality(published), unwanted=unwanted, voxels=voxels)
 
 
 def cohort_with(
@@ -106,15 +131,28 @@ def cohort_with(
     changes = changes or TableChanges()
     participants = changed_participants(table, attributes, changes, columns)
     sources = store.location, *map(Location.of, on_disk(changes.participants))
-    keep = _find_subjects(table.index, changes.keep if isinstance(changes, FitChanges) else ())
-    return Cohort(participants, space, attributes, store, sources, keep=keep)
+    keep, exclude = (_find_subjects(table.index, changes, each) for each in ("keep", "exclude"))
+    unwanted = dict.fromkeys(exclude, EXCLUDED)
+    return Cohort(participants, space, attributes, store, sources, keep=keep, unwanted=unwanted)
 
 
-def _find_subjects(subjects: pd.Index, wanted: Sequence[str]) -> list[str]:
-    ids = {who: bare(who) for who in subjects} if wanted else {}
-    fitting = {each: matching([bare(each)]) for each in wanted}
-    found = {each: [who for who in ids if fitting[each](ids[who])] for each in wanted}
+def possible_columns_of(settings: Any) -> list[str]:
+    """List the names and wildcards of all the columns that a fit's settings may use."""
+    where = [] if settings.where is None else Condition(settings.where).columns
+    return [*possible_columns(settings.model_terms), *where, *filter(None, [settings.groups])]
+
+
+def _find_subjects(subjects: pd.Index, changes: TableChanges, option: str) -> list[str]:
+    """Find the scans that an option names, by their own labels or by their person's id."""
+    scans = defaultdict(list)
+    for who in subjects if getattr(changes, option, ()) else ():
+        for name in {bare(who), bare(person_of(who))}:
+            scans[name].append(who)
+    found = {}
+    for wanted in getattr(changes, option, ()):
+        names = [bare(wanted)] if bare(wanted) in scans else filter(matching([bare(wanted)]), scans)
+        found[wanted] = [who for name in names for who in scans[name]]
     refuse_if_any(
-        (each for each in wanted if not found[each]), f"{named('keep')} names no one in the cohort:"
+        (each for each in found if not found[each]), f"{named(option)} names no one in the cohort:"
     )
-    return [who for each in wanted for who in found[each]]
+    return [who for each in found.values() for who in each]

@@ -1,32 +1,30 @@
 """Codes for missing among a cohort's own values, where those come from tables."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
 from bnsp_dask.arrays import Floats, Mask
+from bnsp_dask.cohort.opening import Cohort
 from bnsp_dask.errors import named, refuse_if_any
 from bnsp_dask.io.codes import declaring, describe_suspects, suspect_codes
-from bnsp_dask.spaces.space import Space
-from bnsp_dask.storage.opening import Published
 from bnsp_dask.storage.variables import chunk_count, chunk_slice
 
 
-def require_no_codes(
-    store: Published, space: Space, rows: Mask, is_measured: Callable[[str], bool]
-) -> None:
+def require_no_codes(cohort: Cohort, rows: Mask) -> None:
     """Refuse features or edges at which some subject has a value like -999, far from the rest."""
+    space, is_measured = cohort.space, cohort.participants.is_measured
     if space.point_names is None:
         return
-    subjects, faults, found = store.read("subject")[rows], [], {}
+    subjects, faults, found = cohort.participants.table.index[rows], [], {}
     for points in (chunk_slice("voxel", n) for n in range(chunk_count("voxel", space.size))):
-        values = store.read(space.values.name, np.s_[:, points])[rows]
+        values = cohort.read(points)[rows]
         for at, counts in _candidates(values):
             column, name = values[:, at], space.labels[space.point_names][points.start + at]
             codes = [code for code in suspect_codes(column) if code < 0 or code >= 9]
             if counts:  # among thousands of skewed counts, some end far out at 88 or 999 by chance
-                most = np.nanmax(column[~np.isin(column, codes)])
+                most = float(np.nanmax(column[~np.isin(column, codes)]))
                 codes = [code for code in codes if code <= -9 or code >= max(999, 10 * most)]
             if codes and not is_measured(name):
                 faults.append(describe_suspects(pd.Series(column, subjects, name=name), codes))

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import pandas as pd
 
 from bnsp_dask.analysis import ResultAttributes
+from bnsp_dask.design.coding import Basis, Coding
 from bnsp_dask.errors import listing
 from bnsp_dask.storage.opening import Published
 from bnsp_dask.storage.variables import PARTICIPANTS, data, is_cohort, label
@@ -52,7 +54,12 @@ def who_was_left_out(result: Published) -> pd.Series | None:
 
 
 class DesignAttributes(ResultAttributes):
-    subjects_used: int
+    subjects_used: int  # scans
+    # Format 1 has none of the next four.
+    people: int | None = None
+    grouped_by: str | None = None
+    groups: int | None = None  # of dependent scans; someone with no relatives is one
+    coding: dict[str, list[Basis]] | None = None  # of each term, and of the adjustment
     left_out: dict[str, int]  # by reason
     participants_table: dict[str, Any] | None = None  # format 1 does not say
     adjusted_for: list[str]
@@ -68,6 +75,14 @@ class DesignAttributes(ResultAttributes):
     def list_cautions(self, result: Any) -> list[str]:
         return list(self.scan_cautions)
 
+    @property
+    def dependence(self) -> str:
+        """Which scans are dependent, as in "60 people in 31 groups of family_id", or nothing."""
+        people, groups = self.people or self.subjects_used, self.groups or self.subjects_used
+        if groups < people:
+            return f"{people:,} people in {groups:,} groups of {self.grouped_by}"
+        return f"{people:,} people" if people < self.subjects_used else ""
+
     def describe_design(self) -> dict[str, str]:
         """Give the design's lines of `bnsp info`."""
         table = ""
@@ -75,6 +90,7 @@ class DesignAttributes(ResultAttributes):
             changed = f", changed by {used['changed_by']}" if used["changed_by"] else ""
             table = f"the cohort's{changed} ({used['fingerprint'][:12]})"
         return describe_subjects(self.subjects_used, self.left_out, self.variants) | {
+            "Dependent scans": self.dependence and f"of {self.dependence}",
             "Noisy scans": f"{less:,} weigh less" if (less := self.scans_weighing_less) else "",
             "Participants table": table,
             "Adjusted for": listing(self.adjusted_for),
@@ -89,6 +105,22 @@ class CodingAttributes(DesignAttributes):
 
     levels: dict[str, list[str]]
     adjustment_means: list[float]
+
+    @property
+    def adjustment_coding(self) -> Coding:
+        if self.coding is not None:
+            return {name: self.coding[name] for name in self.adjusted_for}
+        # In format 1 each is a plain column.
+        coding, means = {}, iter(self.adjustment_means)
+        for name in self.adjusted_for:
+            basis = Basis(name, levels=tuple(self.levels.get(name, ())))
+            coding[name] = [replace(basis, means=tuple(next(means) for _ in basis.labels))]
+        return coding
+
+    @property
+    def adjusted_columns(self) -> list[str]:
+        bases = (basis for term in self.adjustment_coding.values() for basis in term)
+        return list(dict.fromkeys(basis.column for basis in bases))
 
 
 def describe_subjects(

@@ -2,31 +2,30 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
-from bnsp_dask.arrays import Floats, Integers, Mask
-from bnsp_dask.design.attributes import PARTICIPANT_VARIABLES, SCAN_WEIGHT, CodingAttributes
+from bnsp_dask.arrays import Floats, Mask
+from bnsp_dask.design.attributes import PARTICIPANT_VARIABLES, SCAN_WEIGHT
 from bnsp_dask.design.cells import checked_cells
-from bnsp_dask.design.coding import (
-    Coded,
-    code_terms,
-    code_with,
-    require_independent,
-)
+from bnsp_dask.design.coding import Coded
+from bnsp_dask.design.dependence import NO_GROUPS, Nesting, names_families, nesting_of
+from bnsp_dask.design.model import code_model
 from bnsp_dask.design.participants import Participants, table_fingerprint
-from bnsp_dask.design.scans import Verdict, scans_to_leave_out
-from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
+from bnsp_dask.design.scans import Verdict
+from bnsp_dask.design.subgroups import reasons_to_leave_out
+from bnsp_dask.design.terms import INTERCEPT, Term, columns_of, read_formula
+from bnsp_dask.errors import BnspError, Note, listing, named, suggestion
+from bnsp_dask.io.columns import as_levels
+from bnsp_dask.io.levels import in_order, levels_of
 from bnsp_dask.io.names import select_columns
+from bnsp_dask.options import DesignSettings
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.metadata import fingerprint
 
 logger = logging.getLogger(__name__)
-
-MOST_COLUMNS = 1000
 
 
 class Design(NamedTuple):
@@ -34,9 +33,12 @@ class Design(NamedTuple):
     table: pd.DataFrame  # those rows of the columns in use
     left_out: pd.Series  # for each of the cohort's subjects, the reason, or nothing
     terms: Coded
+    parents: dict[str, list[str]]  # for each interaction, the other terms that it needs
     adjustment: Coded
+    adjust: list[Term]  # from which a fold learns a coding of its own
     response: str | None  # a column of the table
-    grouped_by: str | None  # a column whose equal values mark subjects who are not independent
+    grouped_by: str | None  # a column whose equal values mark a family
+    nesting: Nesting
     variants: dict[str, dict[str, Any]]  # of those in use: alleles, coding and imputed calls
     participants_table: dict[str, Any]  # which one it was made from
     scan_cautions: list[str]
@@ -45,12 +47,6 @@ class Design(NamedTuple):
     @property
     def subjects(self) -> int:
         return len(self.table)
-
-    @property
-    def groups(self) -> Integers:
-        """A number for each subject, which dependent subjects share."""
-        labels = self.table.index if self.grouped_by is None else self.table[self.grouped_by]
-        return pd.factorize(labels, sort=True)[0]
 
     @property
     def fingerprint(self) -> str:
@@ -82,10 +78,14 @@ class Design(NamedTuple):
         """The fields of `DesignAttributes`."""
         return {
             "subjects_used": self.subjects,
+            "people": self.nesting.people,
+            "grouped_by": self.grouped_by,
+            "groups": self.nesting.families,
             "left_out": dict(Counter(filter(None, self.left_out))),
             "participants_table": self.participants_table,
             "adjusted_for": list(self.adjustment.widths),
             "reference_levels": self.terms.reference_levels | self.adjustment.reference_levels,
+            "coding": self.terms.coding | self.adjustment.coding,
             "variants": self.variants,
             "scan_cautions": self.scan_cautions,
         }
@@ -99,109 +99,110 @@ class Design(NamedTuple):
 
 def make_design(
     participants: Participants,
+    settings: DesignSettings,
     *,
-    adjust: Sequence[str],
     least_dof: int,
     terms: Sequence[str] = (),
     response: str | None = None,
-    groups: str | None = None,
+    unwanted: Mapping[str, str] = {},
     scans: Verdict | None = None,
     keep: Collection[str] = (),
 ) -> Design:
     """Choose the columns and the subjects who have them, code the columns, and check them.
 
-    Names may hold wildcards. The adjustment must leave `least_dof` degrees of freedom. Subjects
-    with bad `scans` are left out, but for those to `keep`.
+    The adjustment must leave `least_dof` degrees of freedom. `unwanted` gives the reason for each
+    subject whom the user left out. So are those with bad `scans`, but for those to `keep`.
     """
-    table = participants.table
-    response, groups = _select_one(table, response), _select_one(table, groups)
-    names, adjust = select_columns(table, terms), select_columns(table, adjust)
-    names = [name for name in names if name not in adjust]  # a wildcard passes over those
-    if (both := [name for name in adjust if name in terms]) or (terms and not names):
-        raise BnspError(f"{listing(both or adjust)} cannot be both a term and adjusted for.")
-    used = [*filter(None, [response]), *names, *adjust]
+    whole, names = participants.table, participants.names
+    response, groups = _select_one(names, response), _choose_groups(participants, settings.groups)
+    if INTERCEPT in whole and whole[INTERCEPT].nunique() < 2:  # a design matrix's column of ones
+        names.remove(INTERCEPT)
+    formula = read_formula(names, terms, settings.adjust, aside={groups} if groups else ())
+    used = list(dict.fromkeys([*filter(None, [response]), *formula.columns]))
     columns = list(dict.fromkeys([*used, *filter(None, [groups])]))
-    rows, reasons = participants.complete(columns, response)
-    if scans is not None:
-        reasons |= scans_to_leave_out(scans, table.loc[rows, columns], keep).to_dict()
-        rows = ~table.index.isin(reasons)
-    left_out = pd.Series([reasons.get(who, "") for who in table.index], table.index, object)
-    source = {"changed_by": participants.source, "fingerprint": table_fingerprint(table)}
+    # Someone with no family id has no known relatives. Someone with no site is not a site.
+    needed = used if groups and names_families(groups) else columns
+    left_out = reasons_to_leave_out(
+        participants, needed, response, settings.where, unwanted, scans, keep
+    )
+    rows = (left_out == "").to_numpy()
     table = checked_cells(
-        table.loc[rows, columns],
-        [*names, *adjust],
+        whole.loc[rows, columns],
+        formula.columns,
         lambda name: participants.is_measured(name) or name not in used,
     )
-    variants = {
-        name: participants.variants[name] | {"imputed": int(table[name].isna().sum())}
-        for name in used
-        if name in participants.variants
-    }
-    coded, adjustment = code_terms(table, names), code_terms(table, adjust)
-    _check_size(len(table), coded, adjustment, least_dof)
-    require_independent(adjustment, coded.by_term(coded.matrix))
-    # Other columns may be private, and a result is made to be shared.
-    cautions = [] if scans is None else scans.cautions(columns)
+    table = _with_references(table, settings.reference, used)
+    model = code_model(table, formula, participants, least_dof)
+    nesting = nesting_of(table, groups)
+    if groups and nesting.has_relatives and settings.groups is None:
+        note = f"Scans that share a {groups} are taken as dependent ({nesting.families:,} groups)."
+        logger.info(Note(f"{note} If they are not, pass {named('groups', NO_GROUPS)}."))
+    in_model = {response, *columns_of([*formula.terms, *model.adjust])}
     return Design(
-        rows,
-        table,
-        left_out,
-        coded,
-        adjustment,
-        response,
-        groups,
-        variants,
-        source,
-        cautions,
-        table.index.isin(keep),
+        rows=rows,
+        table=table,
+        left_out=left_out,
+        **model._asdict(),
+        response=response,
+        grouped_by=groups,
+        nesting=nesting,
+        variants={
+            name: participants.variants[name] | {"imputed": int(table[name].isna().sum())}
+            for name in used
+            if name in participants.variants and name in in_model
+        },
+        participants_table={
+            "changed_by": participants.source,
+            "fingerprint": table_fingerprint(whole),
+        },
+        # Other columns may be private, and a result is made to be shared.
+        scan_cautions=[] if scans is None else scans.cautions(columns),
+        kept=table.index.isin(keep),
     )
 
 
-def _select_one(table: pd.DataFrame, pattern: str | None) -> str | None:
+def _select_one(names: Collection[str], pattern: str | None) -> str | None:
     if pattern is None:
         return None
-    name, *others = select_columns(table, [pattern])
+    name, *others = select_columns(names, [pattern])
     if others:
         raise BnspError(f"{pattern!r} must be one column, not {listing([name, *others])}.")
     return name
 
 
-def _check_size(subjects: int, terms: Coded, adjustment: Coded, least_dof: int) -> None:
-    columns = len(adjustment.coefficients)
-    if subjects < (needed := 1 + columns + least_dof):
-        raise BnspError(
-            f"Too few subjects: there are {subjects}, and with {columns} adjustment columns the "
-            f"model needs {needed}."
-        )
-    room = subjects - columns - least_dof
-    refuse_if_any(
-        (f"{term} has {width + 1}" for term, width in terms.widths.items() if width > room),
-        f"Some terms have too many levels for {subjects} subjects:",
-    )
-    if (count := len(terms.coefficients)) > MOST_COLUMNS:
-        raise BnspError(f"The terms make {count} columns, and the limit is {MOST_COLUMNS}.")
+def _choose_groups(participants: Participants, asked: str | None) -> str | None:
+    """Find the column of families: the one that is asked for, or else one with the usual name."""
+    table = participants.table
+    if asked is None:
+        return next((x for x in table if names_families(x) and table[x].nunique() > 1), None)
+    # People are dependent in any case, so asking for them adds nothing.
+    if asked not in table and asked.casefold() in (NO_GROUPS, "participant_id"):
+        return None
+    return _select_one(participants.names, asked)
 
 
-def code_new_subjects(participants: Participants, fit: CodingAttributes) -> Floats:
-    """Code a cohort's adjustment as an earlier fit did. A subject who lacks some gets NaN."""
-    table, terms = participants.table, fit.adjusted_for
-    if lacking := [term for term in terms if term not in table]:
-        raise BnspError(f"The fit adjusts for {listing(lacking)}, which the cohort's table lacks.")
-    for name in fit.variants.keys() & set(terms):
-        fitted, given = fit.variants[name], participants.variants.get(name, {})
-        if any(fitted[key] != given.get(key) for key in ("counted", "coding")):
-            variants = named("variants", f"{name}={fitted['counted']}")
+def _with_references(table: pd.DataFrame, wanted: Sequence[str], used: list[str]) -> pd.DataFrame:
+    """Put a level first in each column that is named, as in `dx=control`."""
+    chosen: dict[str, str] = {}
+    for text in wanted:
+        name, _, level = (part.strip() for part in text.partition("="))
+        if not level or chosen.setdefault(name, level) != level:
+            raise BnspError(f"{named('reference')} takes one level for a column, as in dx=control.")
+        if name not in used:
             raise BnspError(
-                f"The fit's {name} is coded otherwise. Ingest the cohort with {variants}."
+                f"{named('reference')} names {name!r}, which is no column of the model. "
+                f"{suggestion(name, used)}"
             )
-    complete, _ = participants.complete(terms)
-    matrix = np.full((len(table), len(fit.adjustment_means)), np.nan)
-    # The fit knows its levels, and whether it took a site's number for one.
-    slopes = [term for term in terms if term not in fit.levels]
-    cells = checked_cells(
-        table.loc[complete, terms],
-        (),
-        lambda name: participants.is_measured(name) or name not in slopes,
-    )
-    matrix[complete] = code_with(cells, terms, fit.levels, fit.adjustment_means).matrix
-    return matrix
+        if pd.api.types.is_numeric_dtype(table[name]) and table[name].nunique() > 2:
+            raise BnspError(
+                f"{name} is numeric, and has no reference level. If its numbers are codes, pass "
+                f"{named('categorical', name)}."
+            )
+        column = as_levels(table[name])
+        if level not in (levels := levels_of(column)):
+            raise BnspError(
+                f"No fitted subject has the {name} {level!r}, so it cannot be the "
+                f"{named('reference')}. {suggestion(level, levels)}"
+            )
+        table = table.assign(**{name: in_order(column, list(dict.fromkeys([level, *levels])))})
+    return table

@@ -72,12 +72,15 @@ def unit_residuals(values: Floats, present: Mask, inverse_noise: Floats, basis: 
     The values are on (subject, point). A gap's residual is zero, as are all of a constant point's.
     """
     gaps = ~present.all(axis=0)
-    residuals = values - np.fmax.reduce(values, axis=0).astype(np.float64)
+    highest = np.fmax.reduce(values, axis=0).astype(np.float64)
+    # A shift keeps a large mean from swamping the variance, but needs an intercept to absorb it.
+    has_intercept = np.allclose(basis @ (basis.T @ inverse_noise), inverse_noise)
+    residuals = values - (highest if has_intercept else np.zeros(len(highest)))
     if gaps.any():
         np.copyto(residuals, 0, where=~present)
     residuals *= inverse_noise[:, None]
     before, coefficients = np.einsum("sv,sv->v", residuals, residuals), basis.T @ residuals
-    if gaps.any():
+    if gaps.any() and basis.size:
         size = basis.shape[1]
         pairs = (basis[:, :, None] * basis[:, None]).reshape(len(basis), -1)
         grams = (present[:, gaps].T @ pairs).reshape(-1, size, size) + 1e-10 * np.eye(size)

@@ -23,6 +23,7 @@ class Participants(NamedTuple):
     not_genotyped: list[str]
     source: str | None = None  # the name of a table that changed the cohort's for this fit
     measured: Sequence[str] = ()  # patterns for the columns whose numbers are no codes
+    unread: Sequence[str] = ()  # the other columns of a fit's own tables
 
     @classmethod
     def of(cls, table: pd.DataFrame, attributes: Mapping[str, Any], **fields: Any) -> Self:
@@ -33,6 +34,11 @@ class Participants(NamedTuple):
         table = table.assign(**{name: column for name, (column, _) in coded.items()})
         variants = {name: variant for name, (_, variant) in coded.items()}
         return cls(table, variants, attributes["not_genotyped"], **fields)
+
+    @property
+    def names(self) -> list[str]:
+        """The names of all the columns, read or not."""
+        return [*self.table, *self.unread]
 
     def is_measured(self, name: str) -> bool:
         return name in self.variants or any(matches(name, each) for each in self.measured)

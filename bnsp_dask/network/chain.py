@@ -96,7 +96,7 @@ def posterior_draws(model: Model, trace: Trace, rng: np.random.Generator) -> Dra
     units, draws = model.units, len(trace.effects)
     effects = trace.effects * (units.response_scale / units.edge_scales)
     noise_sd = np.sqrt(trace.noise_variance) * units.response_scale
-    shocks = trace.coefficients
+    shocks = trace.coefficients[:, : len(units.covariate_mean)]  # random intercepts follow
     if not model.prior.latent:
         shocks = noise_sd[:, None] * rng.standard_normal((draws, len(units.covariate_mean)))
     covariates = (

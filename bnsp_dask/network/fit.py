@@ -9,6 +9,7 @@ import xarray as xr
 
 from bnsp_dask.arrays import Floats
 from bnsp_dask.cohort.opening import Cohort
+from bnsp_dask.design.dependence import COMPONENTS
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.fitting import run_analysis
 from bnsp_dask.io.tables import TableLike
@@ -34,6 +35,9 @@ def fit_network(
     out: PathLike,
     *,
     adjust: str | Sequence[str] = (),
+    where: str | None = None,
+    reference: str | Sequence[str] = (),
+    groups: str | None = None,
     positive: str | float | None = None,
     rank: int = 5,
     fdr: float = 0.05,
@@ -51,6 +55,7 @@ def fit_network(
     categorical: str | Sequence[str] = (),
     numeric: str | Sequence[str] = (),
     coding: str | None = None,
+    exclude: str | Sequence[str] = (),
     keep: str | Sequence[str] = (),
     overwrite: bool = False,
     workers: int | None = None,
@@ -183,6 +188,8 @@ class Fit(TraitFit):
         probability = np.where(units.fitted_nodes, nodes, np.nan)
         draft.put({f"edge_{name}": edges[name] for name in edges.keys() - {"two_sided"}})
         draft.put(draft.load("positions"))
+        if self.design.nesting.is_dependent:
+            draft.put({"component": COMPONENTS, "variance_share": units.variance_shares})
         draft.put(
             {
                 "edge_qvalue": qvalue,

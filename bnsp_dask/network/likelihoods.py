@@ -10,8 +10,10 @@ import pandas as pd
 from scipy.special import ndtr
 
 from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.design.dependence import Nesting
 from bnsp_dask.errors import BnspError, listing, named, suggestion
 from bnsp_dask.io.levels import as_level, levels_of
+from bnsp_dask.network.dependence import latent_ratios
 
 LEAST_IN_A_CLASS = 3
 # The prior sd, in probits, of a binary trait's intercept and of its standardised covariates.
@@ -26,6 +28,14 @@ class Predictions(NamedTuple):
     upper: Floats
 
 
+class Noise(NamedTuple):
+    """How the subjects' noise departs from being independent and alike."""
+
+    levels: Floats  # (subject): 1 for most
+    nesting: Nesting
+    ratios: Floats  # of the family's and the person's variance to a scan's, in the response
+
+
 class Rows(NamedTuple):
     """The regression that is left for the sampler, before scaling."""
 
@@ -34,6 +44,7 @@ class Rows(NamedTuple):
     response: Floats
     dof: int
     response_sd: float
+    ratios: Floats  # as the sampler has them
     to_covariates: tuple[Floats, Floats, Floats]  # the last three fields of model.Units
 
 
@@ -58,10 +69,11 @@ class Likelihood(ABC):
     headline: ClassVar[tuple[str, float, str]]  # the main score, its value by chance, in words
 
     @abstractmethod
-    def rows(self, weights: Floats, adjustment: Floats, response: Floats, noise: Floats) -> Rows:
+    def rows(self, weights: Floats, adjustment: Floats, response: Floats, noise: Noise) -> Rows:
         """Turn the subjects into the regression that the sampler sees.
 
-        Each one's row is divided by their scan's `noise` level, which is 1 for most.
+        Each one's row is divided by their scan's noise level. The effects and the noise that come
+        out are those of a new subject, whose family is not known.
         """
 
     @abstractmethod
@@ -84,7 +96,7 @@ class Normal(Likelihood):
     latent = light_tails = classifies = False
     name, link, headline = "normal", "", ("r2", 0, "guessing the mean")
 
-    def rows(self, weights: Floats, adjustment: Floats, response: Floats, noise: Floats) -> Rows:
+    def rows(self, weights: Floats, adjustment: Floats, response: Floats, noise: Noise) -> Rows:
         """Integrate the intercept and the adjustment out, under their flat prior.
 
         One rotation splits off the rows that they use up, and leaves at most one more than there
@@ -92,7 +104,10 @@ class Normal(Likelihood):
         """
         subjects, count = len(response), 1 + adjustment.shape[1]
         columns = np.column_stack([np.ones(subjects), adjustment, weights, response])
-        columns /= noise[:, None]
+        columns /= noise.levels[:, None]
+        if noise.nesting.is_dependent:
+            columns = noise.nesting.whiten(columns, 1 / noise.levels, noise.ratios)
+            columns *= np.sqrt(1 + noise.ratios.sum())
         used, left = np.vsplit(np.asarray(np.linalg.qr(columns, mode="r")), [count])
         left[:-1] = left[
             -2::-1
@@ -104,6 +119,7 @@ class Normal(Likelihood):
             response=left[:, -1],
             dof=subjects - count,
             response_sd=float(np.linalg.norm(left[:, -1]) / np.sqrt(subjects - count)),
+            ratios=noise.ratios,
             to_covariates=(root @ used[:, -1], root @ used[:, count:-1], root),
         )
 
@@ -134,21 +150,31 @@ class Probit(Likelihood):
     latent = light_tails = classifies = True
     name, link, headline = "probit", " with a probit link", ("auc", 0.5, "chance")
 
-    def rows(self, weights: Floats, adjustment: Floats, response: Floats, noise: Floats) -> Rows:
-        """Centre the edges, and scale the covariates so that their prior is standard normal."""
+    def rows(self, weights: Floats, adjustment: Floats, response: Floats, noise: Noise) -> Rows:
+        """Centre the edges, and scale the covariates so that their prior is standard normal.
+
+        Each random intercept is one more such covariate.
+        """
         subjects, means = len(response), weights.mean(0)
         root = _COVARIATE_SD * np.diag([1, *(1 / adjustment.std(axis=0))])
         root[0, 1:] = -adjustment.mean(axis=0) @ root[1:, 1:]
         slopes = np.zeros((len(root), len(means)))
         slopes[0] = means
+        ratios = (
+            latent_ratios(noise.ratios, response.mean()) if noise.ratios.any() else noise.ratios
+        )
+        total_sd = np.sqrt(1 + ratios.sum())
+        covariates = [total_sd * (np.column_stack([np.ones(subjects), adjustment]) @ root).T]
+        for unit, ratio in zip((noise.nesting.family, noise.nesting.person), ratios, strict=True):
+            if ratio:
+                covariates.append(np.sqrt(ratio) * (np.arange(unit.max() + 1)[:, None] == unit))
         return Rows(
-            weights=(weights - means) / noise[:, None],
-            covariates=np.ascontiguousarray(
-                (np.column_stack([np.ones(subjects), adjustment]) @ root).T / noise
-            ),
+            weights=total_sd * (weights - means) / noise.levels[:, None],
+            covariates=np.ascontiguousarray(np.vstack(covariates) / noise.levels),
             response=2.0 * response - 1,
             dof=subjects,
             response_sd=1.0,
+            ratios=ratios,
             to_covariates=(np.zeros(len(root)), slopes, root),
         )
 

@@ -6,10 +6,12 @@ import numpy as np
 from scipy.special import polygamma
 
 from bnsp_dask.arrays import Floats, Integers, Mask
+from bnsp_dask.design.dependence import Nesting, shares_of
 from bnsp_dask.design.noise import MOST_POINTS, noise_levels
 from bnsp_dask.design.robust import wild_values
+from bnsp_dask.network.dependence import estimate_ratios, is_constant_within_people, person_means
 from bnsp_dask.network.kernels.state import Data, Prior
-from bnsp_dask.network.likelihoods import Likelihood
+from bnsp_dask.network.likelihoods import Likelihood, Noise, Rows
 from bnsp_dask.network.settings import NetworkSettings
 
 
@@ -21,6 +23,7 @@ class Sample(NamedTuple):
     response: Floats  # as the likelihood codes it
     likelihood: Likelihood
     kept: Mask | None = None  # those whose scans count in full, whatever they hold
+    nesting: Nesting | None = None  # unless they are independent
 
 
 class Units(NamedTuple):
@@ -31,6 +34,7 @@ class Units(NamedTuple):
     response_scale: float
     edge_scales: Floats  # (fitted edge)
     scan_noise: Floats  # (subject): what each one's row was divided by
+    variance_shares: Floats  # of the family, the person and the scan
     # The intercept and the adjustment effects are mean - slopes @ effects + root @ shocks. With a
     # latent response the chain draws the shocks; else they are like the noise.
     covariate_mean: Floats
@@ -64,10 +68,10 @@ def make_model(sample: Sample, settings: NetworkSettings) -> Model:
     fitted_edges = usable_edges(sample.weights)
     sample = sample._replace(weights=sample.weights[:, fitted_edges])
     noise = scan_noise(sample) if settings.weighs_scans else np.ones(len(sample.response))
-    rows = sample.likelihood.rows(sample.weights, sample.adjustment, sample.response, noise)
+    scales = edge_scales(_as_weighed(sample.weights, noise), settings.preset, settings.standardize)
+    rows, shares = _rows(sample, noise, scales)
     raw = settings.preset == "paper" and not settings.standardize
     response_scale = 1.0 if raw else rows.response_sd
-    scales = edge_scales(_as_weighed(sample.weights, noise), settings.preset, settings.standardize)
     fitted_nodes, node_a, node_b, edge_of = fitted_graph(fitted_edges)
     design = np.ascontiguousarray((rows.weights / scales).T)
     cycle = cycle_length(design.shape[1]) if settings.rank else 1
@@ -85,8 +89,30 @@ def make_model(sample: Sample, settings: NetworkSettings) -> Model:
     return Model(
         data,
         prior,
-        Units(fitted_edges, fitted_nodes, response_scale, scales, noise, *rows.to_covariates),
+        Units(
+            fitted_edges, fitted_nodes, response_scale, scales, noise, shares, *rows.to_covariates
+        ),
     )
+
+
+def _rows(sample: Sample, levels: Floats, scales: Floats) -> tuple[Rows, Floats]:
+    """Make the regression, with random intercepts for dependent scans, and give their shares.
+
+    A trait that never changes within a person has no noise between visits, which would force the
+    edges' effects to zero. Each person's scans are then averaged.
+    """
+    weights, adjustment, response = sample[:3]
+    nesting = sample.nesting or Nesting.independent(len(response))
+    if averaged := is_constant_within_people(nesting, response):
+        levels, weights, adjustment = person_means(nesting, levels, weights, adjustment)
+        first = np.unique(nesting.person, return_index=True)[1]
+        response, nesting = response[first], nesting.among(first)
+    ratios: Floats = np.zeros(2)
+    if nesting.is_dependent:
+        ratios = estimate_ratios(weights / scales, adjustment, response, nesting, levels)
+    rows = sample.likelihood.rows(weights, adjustment, response, Noise(levels, nesting, ratios))
+    shares = shares_of(rows.ratios)
+    return rows, np.array([shares[0], shares[2], 0]) if averaged else shares
 
 
 def scan_noise(sample: Sample) -> Floats:

@@ -11,7 +11,7 @@ import xarray as xr
 
 from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.cohort.opening import open_cohort
-from bnsp_dask.design.design import code_new_subjects
+from bnsp_dask.design.new_subjects import code_new_subjects
 from bnsp_dask.design.scans import judge_scans
 from bnsp_dask.errors import BnspError, StatisticalWarning, listing, named, warn
 from bnsp_dask.execution.runner import Runner
@@ -86,27 +86,31 @@ def predict(
         changes = changes.model_copy(
             update={"coding": next(iter(attrs.variants.values()))["coding"]}
         )
-    new = open_cohort(cohort, "edge", changes, attrs.adjusted_for, attrs.variants)
+    new = open_cohort(cohort, "edge", changes, attrs.adjusted_columns, attrs.variants)
     edges = Edges.of(summaries).numbers_in(Edges(new.space.labels, new.attributes))
     if (transform := new.attributes["transform"]) != attrs.transform:
         raise BnspError(
             f"The fit's cohort was ingested with {named('transform')} {attrs.transform}, "
             f"and this with {transform}."
         )
-    subjects, adjustment = new.participants.table.index, code_new_subjects(new.participants, attrs)
+    table = new.participants.table
+    chosen = ~table.index.isin(list(new.unwanted))
+    subjects, adjustment = table.index[chosen], np.zeros((len(table), len(attrs.adjustment_means)))
+    adjustment[chosen] = code_new_subjects(new.participants._replace(table=table[chosen]), attrs)
     task = partial(_predict_chunk, fit, new.store, edges, attrs.likelihood)
-    chunks = [(rows, adjustment[rows]) for rows in new.store.batches()]
+    batches = (rows[chosen[rows]] for rows in new.store.batches())
+    chunks = [(rows, adjustment[rows]) for rows in batches if len(rows)]
     with Runner(**given[Execution].model_dump()) as runner:
         runner.require_visible(fit.location, new.store.location)
         parts = dict(runner.map("Predicting", task, chunks, in_process=False))
     found = np.hstack([parts[number] for number in range(len(chunks))])
     *columns, beyond = found[:, np.argsort(np.concatenate([rows for rows, _ in chunks]))]
     _check_range(subjects, beyond)
-    reasons = judge_scans(new.quality, new.participants.table).reasons
+    reasons = judge_scans(new.quality, table).reasons[subjects]
     if len(bad := reasons.index[reasons != ""]):
         warn(StatisticalWarning(f"Do not trust the predictions from bad scans: {listing(bad)}."))
     frame = pd.DataFrame(np.transpose(columns), subjects.rename("subject"), Predictions._fields)
-    gaps = frame.index[frame["prediction"].isna() & np.isfinite(adjustment).all(axis=1)]
+    gaps = frame.index[frame["prediction"].isna() & np.isfinite(adjustment[chosen]).all(axis=1)]
     if len(gaps):
         logger.warning("Left out for lacking a fitted edge (%d): %s.", len(gaps), listing(gaps))
     described = attrs.model_dump(include={"response", "classes", "converged", "convergence_faults"})

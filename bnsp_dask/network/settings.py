@@ -2,13 +2,13 @@
 
 from typing import Literal
 
-from bnsp_dask.analysis import SCANS_AND_CODES, Analysis
+from bnsp_dask.analysis import DEPENDENCE, SCANS_AND_CODES, Analysis
 from bnsp_dask.errors import named
 from bnsp_dask.options import (
     CohortInput,
     Command,
+    DesignSettings,
     Execution,
-    Names,
     Probability,
     Replacing,
     ResultInput,
@@ -36,14 +36,13 @@ class SamplingSettings(Settings):
         return f"To sample for longer, {longer} and fit again with {named('overwrite', True)}."
 
 
-class NetworkSettings(SamplingSettings):
+class NetworkSettings(SamplingSettings, DesignSettings):
     response: str = option(..., "The column to explain: numeric, or with two classes.")
     positive: str | None = option(
         None,
         "The positive class. By default the later level.",
         coerce_numbers_to_str=True,
     )
-    adjust: Names = option((), "Covariates that are in every model.")
     rank: int = option(5, "Most latent dimensions.", ge=1, le=30)
     preset: Literal["default", "paper"] = option(
         "default", "Whose prior and selection rule to use."
@@ -54,7 +53,7 @@ class NetworkSettings(SamplingSettings):
     )
 
     @property
-    def participant_columns(self) -> tuple[str, ...]:
+    def model_terms(self) -> tuple[str, ...]:
         return self.response, *self.adjust
 
     @property
@@ -82,5 +81,5 @@ ANALYSIS = Analysis(
     settings=NetworkSettings,
     dimension="edge",
     other_commands=(PREDICT,),
-    changes=(SCANS_AND_CODES,),
+    changes=(SCANS_AND_CODES, DEPENDENCE),
 )

@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from bnsp_dask.cohort.opening import Cohort
-from bnsp_dask.design.coding import require_independent
-from bnsp_dask.errors import BnspError
+from bnsp_dask.design.coding import redundant_columns, require_independent
+from bnsp_dask.design.dependence import Nesting
+from bnsp_dask.errors import BnspError, listing
 from bnsp_dask.fitting import BaseFit
+from bnsp_dask.network.dependence import is_constant_within_people, person_means
 from bnsp_dask.network.likelihoods import Likelihood, code_trait
 from bnsp_dask.network.memory import task_bytes
 from bnsp_dask.network.model import Sample, usable_edges
@@ -22,24 +24,34 @@ LEAST_DOF = 9
 class TraitFit(BaseFit):
     """A run on one trait of a connectome cohort. It makes the design and codes the response."""
 
-    def __init__(
-        self, cohort: Cohort, settings: NetworkSettings, groups: str | None = None
-    ) -> None:
+    def __init__(self, cohort: Cohort, settings: NetworkSettings) -> None:
         self.cohort, self.settings = cohort, settings
         self.design = design = cohort.design(
-            response=settings.response,
-            adjust=settings.adjust,
-            groups=groups,
-            least_dof=LEAST_DOF,
+            settings, response=settings.response, least_dof=LEAST_DOF
         )
         self.likelihood, self.response = code_trait(
             design.table[design.response], settings.positive
         )
         require_independent(design.adjustment, {self.likelihood.trait: self.response[:, None]})
+        self.averages_scans = is_constant_within_people(design.nesting, self.response)
+        if self.averages_scans:
+            self._check_people()
         if settings.preset == "paper":
             self.require_numeric("the paper's prior")
         self.size = f"{design.subjects:,} subjects, {cohort.space.size:,} edges"
         self.task_bytes = task_bytes(len(design.rows), cohort.space.size, self.likelihood, settings)
+
+    def _check_people(self) -> None:
+        """Check the adjustment again, for a fit that has one row for each person."""
+        design, adjustment = self.design, self.design.adjustment
+        _, means = person_means(design.nesting, np.ones(design.subjects), adjustment.matrix)
+        cause = f"{design.response} never changes within a person, so their scans are averaged"
+        if len(means) < (needed := 1 + means.shape[1] + LEAST_DOF):
+            raise BnspError(
+                f"{cause}. That leaves {len(means)} people, and the model needs {needed}."
+            )
+        if lost := [adjustment.coefficients[n] for n in redundant_columns(means.round(10))]:
+            raise BnspError(f"{cause}. Leave out {listing(lost)}, which then tells no one apart.")
 
     def require_numeric(self, method: str) -> None:
         if self.likelihood.latent:
@@ -60,16 +72,23 @@ class TraitFit(BaseFit):
 
     def save_subjects(self, draft: Draft) -> None:
         arrays = {"response": self.response, "adjustment": self.design.adjustment.matrix}
+        arrays |= self.design.nesting._asdict()
         draft.save("subjects", {"rows": self.design.rows, "kept": self.design.kept, **arrays})
 
     @property
     def attributes(self) -> dict[str, Any]:
         """The fields of `TraitAttributes`."""
-        trait = {"response": self.likelihood.trait, "classes": self.likelihood.classes}
+        trait: dict[str, Any] = {
+            "response": self.likelihood.trait,
+            "classes": self.likelihood.classes,
+        }
+        trait["scans_averaged"] = self.averages_scans
         return self.design.coding_attributes | trait | {"likelihood_name": self.likelihood.name}
 
 
 def load_sample(draft: Draft, cohort: Published, likelihood: Likelihood) -> Sample:
     """Read the subjects that `save_subjects` kept, with their connectomes."""
     saved = draft.load("subjects")
-    return Sample(cohort.read("weight", ...)[saved.pop("rows")], likelihood=likelihood, **saved)
+    weights = cohort.read("weight", ...)[saved.pop("rows")]
+    nesting = Nesting(saved.pop("person"), saved.pop("family"))
+    return Sample(weights, likelihood=likelihood, nesting=nesting, **saved)

@@ -37,6 +37,13 @@ VARIABLES = (
     ),
     data("latent_position", "node dimension", "Mean aligned position, in standardised units"),
     data("latent_position_sd", "node dimension", "Standard deviation of that position"),
+    label("component", "component", "Source of variance: family, person or scan", optional=True),
+    data(
+        "variance_share",
+        "component",
+        "For dependent scans, the share of the variance that edges and covariates leave",
+        optional=True,
+    ),
     label("posterior/chain", "chain", "Chain number", "int32"),
     label("posterior/draw", "draw", "Draw number, after thinning", "int32"),
     label("posterior/node", "node", "Region name"),
@@ -54,7 +61,7 @@ VARIABLES = (
     _draws(
         "posterior/noise_sd",
         "chain draw",
-        "Noise sd of a numeric trait, in its units",
+        "Noise sd of a numeric trait, in its units, with any random intercepts",
         optional=True,
     ),
     _draws("posterior/effective_rank", "chain draw", "Latent dimensions in use", "int8"),
@@ -69,6 +76,7 @@ class TraitAttributes(CodingAttributes):
     settings: NetworkSettings
     response: str
     classes: list[str] | None
+    scans_averaged: bool = False  # within each person, as the trait never changes
     likelihood_name: str | None = None  # format 1 has only the classes to go by
 
     @property

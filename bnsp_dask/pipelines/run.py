@@ -10,7 +10,7 @@ import pandas as pd
 from dask.utils import format_bytes
 
 from bnsp_dask.cohort.intake import Intake
-from bnsp_dask.cohort.opening import Cohort, cohort_with, open_cohort
+from bnsp_dask.cohort.opening import Cohort, cohort_with, open_cohort, possible_columns_of
 from bnsp_dask.cohort.quality import read_quality
 from bnsp_dask.cohort.writing import write_cohort
 from bnsp_dask.commands import RUN
@@ -143,7 +143,7 @@ def _run(runner: Runner, pipeline: Pipeline, dry_run: bool) -> dict[str, Row]:
 
 def _cohort_to_be(store: Location, intake: Intake | None, step: Step | None = None) -> Cohort:
     """Describe the cohort as it will be once the intake, if there is one, is written."""
-    changes, columns = (step.changes, step.settings.participant_columns) if step else (None, ())
+    changes, columns = (step.changes, possible_columns_of(step.settings)) if step else (None, ())
     if intake is None or not (intake.sources or intake.changes_table):
         return open_cohort(store.url, None, changes, columns)
     # With only its table to change, the digest and the quality of its data are known already.

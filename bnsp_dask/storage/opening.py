@@ -220,7 +220,7 @@ def open_whole(given: StoreLike, *kinds: str) -> Published:
     elif "source" not in given.encoding or not _is_whole(given, store := store_behind(given)):
         raise BnspError(
             "This dataset is not a whole, unchanged store. Pass the store's path or what "
-            "open_store returns. To analyse a selection or changed values, ingest them first."
+            "open_store returns."
         )
     if kinds and (kind := store.attributes["kind"]) not in kinds:
         raise BnspError(f"{store.location} is of the kind '{kind}', not '{kinds[0]}'.")

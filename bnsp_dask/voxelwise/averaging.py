@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.special import betaln, logit
+from scipy.special import betaln, logit, stdtrit
 
 from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.voxelwise.kernels.birth_death import average_birth_death
@@ -42,12 +42,16 @@ def make_problem(regressors: Regressors, group: Group, averaging: Averaging) -> 
     """The kernels' design and prior, for one group of voxels."""
     g, widths = averaging.g_for(group.subjects), np.diff(regressors.term_start)
     log_term_factor = -widths / 2 * np.log1p(g)
-    sizes = np.arange(len(widths) + 1)
+    sizes, log_eligible_factor = np.arange(len(widths) + 1), np.zeros(len(widths))
     if isinstance(averaging.inclusion, str):
         log_size_factor = betaln(1 + sizes, 1 + len(widths) - sizes)
     else:
         log_size_factor = np.zeros(len(sizes))
         log_term_factor += logit(averaging.inclusion)
+        interactions = regressors.links[:, 0]
+        # One that cannot be tested is always out, and that must not count against its parents.
+        interactions = interactions[group.testable[interactions]]
+        log_eligible_factor[interactions] = np.log1p(-averaging.inclusion[interactions])
     return Problem(
         gram=group.gram,
         term_start=regressors.term_start,
@@ -55,6 +59,8 @@ def make_problem(regressors: Regressors, group: Group, averaging: Averaging) -> 
         shrinkage=g / (1 + g),
         log_term_factor=log_term_factor,
         log_size_factor=log_size_factor,
+        links=regressors.links,
+        log_eligible_factor=log_eligible_factor,
     )
 
 
@@ -81,7 +87,7 @@ def average_models(
     voxels, widths = len(sums.squares), np.diff(regressors.term_start)
     starts = regressors.term_start[:-1]
     inclusion, mean, square, error = moments = np.full((4, voxels, widths.sum()), np.nan)
-    subjects = np.zeros(voxels, int)
+    subjects, dof = np.zeros((2, voxels), int)
     checks = np.full((voxels, 2 if averaging.diagnostics else 0), np.nan)
     for group in fittable_groups(regressors, sums, averaging.least_subjects):
         problem = make_problem(regressors, group, averaging)
@@ -93,6 +99,7 @@ def average_models(
         averages.mean_square[:] *= units**2
         moments[:, group.voxels] = np.where(np.repeat(group.testable, widths), averages, np.nan)
         subjects[group.voxels], checks[group.voxels] = group.subjects, group_checks
+        dof[group.voxels] = group.dof
     covered = len(regressors.matrix) - np.bitwise_count(sums.missing).sum(axis=1, dtype=int)
     pip = np.minimum(inclusion[:, starts].T, 1)
     return {
@@ -100,10 +107,29 @@ def average_models(
         "pip_error": error[:, starts].T,
         "effect_mean": mean.T,
         "effect_sd": np.sqrt(np.maximum(square - mean**2, 0)).T,
+        **_effects_if_included(inclusion.T, mean.T, square.T, dof),
         "model_size": np.where(subjects > 0, np.nansum(pip, axis=0), np.nan),
         "n_subjects": subjects,
         "unfitted": np.select([subjects > 0, covered < averaging.least_subjects], [0, 1], 2),
         **dict(zip(("acceptance", "frequency_correlation"), checks.T, strict=False)),
+    }
+
+
+def _effects_if_included(
+    inclusion: Floats, mean: Floats, square: Floats, dof: Integers
+) -> dict[str, Floats]:
+    """Average over only the models that hold each term.
+
+    Each model gives a Student's t. The 95% interval is that of one t with their mean and variance.
+    """
+    included = np.where(inclusion > 0, inclusion, np.nan)
+    effect, (dofs, at) = mean / included, np.unique(dof.clip(min=3), return_inverse=True)
+    sd = np.sqrt(np.maximum(square / included - effect**2, 0))
+    margin = sd * (stdtrit(dofs, 0.975) * np.sqrt(1 - 2 / dofs))[at]
+    return {
+        "effect_if_included": effect,
+        "effect_lower": effect - margin,
+        "effect_upper": effect + margin,
     }
 
 
@@ -115,7 +141,7 @@ def _run_kernel(
         average_birth_death(problem, cross, rng, averages, checks)
         return averages
     # Enumeration multiplies the terms' factors without logs, so they must stay in range.
-    in_range = np.abs(problem.log_term_factor).sum() < 600
+    in_range = (np.abs(problem.log_term_factor) - problem.log_eligible_factor).sum() < 600
     if method == "exact" and in_range:
         return _enumerate(problem, cross)
     average_informed(problem, cross, TOLERANCE, rng, averages)
@@ -129,14 +155,18 @@ def _run_kernel(
 def _enumerate(problem: Problem, cross: Floats) -> Averages:
     inverse = np.linalg.pinv(problem.gram, rtol=1e-10, hermitian=True)
     most_explained = np.minimum(np.einsum("vc,vc->v", cross @ inverse, cross), 1)
-    # The kernel is fastest with terms of one column last.
+    # Parents go first, each after its own. Then the kernel is fastest with single columns last.
     widths = np.diff(problem.term_start)
-    terms = np.argsort(-widths, kind="stable")
-    columns = np.argsort(-np.repeat(widths, widths), kind="stable")
+    needs, needed = (np.bincount(each, minlength=len(widths)) for each in problem.links.T)
+    ranks = np.where(needed, needs, MOST_EXACT_TERMS + MOST_EXACT_COLUMNS - widths)
+    terms = np.argsort(ranks, kind="stable")
+    columns = np.argsort(np.repeat(ranks, widths), kind="stable")
     ordered = problem._replace(
         gram=problem.gram[np.ix_(columns, columns)],
         term_start=np.cumsum([0, *widths[terms]]),
         log_term_factor=problem.log_term_factor[terms],
+        links=np.argsort(terms)[problem.links],
+        log_eligible_factor=problem.log_eligible_factor[terms],
     )
     averages = empty_averages(*cross.shape)
     least_unexplained = 1 - problem.shrinkage * most_explained

@@ -6,9 +6,12 @@ import numpy as np
 import pandas as pd
 
 from bnsp_dask.arrays import Floats, Mask
+from bnsp_dask.design.dependence import Nesting
+from bnsp_dask.design.design import Design
 from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
 from bnsp_dask.spaces.zeros import are_counts, has_spread, zeros_adjoin
 from bnsp_dask.storage.variables import CHUNKS
+from bnsp_dask.voxelwise.evidence import LEAST_TO_FLIP
 from bnsp_dask.voxelwise.kernels.problem import SINGULAR
 from bnsp_dask.voxelwise.screening import Screened
 from bnsp_dask.voxelwise.sums import Regressors
@@ -18,12 +21,12 @@ RARE = 5  # subjects
 COMMON_ZEROS = 0.25  # a share of the values
 
 
-def regressor_cautions(regressors: Regressors, table: pd.DataFrame) -> list[str]:
-    """List what makes maps harder to read, though not wrong. `table` holds the terms, in order.
+def regressor_cautions(regressors: Regressors, design: Design) -> list[str]:
+    """List what makes maps harder to read, though not wrong.
 
     Terms that duplicate each other are refused.
     """
-    names = np.array(table.columns)
+    names = np.array(list(design.terms.widths))
     pairs = {(names[a], names[b]): closeness for a, b, closeness in _close_pairs(regressors)}
     refuse_if_any(
         (" and ".join(pair) for pair, closeness in pairs.items() if 1 - closeness**2 < SINGULAR),
@@ -35,7 +38,36 @@ def regressor_cautions(regressors: Regressors, table: pd.DataFrame) -> list[str]
     ]
     if not regressors.crowded and (collinear := collinear_terms(regressors)).any():
         cautions.append(f"{listing(names[collinear])} are collinear, or nearly so")
-    return cautions + [caution for name in names for caution in _rare_levels(table[name])]
+    columns = dict.fromkeys(basis.column for term in design.terms.coding.values() for basis in term)
+    return cautions + [caution for name in columns for caution in _rare_levels(design.table[name])]
+
+
+def flipping_cautions(families: Floats, names: list[str], nesting: Nesting) -> list[str]:
+    """Name the terms that rest on too few subjects or families for their signs to be flipped."""
+    few = listing(np.array(names)[families < LEAST_TO_FLIP])
+    if few and nesting.is_dependent:
+        return [f"so few people or families decide {few} that the test can find little or nothing"]
+    if few:
+        return [
+            f"so few subjects decide {few} that the test must take them to be as noisy as the rest"
+        ]
+    return []
+
+
+def require_groups(design: Design, compare: bool) -> None:
+    """Refuse dependent scans that cannot be fitted as such."""
+    nesting, column = design.nesting, design.grouped_by
+    if nesting.is_dependent and compare:
+        raise BnspError(
+            f"{named('compare', True)} holds out single scans, and so needs independent ones. "
+            f"Choose one scan a family with {named('where')}."
+        )
+    if nesting.has_relatives and nesting.families <= LEAST_TO_FLIP:
+        raise BnspError(
+            f"{column} has {nesting.families} groups, and random intercepts need over "
+            f"{LEAST_TO_FLIP}. Pass {named('groups', 'none')}, and {named('adjust', column)} if "
+            "they differ."
+        )
 
 
 def screening_cautions(screened: Screened, names: list[str]) -> list[str]:

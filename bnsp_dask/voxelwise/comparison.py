@@ -40,7 +40,7 @@ def compare_with_full(
     values = np.where(np.isnan(values).any(axis=0), np.nan, values)
     dic, bic = np.full((2, len(MODELS), voxels), np.nan)
     mean, sd = np.full((2, len(regressors.lengths), voxels), np.nan)
-    for group in fittable_groups(regressors, sum_over_subjects(regressors, [values]), subjects):
+    for group in fittable_groups(regressors, sum_over_subjects(regressors, values), subjects):
         nobody = HeldOut(np.zeros((0, len(mean))), np.zeros(0), np.zeros((len(group.voxels), 0)))
         scores = _score(regressors, group, nobody, averaging, rng)
         deviance = -2 * (scores[..., LOG_EVIDENCE] - group.dof * np.log(group.value_lengths))
@@ -66,7 +66,7 @@ def predictive_scores(
     rng: np.random.Generator,
 ) -> Floats:
     """Minus the mean log predictive density of the tested subjects, on (model, voxel)."""
-    sums = sum_over_subjects(regressors, [np.where(tested[:, None], np.nan, values)])
+    sums = sum_over_subjects(regressors, np.where(tested[:, None], np.nan, values))
     lps = np.full((len(MODELS), values.shape[1]), np.nan)
     for group in fittable_groups(regressors, sums, int((~tested).sum())):
         basis = regressors.basis[tested] @ group.root

@@ -11,6 +11,7 @@ import xarray as xr
 
 from bnsp_dask.arrays import Floats
 from bnsp_dask.cohort.opening import Cohort
+from bnsp_dask.design.dependence import COMPONENTS
 from bnsp_dask.errors import BnspError, listing, named
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.fitting import BaseFit, run_analysis
@@ -22,17 +23,21 @@ from bnsp_dask.storage.location import PathLike
 from bnsp_dask.storage.opening import StoreLike
 from bnsp_dask.storage.variables import as_list
 from bnsp_dask.voxelwise import checks, learning, planning
-from bnsp_dask.voxelwise.averaging import choose_method
+from bnsp_dask.voxelwise.averaging import Averaging, choose_method
 from bnsp_dask.voxelwise.comparison import MODELS, TEST_SHARES
+from bnsp_dask.voxelwise.evidence import families_behind
 from bnsp_dask.voxelwise.pooling import permutation_count
+from bnsp_dask.voxelwise.regressions import plan_regressions
 from bnsp_dask.voxelwise.screening import Screened
 from bnsp_dask.voxelwise.settings import ANALYSIS, VoxelwiseSettings
-from bnsp_dask.voxelwise.sums import Regressors, fittable_groups, make_regressors, sum_over_subjects
+from bnsp_dask.voxelwise.sums import fittable_groups, sum_over_subjects
 from bnsp_dask.voxelwise.tasks import LEARNING_TASKS, VoxelwiseTasks
-from bnsp_dask.voxelwise.values import CohortValues, in_batches
+from bnsp_dask.voxelwise.values import CohortValues
 from bnsp_dask.voxelwise.variables import (
     COMPARISON,
+    DEPENDENCE,
     DIAGNOSTICS,
+    INTERVALS,
     POOLING,
     UNFITTED,
     VARIABLES,
@@ -53,6 +58,10 @@ def fit_voxelwise(
     out: PathLike,
     *,
     adjust: str | Sequence[str] = (),
+    contrast: str | Sequence[str] = (),
+    where: str | None = None,
+    reference: str | Sequence[str] = (),
+    groups: str | None = None,
     fdr: float = 0.10,
     preset: str = "default",
     g: float | None = None,
@@ -75,6 +84,7 @@ def fit_voxelwise(
     categorical: str | Sequence[str] = (),
     numeric: str | Sequence[str] = (),
     coding: str | None = None,
+    exclude: str | Sequence[str] = (),
     keep: str | Sequence[str] = (),
     overwrite: bool = False,
     workers: int | None = None,
@@ -93,7 +103,8 @@ def fit_voxelwise(
     Returns
     -------
     xarray.Dataset
-        The maps. ``z_score`` needs pooling, and those after it `diagnostics` or `compare`.
+        The maps. ``z_score`` needs the test, ``variance_share`` dependent scans, and those after
+        it `diagnostics` or `compare`.
 
         {variables}
 
@@ -123,18 +134,21 @@ class Fit(BaseFit):
     def __init__(self, cohort: Cohort, settings: VoxelwiseSettings) -> None:
         self.cohort, self.settings, space = cohort, settings, cohort.space
         self.design = design = cohort.design(
-            settings.zeros == "value", terms=settings.terms, adjust=settings.adjust, least_dof=3
+            settings, settings.zeros == "value", terms=settings.terms, least_dof=3
         )
-        self.terms = list(design.terms.widths)
-        self.regressors = self._make_regressors()
-        self.design_cautions = checks.regressor_cautions(self.regressors, design.table[self.terms])
+        checks.require_groups(design, settings.compare)
+        self.regressions = plan_regressions(design, settings.contrast)
+        self.contrasts = [next(iter(each.terms)) for each in self.regressions[1:]]
+        self.terms = [*design.terms.widths, *self.contrasts]
+        self.unweighted = [each.regressors(design) for each in self.regressions]
+        self.regressors, self.smoothing = self.unweighted[0], planning.pooling_sd(space, settings)
+        self.design_cautions = checks.regressor_cautions(self.regressors, design)
+        if self.smoothing is not None:
+            behind = self._by_term([families_behind(each) for each in self.unweighted])
+            self.design_cautions += checks.flipping_cautions(behind, self.terms, design.nesting)
         self.cautions = [f"{caution}." for caution in self.design_cautions]
-        self.inclusion = settings.inclusion or (0.5 if settings.preset == "paper" else "learned")
-        self.averaging = planning.choose_averaging(self.regressors, settings, self.inclusion)
-        self.smoothing, self.zeros = (
-            planning.pooling_sd(space, settings),
-            settings.zeros or space.zeros,
-        )
+        self.averagings = [planning.choose_averaging(each, settings) for each in self.unweighted]
+        self.zeros = settings.zeros or space.zeros
         self.values = CohortValues(
             cohort.store,
             space.values.name,
@@ -142,6 +156,7 @@ class Fit(BaseFit):
             space.size,
             self.zeros,
             ~design.kept & settings.weighs_scans,
+            cohort.voxels,
         )
         self.task_bytes = planning.task_bytes(
             len(design.rows), space, self.regressors, self.smoothing
@@ -151,16 +166,17 @@ class Fit(BaseFit):
             f"in {self.values.blocks} blocks"
         )
 
-    def _make_regressors(self, noise: Floats | None = None) -> Regressors:
-        terms, adjustment = self.design.terms, self.design.adjustment
-        return make_regressors(terms.matrix, terms.widths.values(), adjustment.matrix, noise)
+    @staticmethod
+    def _by_term(parts: Sequence[Any]) -> Floats:
+        """Join the first regression's values for its terms, and each other's for its contrast."""
+        return np.concatenate([parts[0], *(part[:1] for part in parts[1:])])
 
     def check_values(self) -> None:
-        values, least = self.values, self.averaging.least_subjects
+        values, least = self.values, self.averagings[0].least_subjects
         if self.zeros == "by voxel":
             checks.require_rare_zeros(map(values.as_stored, values.some_blocks(16)))
         for block in range(values.blocks):
-            sums = sum_over_subjects(self.regressors, in_batches(values.whole(block)))
+            sums = sum_over_subjects(self.regressors, values.whole(block))
             if next(fittable_groups(self.regressors, sums, least), None):
                 return
         raise BnspError(
@@ -173,22 +189,31 @@ class Fit(BaseFit):
         space = self.cohort.space
         geometry = space.geometry if isinstance(space, MappedSpace) else ()
         tasks = VoxelwiseTasks(
-            self.values, draft, self.settings, geometry, space.attributes, self.smoothing
+            cohort=self.values,
+            draft=draft,
+            settings=self.settings,
+            geometry=geometry,
+            space_attributes=space.attributes,
+            smoothing=self.smoothing,
+            regressions=len(self.regressions),
+            dependent=self.design.nesting.is_dependent,
         )
         noise = np.ones(self.design.subjects)
         if self.settings.weighs_scans:
             runner.run(draft, Stage("Weighing scans", 1, tasks.weigh_scans))
             noise = draft.load("noise")["levels"]
-        draft.save("regressors", self._make_regressors(noise)._asdict())
+        for number, each in enumerate(self.regressions):
+            draft.save(f"regressors/{number}", each.regressors(self.design, noise)._asdict())
         weighing_less = self.design.record_weights(draft, noise)
         self._run_stages(runner, tasks)
         cautions, pooling = list(self.design_cautions), None
         if self.smoothing is not None:
-            screened = Screened(**draft.load("screened"))
+            screened = Screened(**draft.load("screened/0"))
             cautions += checks.screening_cautions(screened, self.terms)
             pooling = Pooling(
                 smoothing=self.smoothing,
-                permutations=permutation_count(self.settings.fdr),
+                permutations=permutation_count(self.settings.fdr, bool(self.smoothing)),
+                flips_signs=True,
                 held_fixed=[self.terms[term] for term in screened.held_fixed],
             )
         if self.settings.compare and np.isnan(draft.read("dic", 0)).all():
@@ -202,9 +227,10 @@ class Fit(BaseFit):
             planted=self.cohort.attributes.get("planted"),
             scans_weighing_less=weighing_less,
             zeros=self.zeros,
-            g=self.averaging.g_for(self.design.subjects),
-            inclusion=self.inclusion,
-            method=choose_method(self.regressors.term_start, self.averaging),
+            g=self.averagings[0].g_for(self.design.subjects),
+            parents=self.design.parents,
+            inclusion=self.settings.prior,
+            method=choose_method(self.regressors.term_start, self.averagings[0]),
             pooling=pooling,
             cautions=cautions,
         )
@@ -221,53 +247,68 @@ class Fit(BaseFit):
 
     def _lay_out(self, draft: Draft) -> None:
         """Write the labels, and make the empty maps that the options call for."""
-        coded, regressors, settings = self.design.terms, self.regressors, self.settings
-        labels: dict[str, Any] = {"term": self.terms, "coefficient": coded.coefficients}
-        labels["other_coefficient"] = coded.coefficients
+        coded, settings, space = self.design.terms, self.settings, self.cohort.space
+        coefficients = [*coded.coefficients, *self.contrasts]
+        labels: dict[str, Any] = {"term": self.terms, "coefficient": coefficients}
+        labels["other_coefficient"] = coefficients
+        wanted = [UNFITTED, *INTERVALS, *(entry for entry in VARIABLES if not entry.optional)]
+        wanted += POOLING if self.smoothing is not None else ()
+        wanted += DIAGNOSTICS if settings.diagnostics else ()
         if settings.compare:
             labels |= {"model": MODELS, "test_share": TEST_SHARES}
-        draft.put(
-            self.cohort.space.labels
-            | labels
-            | {"term_of": np.repeat(self.terms, list(coded.widths.values()))}
-        )
-        sizes = {"voxel": self.cohort.space.size} | {
-            dim: len(values) for dim, values in labels.items()
-        }
-        wanted = [UNFITTED, *(entry for entry in VARIABLES if not entry.optional)]
-        wanted += POOLING if self.smoothing else ()
-        wanted += DIAGNOSTICS if settings.diagnostics else ()
-        wanted += COMPARISON if settings.compare else ()
+            wanted += COMPARISON
+        if self.design.nesting.is_dependent:
+            labels["component"] = COMPONENTS
+            wanted += DEPENDENCE
+        term_of = [*np.repeat(list(coded.widths), list(coded.widths.values())), *self.contrasts]
+        draft.put(space.labels | labels | {"term_of": term_of})
+        sizes = {"voxel": space.size} | {dim: len(values) for dim, values in labels.items()}
         for entry in wanted:
             draft.create(entry.path, sizes)
-        draft.put(
-            {"design_correlation": regressors.gram[regressors.nuisance :, regressors.nuisance :]}
-        )
-        draft.save("unweighted", regressors._asdict())
+        columns = self._by_term([each.columns.T for each in self.unweighted])
+        draft.put({"design_correlation": columns @ columns.T})
+        for number, regressors in enumerate(self.unweighted):
+            draft.save(f"unweighted/{number}", regressors._asdict())
 
     def _run_stages(self, runner: Runner, tasks: VoxelwiseTasks) -> None:
-        draft, averaging, blocks = tasks.draft, self.averaging, self.values.blocks
+        draft, averagings, blocks = tasks.draft, self.averagings, self.values.blocks
+        if tasks.dependent:
+            runner.run(draft, Stage("Preparing for dependent scans", 1, tasks.lay_out_shares))
         runner.run(draft, Stage("Reading voxels", blocks, tasks.sum_block))
-        for number in range(learning.ROUNDS if self.inclusion == "learned" else 0):
-            quick = averaging._replace(method="auto", prefer_exact=False, diagnostics=False)
-            task = partial(tasks.learn, quick, number)
-            runner.run(draft, Stage(f"Learning the prior, {number + 1}", LEARNING_TASKS, task))
-            pip = np.hstack(
-                [draft.load(f"learning/{number}-{n}")["pip"] for n in range(LEARNING_TASKS)]
-            )
-            averaging = averaging._replace(
-                inclusion=learning.improve(np.asarray(averaging.inclusion), pip)
-            )
-        prior = 0.5 if isinstance(averaging.inclusion, str) else averaging.inclusion
-        draft.put({"prior_probability": np.broadcast_to(prior, len(self.terms))})
-        runner.run(draft, Stage("Fitting voxels", blocks, partial(tasks.fit_block, averaging)))
+        for number in range(learning.ROUNDS if self.settings.prior == "learned" else 0):
+            averagings = self._learn(runner, tasks, averagings, number)
+        priors = [
+            np.full(len(regression.terms), 0.5)
+            if isinstance(each.inclusion, str)
+            else each.inclusion
+            for each, regression in zip(averagings, self.regressions, strict=True)
+        ]
+        draft.put({"prior_probability": self._by_term(priors)})
+        runner.run(draft, Stage("Fitting voxels", blocks, partial(tasks.fit_block, averagings)))
         if self.smoothing is not None:
-            runner.run(draft, Stage("Screening terms", 1, tasks.screen))
+            runner.run(draft, Stage("Screening terms", len(averagings), tasks.screen))
         runner.run(draft, Stage("Selecting voxels", len(self.terms), tasks.select))
         if self.settings.compare:
             runner.run(
-                draft, Stage("Comparing models", blocks, partial(tasks.compare_block, averaging))
+                draft, Stage("Comparing models", blocks, partial(tasks.compare_block, averagings))
             )
+
+    def _learn(
+        self, runner: Runner, tasks: VoxelwiseTasks, averagings: list[Averaging], number: int
+    ) -> list[Averaging]:
+        """Run one round of learning each regression's prior."""
+        quick = [
+            each._replace(method="auto", prefer_exact=False, diagnostics=False)
+            for each in averagings
+        ]
+        task, draft = partial(tasks.learn, quick, number), tasks.draft
+        runner.run(draft, Stage(f"Learning the prior, {number + 1}", LEARNING_TASKS, task))
+        parts, improved = [draft.load(f"learning/{number}-{n}") for n in range(LEARNING_TASKS)], []
+        for at, (each, regressors) in enumerate(zip(averagings, self.unweighted, strict=True)):
+            pip = np.hstack([part[str(at)] for part in parts])
+            rates = learning.improve(np.asarray(each.inclusion), pip, regressors.links)
+            improved.append(each._replace(inclusion=rates))
+        return improved
 
 
 def _accuracy(draft: Draft, blocks: int) -> dict[str, Any]:

@@ -24,16 +24,14 @@ def task_bytes(subjects: int, space: Space, regressors: Regressors, sd: float | 
     """Estimate the largest task's memory: a block of the values and, to pool, some whole maps."""
     columns, widest = len(regressors.lengths), int(np.diff(regressors.term_start).max())
     block = min(space.size, CHUNKS["voxel"]) * (12 * subjects + 100 * columns)
-    if sd is None or not isinstance(space, MappedSpace):
+    if sd is None:
         return block + 100 * space.size
-    return block + space.size * (
-        12 * max(MAPS_AT_ONCE, columns, 17 * widest) + 20 * space.count_neighbours(sd)
-    )
+    neighbours = space.count_neighbours(sd) if isinstance(space, MappedSpace) else 1
+    return block + space.size * (12 * max(MAPS_AT_ONCE, columns, 17 * widest) + 20 * neighbours)
 
 
-def choose_averaging(
-    regressors: Regressors, settings: VoxelwiseSettings, inclusion: str | float
-) -> Averaging:
+def choose_averaging(regressors: Regressors, settings: VoxelwiseSettings) -> Averaging:
+    inclusion = settings.prior
     paper, terms = settings.preset == "paper", len(regressors.term_start) - 1
     method = settings.method or ("birth-death" if paper else "auto")
     if method == "exact" and not few_enough_to_enumerate(regressors.term_start):
@@ -68,11 +66,11 @@ def choose_averaging(
 
 
 def pooling_sd(space: Space, settings: VoxelwiseSettings) -> float | None:
-    """Choose the sd in mm over which evidence is pooled, or None for the Bayesian rule."""
+    """Choose the sd in mm over which evidence is pooled: 0 for none, None for the Bayesian rule."""
     if not isinstance(space, MappedSpace):
         if settings.spatial or settings.smoothing:
             raise BnspError(f"There are no neighbours to pool evidence over in {space.contents}.")
-        return None
+        return 0.0 if settings.spatial is None and settings.prior == "learned" else None
     if not (settings.preset != "paper" if settings.spatial is None else settings.spatial):
         if settings.smoothing:
             raise BnspError(

@@ -1,4 +1,4 @@
-"""Q-values from evidence pooled over neighbouring voxels, calibrated by permutation."""
+"""Q-values from evidence pooled over neighbouring voxels, calibrated by null maps."""
 
 import math
 from collections.abc import Sequence
@@ -7,35 +7,40 @@ import numpy as np
 from scipy import sparse
 
 from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.voxelwise.covariance import Covariance
 from bnsp_dask.voxelwise.evidence import (
+    LEAST_TO_FLIP,
+    Noise,
     ReadBlocks,
-    correlate,
-    residualised,
-    whitened,
-    with_permutations,
-    z_scores,
+    ScoreTest,
+    families_behind,
+    transformed,
 )
 from bnsp_dask.voxelwise.kernels.thresholds import BINS, count_scores
 from bnsp_dask.voxelwise.screening import Screened
 from bnsp_dask.voxelwise.sums import Regressors
 
 MAPS_AT_ONCE = 104
+_LEAST_UNPOOLED = 500
 
 
-def permutation_count(fdr: float) -> int:
-    """How many permutations a level needs: no q-value is below one over the number of maps."""
-    return max(100, math.ceil(10 / fdr))
+def permutation_count(fdr: float, pooled: bool = True) -> int:
+    """How many null maps a level needs: no q-value is below one over the number of maps.
+
+    A table's few features give few null scores a map, and so it takes more maps.
+    """
+    return max(100 if pooled else _LEAST_UNPOOLED, math.ceil(10 / fdr))
 
 
-def nuisance_basis(regressors: Regressors, term: int, others: Sequence[int]) -> Floats:
-    """Make a basis of the adjustment and `others`; empty if they leave nothing of the term."""
+def nuisance_basis(regressors: Regressors, term: int, others: Sequence[int]) -> Floats | None:
+    """Make a basis of the adjustment and `others`; None if they leave nothing of the term."""
     basis, columns = regressors.basis, regressors.columns[:, regressors.of_term(term)]
-    for other in (each for each in others if each != term):
-        wider = np.column_stack(
-            [basis, residualised(regressors.columns[:, regressors.of_term(other)], basis)]
-        )
+    for other in dict.fromkeys(each for each in others if each != term):
+        added = regressors.columns[:, regressors.of_term(other)]
+        axes, sizes, _ = np.linalg.svd(added - basis @ (basis.T @ added), full_matrices=False)
+        wider = np.column_stack([basis, axes[:, sizes > 1e-6]])
         if np.linalg.svd(columns - wider @ (wider.T @ columns), compute_uv=False)[-1] < 1e-4:
-            return np.empty((len(basis), 0))
+            return None
         basis = wider
     return basis
 
@@ -80,13 +85,10 @@ class ThresholdCounts:
         touched = (self._observed_pooled - self._pooled)[halfway]
         chance = self._unpooled / self._unpooled[0] / 2
         beside = np.maximum(touched - selected, 0) * chance / (1 - chance)
+        if self._smoother.nnz == self._smoother.shape[0]:  # no voxel has a neighbour
+            beside[:] = 0
         rates = np.minimum((far + beside) / np.maximum(selected, 1), 1)
         return np.minimum.accumulate(rates)[self._observed]
-
-
-def _slabs(values: Floats) -> list[Floats]:
-    """Split values into views of so few voxels that what is computed stays in the cache."""
-    return [values[start : start + 1024] for start in range(0, len(values), 1024)]
 
 
 def _passing(counts: Floats | Integers) -> Floats:
@@ -101,23 +103,28 @@ def pool_evidence(
     smoother: sparse.csr_array,
     permutations: int,
     rng: np.random.Generator,
+    ratios: Floats | None = None,
 ) -> tuple[Floats, Floats]:
-    """Test a term's pooled map by permutation, and give each voxel's q-value and its own z.
+    """Test a term's pooled map against null maps, and give each voxel's q-value and its own z.
 
-    A term that those held fixed determine gets q-values of 1, and z-scores of 0.
+    An interaction's parents are held fixed, with the screened terms. A term that those determine
+    gets q-values of 1, and z-scores of 0. Dependent scans need their `ratios`, on (2, voxel).
     """
-    regressors, inverse_noise = whitened(regressors, screened.inverse_noise), screened.inverse_noise
-    basis = nuisance_basis(regressors, term, screened.held_fixed.tolist())
-    if basis.shape[1] == 0:
-        return np.ones(smoother.shape[0]), np.zeros(smoother.shape[0])
-    columns = regressors.columns[:, regressors.of_term(term)]
-    maps = with_permutations(columns, basis, permutations, rng)
-    counts, (subjects, count, width) = ThresholdCounts(smoother), maps.shape
-    batches = min(math.ceil(count * width / MAPS_AT_ONCE), count // 16)
-    for batch in np.array_split(maps, batches, axis=1):
-        cross, dof = correlate(read_blocks(), inverse_noise, basis, batch.reshape(subjects, -1))
-        z = cross.reshape(len(dof), -1, width)
-        for slab, slab_dof in zip(_slabs(z), _slabs(dof), strict=True):
-            slab[:] = z_scores(slab, slab_dof)
-        counts.add(z)
+    voxels, inverse_noise, nesting = smoother.shape[0], screened.inverse_noise, regressors.nesting
+    shuffled = not nesting.is_dependent and families_behind(regressors)[term] < LEAST_TO_FLIP
+    regressors = transformed(regressors, lambda columns: columns * inverse_noise[:, None])
+    held = [*regressors.parents_of(term), *screened.held_fixed.tolist()]
+    if (basis := nuisance_basis(regressors, term, held)) is None:
+        return np.ones(voxels), np.zeros(voxels)
+    noise = Noise(
+        Covariance(nesting, inverse_noise), np.zeros((2, voxels)) if ratios is None else ratios
+    )
+    test = ScoreTest(regressors.columns[:, regressors.of_term(term)], basis, noise, shuffled)
+    counts, maps, width = ThresholdCounts(smoother), 1 + permutations, test.observed.shape[1]
+    batches = min(math.ceil(maps * width / MAPS_AT_ONCE), maps // 16)
+    for batch in np.array_split(range(maps), batches):
+        columns = test.null_columns(len(batch), rng)
+        if batch[0] == 0:
+            columns[:, 0] = test.observed
+        counts.add(test.z_maps(read_blocks(), columns))
     return counts.qvalues(), counts.observed_z

@@ -2,15 +2,20 @@
 
 from typing import Literal
 
-from bnsp_dask.analysis import SCANS_AND_CODES, Analysis
-from bnsp_dask.options import Names, Probability, Settings, option
+from bnsp_dask.analysis import DEPENDENCE, SCANS_AND_CODES, Analysis
+from bnsp_dask.options import DesignSettings, Names, Probability, option
 
 
-class VoxelwiseSettings(Settings):
+class VoxelwiseSettings(DesignSettings):
     """The options of a voxelwise fit. Where a value is None, the preset or the data decide."""
 
-    terms: Names = option(..., "Covariates to average over; * is a wildcard.", min_length=1)
-    adjust: Names = option((), "Covariates that are in every model.")
+    terms: Names = option(
+        ...,
+        "What to average over, as in age, snp*, dx:age, log(volume), poly(age, 2), spline(age, 4) "
+        "or intercept.",
+        min_length=1,
+    )
+    contrast: Names = option((), "Contrasts between levels to map, as in site[C] - site[B].")
     fdr: float = option(0.10, "False discovery rate of each term's map.", ge=0.001, lt=1)
     preset: Literal["default", "paper"] = option(
         "default", "Whose priors, search and selection rule to use."
@@ -43,8 +48,13 @@ class VoxelwiseSettings(Settings):
     compare: bool = option(False, "Compare fit and prediction with the full model.")
 
     @property
-    def participant_columns(self) -> tuple[str, ...]:
+    def model_terms(self) -> tuple[str, ...]:
         return *self.terms, *self.adjust
+
+    @property
+    def prior(self) -> str | float:
+        """The prior on inclusion that applies."""
+        return self.inclusion or (0.5 if self.preset == "paper" else "learned")
 
     @property
     def weighs_scans(self) -> bool:
@@ -61,5 +71,8 @@ ANALYSIS = Analysis(
     kind="voxelwise result",
     settings=VoxelwiseSettings,
     dimension="voxel",
-    changes=(f"zeros that adjoin a voxel's values are values, {SCANS_AND_CODES}",),
+    changes=(
+        f"zeros that adjoin a voxel's values are values, {SCANS_AND_CODES}",
+        f"the test flips signs and serves tables too, products are interactions, {DEPENDENCE}",
+    ),
 )

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bnsp_dask.arrays import Floats, Integers, Mask
+from bnsp_dask.design.dependence import Nesting
+from bnsp_dask.voxelwise.covariance import Covariance
 
 # Sums of squares below this share of what they were are rounding error.
 _NOTHING_LEFT = 1e-10
@@ -14,8 +16,8 @@ _NOTHING_LEFT = 1e-10
 class Regressors(NamedTuple):
     """The design matrix, in two parts.
 
-    First is an orthonormal basis of the intercept and the adjustment. Then come the terms'
-    columns, which are orthogonal to it and of unit length.
+    First is an orthonormal basis of the adjustment, with the intercept unless that is a term. Then
+    come the terms' columns, which are orthogonal to it and of unit length.
     """
 
     matrix: Floats  # (subject, nuisance + column)
@@ -24,6 +26,27 @@ class Regressors(NamedTuple):
     lengths: Floats  # (column): before scaling
     term_start: Integers
     inverse_noise: Floats  # (subject): its row is multiplied by this, and so must its values be
+    links: Integers  # (link, 2): an interaction, and a term that it needs
+    intercept: int  # its number among the terms, or -1 if it is in every model
+    person: Integers
+    family: Integers
+
+    @property
+    def nesting(self) -> Nesting:
+        return Nesting(self.person, self.family)
+
+    @property
+    def covariance(self) -> Covariance:
+        return Covariance(self.nesting, self.inverse_noise)
+
+    @property
+    def within_families(self) -> Floats:
+        """The share of each of the matrix's columns that varies within families."""
+        centred = self.nesting.whiten(self.matrix, self.inverse_noise, (1e20, 0))
+        return np.square(centred).sum(axis=0)
+
+    def parents_of(self, term: int) -> list[int]:
+        return self.links[self.links[:, 0] == term, 1].tolist()
 
     @property
     def basis(self) -> Floats:
@@ -44,19 +67,23 @@ class Regressors(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """Each voxel's sufficient statistics, of its values less `shift`, with zero for missing."""
+    """Each voxel's sufficient statistics, of its values less `shift`, with zero for missing.
+
+    For dependent scans they are X' V^-1 y and y' V^-1 y, with V of the voxel's `ratios`.
+    """
 
     products: Floats  # with the regressors' matrix
     squares: Floats
     shift: Floats
     missing: Integers  # (voxel, byte): packed bits, one for each subject
+    ratios: Floats  # (voxel, 2): of the family's and the person's variance to a scan's
 
     def of_voxels(self, voxels: Integers | Mask) -> "Sums":
         return Sums._make(part[voxels] for part in self)
 
 
 class Group(NamedTuple):
-    """Voxels with the same subjects, with the adjustment projected out on those subjects."""
+    """Voxels with the same subjects and ratios, with the adjustment projected out on those."""
 
     voxels: Integers
     subjects: int
@@ -77,61 +104,112 @@ class Group(NamedTuple):
 
 
 def make_regressors(
-    terms: Floats, widths: Iterable[int], adjustment: Floats, noise: Floats | None = None
+    terms: Floats,
+    widths: Iterable[int],
+    adjustment: Floats,
+    noise: Floats | None = None,
+    *,
+    links: Iterable[tuple[int, int]] = (),
+    intercept: int = -1,
+    nesting: Nesting | None = None,
 ) -> Regressors:
     """Build the regressors from the terms' columns, each term's width, and the adjustment.
 
-    With each subject's `noise` level, they are those of weighted least squares.
+    With each subject's `noise` level, they are those of weighted least squares. All columns are
+    centred, so an `intercept` among the terms is the mean at the covariates' means.
     """
-    scale = np.ones((len(terms), 1)) if noise is None else 1 / noise[:, None]
-    basis = np.linalg.qr(np.hstack([scale, scale * (adjustment - adjustment.mean(axis=0))])).Q
-    centred = scale * (terms - terms.mean(axis=0))
+    scale, starts = np.ones((len(terms), 1)), np.cumsum([0, *widths])
+    if noise is not None:
+        scale = 1 / noise[:, None]
+    fixed, centred = (scale * (each - each.mean(axis=0)) for each in (adjustment, terms))
+    if intercept < 0:
+        fixed = np.hstack([scale, fixed])
+    else:
+        centred[:, starts[intercept]] = scale[:, 0]
+    basis = np.linalg.qr(fixed).Q
     adjusted = centred - basis @ (basis.T @ centred)
     lengths = np.linalg.norm(adjusted, axis=0)
-    matrix, starts = np.column_stack([basis, adjusted / lengths]), np.cumsum([0, *widths])
-    return Regressors(matrix, matrix.T @ matrix, basis.shape[1], lengths, starts, scale[:, 0])
+    matrix = np.column_stack([basis, adjusted / lengths])
+    return Regressors(
+        matrix=matrix,
+        gram=matrix.T @ matrix,
+        nuisance=basis.shape[1],
+        lengths=lengths,
+        term_start=starts,
+        inverse_noise=scale[:, 0],
+        links=np.array(list(links), np.int64).reshape(-1, 2),
+        intercept=intercept,
+        **(nesting or Nesting.independent(len(terms)))._asdict(),
+    )
 
 
-def sum_over_subjects(regressors: Regressors, batches: Iterable[Floats]) -> Sums:
-    """Accumulate the sums over consecutive batches on (subject, voxel), with NaN for missing."""
-    seen, gaps = 0, []
-    for batch in batches:
-        if seen == 0:
-            shift, squares = np.full(batch.shape[1], np.nan), np.zeros(batch.shape[1])
-            products = np.zeros((batch.shape[1], regressors.matrix.shape[1]))
-        # The intercept absorbs a shift, which keeps a large mean from swamping the variance.
-        shift = np.where(np.isnan(shift), np.fmax.reduce(batch, axis=0), shift)
-        gaps.append(np.isnan(batch))
-        shifted, rows = np.where(gaps[-1], 0, batch - shift), slice(seen, seen + len(batch))
-        if (regressors.inverse_noise[rows] != 1).any():
-            shifted *= regressors.inverse_noise[rows, None]
-        products += shifted.T @ regressors.matrix[rows]
-        squares += np.einsum("sv,sv->v", shifted, shifted)
-        seen += len(batch)
-    missing = np.ascontiguousarray(np.packbits(np.concatenate(gaps), axis=0).T)
-    return Sums(products, squares, shift, missing)
+def slabs(values: Floats) -> list[Floats]:
+    """Split values on (subject, voxel) into views that leave room for any number of subjects."""
+    return np.array_split(values, 1 + values.size // 2**19, axis=1)
+
+
+def sum_over_subjects(regressors: Regressors, values: Floats, ratios: Floats | None = None) -> Sums:
+    """Take the sums of values on (subject, voxel), with NaN for missing.
+
+    For dependent scans, `ratios` on (2, voxel) are needed.
+    """
+    ratios = np.zeros((2, values.shape[1])) if ratios is None else ratios
+    highest, lowest = np.fmax.reduce(values).astype(float), np.fmin.reduce(values)
+    # The intercept absorbs a shift, which keeps a large mean from swamping the variance. Where it
+    # is a term, only constant voxels are shifted, so that they too are left unfitted.
+    shift = np.where((regressors.intercept < 0) | (highest == lowest), highest, 0)
+    covariance, done, parts = regressors.covariance if ratios.any() else None, 0, []
+    for slab in slabs(values):
+        voxels, gaps = slice(done, done := done + slab.shape[1]), np.isnan(slab)
+        shifted = solved = np.where(gaps, 0, slab - shift[voxels])
+        if (regressors.inverse_noise != 1).any():
+            shifted *= regressors.inverse_noise[:, None]
+        if covariance:
+            solved = covariance.solve(shifted, ratios[:, voxels], ~gaps)
+        squares = np.einsum("sv,sv->v", shifted, solved)
+        parts.append((solved.T @ regressors.matrix, squares, np.packbits(gaps, axis=0).T))
+    products, squares, missing = map(np.concatenate, zip(*parts, strict=True))
+    return Sums(products, squares, shift, np.ascontiguousarray(missing), ratios.T)
 
 
 def fittable_groups(regressors: Regressors, sums: Sums, least_subjects: int) -> Iterator[Group]:
     """Group voxels by their subjects, leaving out constant ones and those with too few to test."""
-    by_pattern: dict[bytes, list[int]] = {}
-    for voxel, bits in enumerate(sums.missing):
-        by_pattern.setdefault(bits.tobytes(), []).append(voxel)
-    for voxels in by_pattern.values():
-        missing = np.unpackbits(sums.missing[voxels[0]], count=len(regressors.matrix)).astype(bool)
-        if len(missing) - missing.sum() >= least_subjects:
-            group = _project_out(regressors, sums, np.array(voxels), missing)
-            if len(group.voxels) and group.testable.any():
-                yield group
+    cells: dict[bytes, dict[bytes, list[int]]] = {}
+    for voxel, (ratios, bits) in enumerate(zip(sums.ratios, sums.missing, strict=True)):
+        cells.setdefault(ratios.tobytes(), {}).setdefault(bits.tobytes(), []).append(voxel)
+    matrix, covariance = regressors.matrix, regressors.covariance if sums.ratios.any() else None
+    for key, by_pattern in cells.items():
+        ratios = np.frombuffer(key)
+        whole = covariance.gram(matrix, ratios) if covariance else regressors.gram
+        for voxels in by_pattern.values():
+            missing = np.unpackbits(sums.missing[voxels[0]], count=len(matrix)).astype(bool)
+            if (subjects := int((~missing).sum())) >= least_subjects:
+                products = whole - _lost_with(missing, matrix, covariance, ratios)
+                group = _project_out(regressors, sums, np.array(voxels), subjects, products)
+                if len(group.voxels) and group.testable.any():
+                    yield group
 
 
-def _project_out(regressors: Regressors, sums: Sums, voxels: Integers, missing: Mask) -> Group:
-    absent, nuisance = regressors.matrix[missing], regressors.nuisance
-    products = regressors.gram - absent.T @ absent
+def _lost_with(
+    missing: Mask, matrix: Floats, covariance: Covariance | None, ratios: Floats
+) -> Floats:
+    """Give what some rows add to the Gram matrix. If dependent, they change their families' too."""
+    if covariance is None or not missing.any():
+        return matrix[missing].T @ matrix[missing]
+    family = covariance.nesting.family
+    rows = np.bincount(family, missing)[family] > 0
+    present = np.repeat([np.ones(rows.sum(), bool), ~missing[rows]], matrix.shape[1], axis=0).T
+    solved = covariance.among(rows).solve(np.tile(matrix[rows], 2) * present, ratios, present)
+    return matrix[rows].T @ np.subtract(*np.hsplit(solved, 2))
+
+
+def _project_out(
+    regressors: Regressors, sums: Sums, voxels: Integers, subjects: int, products: Floats
+) -> Group:
+    nuisance = regressors.nuisance
     # An adjustment column may vanish with the missing subjects, such as a whole site's.
     sizes, axes = np.linalg.eigh(products[:nuisance, :nuisance])
     root = axes[:, sizes > _NOTHING_LEFT] / np.sqrt(sizes[sizes > _NOTHING_LEFT])
-    subjects = len(missing) - len(absent)
     dof = subjects - root.shape[1]
     of_columns = root.T @ products[:nuisance, nuisance:]
     of_values = sums.products[voxels, :nuisance] @ root
@@ -146,6 +224,8 @@ def _project_out(regressors: Regressors, sums: Sums, voxels: Integers, missing: 
     for term in np.flatnonzero(testable & (widths > 1)).tolist():
         span = regressors.of_term(term)
         testable[term] = np.linalg.eigvalsh(gram[span, span])[0] > _NOTHING_LEFT
+    children, parents = regressors.links.T
+    testable[children[~testable[parents]]] = False
     lengths = np.sqrt(np.where(np.repeat(testable, widths), gram.diagonal(), np.inf))
     cross = sums.products[voxels, nuisance:] - of_values @ of_columns
     return Group(

@@ -6,13 +6,15 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from bnsp_dask.arrays import Floats, Mask
+from bnsp_dask.design.dependence import shares_of
 from bnsp_dask.execution.seeds import generator
 from bnsp_dask.numerics.discoveries import bayesian_qvalues
 from bnsp_dask.spaces import find_space
 from bnsp_dask.storage.draft import Draft
-from bnsp_dask.storage.variables import CHUNKS, chunk_slice
+from bnsp_dask.storage.variables import CHUNKS, chunk_slice, variable
 from bnsp_dask.voxelwise.averaging import Averaging, average_models
 from bnsp_dask.voxelwise.comparison import compare_with_full, draw_splits
 from bnsp_dask.voxelwise.learning import SAMPLE_VOXELS
@@ -20,10 +22,13 @@ from bnsp_dask.voxelwise.pooling import permutation_count, pool_evidence
 from bnsp_dask.voxelwise.screening import Screened, screen_terms
 from bnsp_dask.voxelwise.selection import number_clusters
 from bnsp_dask.voxelwise.settings import VoxelwiseSettings
+from bnsp_dask.voxelwise.shares import Shares
 from bnsp_dask.voxelwise.sums import Regressors, Sums, sum_over_subjects
-from bnsp_dask.voxelwise.values import CohortValues, in_batches, measure_noise
+from bnsp_dask.voxelwise.values import CohortValues, measure_noise
 
 LEARNING_TASKS = 8
+# With no neighbours to confirm it, a term is mapped only if some feature's pip is above this.
+LIKELY = 0.5
 
 
 @dataclass(frozen=True)
@@ -33,74 +38,103 @@ class VoxelwiseTasks:
     settings: VoxelwiseSettings
     geometry: tuple[str, ...]  # the coordinates that give neighbours; none if there are none
     space_attributes: dict[str, Any]
-    smoothing: float | None  # None if evidence is not pooled
+    smoothing: float | None  # 0 for a test with no pooling, and None for the Bayesian rule
+    regressions: int  # the first is of all the terms, and each other one of a contrast
+    dependent: bool
 
     def weigh_scans(self, task: int) -> None:
-        self.draft.save("noise", {"levels": measure_noise(self.cohort, self._unweighted())})
+        self.draft.save("noise", {"levels": measure_noise(self.cohort, self._unweighted(0))})
+
+    def lay_out_shares(self, task: int) -> None:
+        self.draft.save("shares", {"penalties": Shares(self._regressors(0)).penalties()})
 
     def sum_block(self, block: int) -> None:
-        values, wild = self.cohort.cleaned(block)
+        (values, wild), ratios = self.cohort.cleaned(block), None
         if self._keeps_values:
             self.draft.save(f"values/{block}", {"values": values})
         self.draft.save(f"cleaning/{block}", {"wild": wild, "zeros": (values == 0).sum()})
-        sums = sum_over_subjects(self._regressors(), in_batches(values))
+        if self.dependent:
+            ratios = Shares(self._regressors(0)).estimate(values, **self.draft.load("shares"))
+            self.draft.save(f"ratios/{block}", {"ratios": ratios})
         chance = SAMPLE_VOXELS / self.cohort.voxels
-        sampled = self._generator("sample", block).random(len(sums.squares)) < chance
-        self.draft.save(f"sums/{block}", sums._asdict())
-        self.draft.save(f"sample/{block}", sums.of_voxels(sampled)._asdict())
+        sampled = self._generator("sample", block).random(values.shape[1:]) < chance
+        for number in range(self.regressions):
+            sums = sum_over_subjects(self._regressors(number), values, ratios)
+            self.draft.save(f"sums/{number}-{block}", sums._asdict())
+            self.draft.save(f"sample/{number}-{block}", sums.of_voxels(sampled)._asdict())
 
-    def learn(self, averaging: Averaging, round_number: int, task: int) -> None:
+    def learn(self, averagings: list[Averaging], round_number: int, task: int) -> None:
         """Fit a task's share of the sampled voxels, and save their pips for learning the prior."""
         step = min(LEARNING_TASKS, self.cohort.blocks)
         blocks = range(task % step, self.cohort.blocks, step)
-        parts = [self.draft.load(f"sample/{block}").values() for block in blocks]
-        sums = Sums(*map(np.concatenate, zip(*parts, strict=True)))
         sharing = len(range(task % step, LEARNING_TASKS, step))
-        sums = sums.of_voxels(np.arange(task // step, len(sums.squares), sharing))
-        rng = self._generator("learn", round_number, task)
-        pip = average_models(self._regressors(), sums, averaging, rng)["pip"]
-        self.draft.save(f"learning/{round_number}-{task}", {"pip": pip})
+        rng, pips = self._generator("learn", round_number, task), {}
+        for number, averaging in enumerate(averagings):
+            parts = [self.draft.load(f"sample/{number}-{block}").values() for block in blocks]
+            sums = Sums(*map(np.concatenate, zip(*parts, strict=True)))
+            sums = sums.of_voxels(np.arange(task // step, len(sums.squares), sharing))
+            pips[str(number)] = average_models(self._regressors(number), sums, averaging, rng)[
+                "pip"
+            ]
+        self.draft.save(f"learning/{round_number}-{task}", pips)
 
-    def fit_block(self, averaging: Averaging, block: int) -> None:
-        sums = Sums(**self.draft.load(f"sums/{block}"))
-        maps = average_models(self._regressors(), sums, averaging, self._generator("voxels", block))
+    def fit_block(self, averagings: list[Averaging], block: int) -> None:
+        rng, parts = self._generator("voxels", block), []
+        for number, averaging in enumerate(averagings):
+            sums = Sums(**self.draft.load(f"sums/{number}-{block}"))
+            parts.append(average_models(self._regressors(number), sums, averaging, rng))
+        maps = self._with_contrasts(parts)
+        if self.dependent:
+            fitted = maps["n_subjects"] > 0
+            maps["variance_share"] = np.where(fitted, shares_of(sums.ratios.T), np.nan)
         self._write_block(block, maps)
         self.draft.save(f"errors/{block}", {"largest": np.fmax.reduce(maps["pip_error"], axis=0)})
 
-    def compare_block(self, averaging: Averaging, block: int) -> None:
+    def compare_block(self, averagings: list[Averaging], block: int) -> None:
         values, rng = self.cohort.whole(block), self._generator("compare", block)
         splits = draw_splits(len(values), self._generator("splits"))
-        self._write_block(
-            block, compare_with_full(self._regressors(), values, splits, averaging, rng)
-        )
+        parts = [
+            compare_with_full(self._regressors(number), values, splits, averaging, rng)
+            for number, averaging in enumerate(averagings)
+        ]
+        self._write_block(block, self._with_contrasts(parts))
 
-    def screen(self, task: int) -> None:
+    def screen(self, regression: int) -> None:
         fitted = self.draft.read("n_subjects") > 0
-        blocks, rng = partial(self._values_at, fitted), self._generator("screen")
         screened = screen_terms(
-            self._unweighted(), blocks, self._space().smoother(fitted, self.smoothing), rng
+            self._unweighted(regression),
+            partial(self._values_at, fitted),
+            self._smoother(fitted),
+            self._generator("screen"),
+            self._ratios_at(fitted),
+            self._regressors(regression).inverse_noise,
         )
-        self.draft.save("screened", screened._asdict())
+        self.draft.save(f"screened/{regression}", screened._asdict())
 
     def select(self, term: int) -> None:
-        regressors, settings = self._unweighted(), self.settings
+        starts, settings = self._unweighted(0).term_start, self.settings
+        regression = max(term - len(starts) + 2, 0)
+        starts = np.append(starts, starts[-1] + np.arange(1, self.regressions))
         pip = self.draft.read("pip", term)
         tested = np.isfinite(pip)
         if self.smoothing is None or not tested.any():
-            effects = self.draft.read("effect_mean", regressors.of_term(term))
+            effects = self.draft.read("effect_mean", slice(*starts[term : term + 2]))
             qvalue = bayesian_qvalues(1 - pip)
             direction = effects[0] if len(effects) == 1 else pip  # several levels have no one sign
         else:
             qvalue, direction = np.full((2, len(pip)), np.nan)
             qvalue[tested], direction[tested] = pool_evidence(
-                regressors,
-                Screened(**self.draft.load("screened")),
-                term,
+                self._unweighted(regression),
+                Screened(**self.draft.load(f"screened/{regression}")),
+                0 if regression else term,
                 partial(self._values_at, tested),
-                self._space().smoother(tested, self.smoothing),
-                permutation_count(settings.fdr),
+                self._smoother(tested),
+                permutation_count(settings.fdr, bool(self.smoothing)),
                 self._generator("permute", term),
+                self._ratios_at(tested),
             )
+            if not self.smoothing and pip[tested].max() <= LIKELY:
+                qvalue[tested] = 1
         significant = qvalue <= settings.fdr
         self.draft.write("qvalue", term, qvalue)
         self.draft.write("significant", term, significant)
@@ -126,12 +160,31 @@ class VoxelwiseTasks:
                     values = self.cohort.whole(block)
                 yield values if some.all() else values.compress(some, axis=1)
 
-    def _regressors(self) -> Regressors:
-        return Regressors(**self.draft.load("regressors"))
+    def _ratios_at(self, wanted: Mask) -> Floats | None:
+        if not self.dependent:
+            return None
+        blocks = (self.draft.load(f"ratios/{n}")["ratios"] for n in range(self.cohort.blocks))
+        return np.hstack(list(blocks))[:, wanted]
 
-    def _unweighted(self) -> Regressors:
+    def _smoother(self, among: Mask) -> sparse.csr_array:
+        if not self.smoothing:
+            return sparse.eye_array(among.sum(), dtype=np.float32, format="csr")
+        return self._space().smoother(among, self.smoothing)
+
+    def _with_contrasts(self, parts: list[dict[str, Floats]]) -> dict[str, Floats]:
+        """Put each contrast's maps, the first of its own regression's, after the terms'."""
+        maps = parts[0]
+        for name in maps:
+            if variable(self.draft.kind, name).dims[0] in ("term", "coefficient"):
+                maps[name] = np.vstack([maps[name], *(part[name][:1] for part in parts[1:])])
+        return maps
+
+    def _regressors(self, regression: int) -> Regressors:
+        return Regressors(**self.draft.load(f"regressors/{regression}"))
+
+    def _unweighted(self, regression: int) -> Regressors:
         """The regressors for the pooled test, which weights every scan by its own noise level."""
-        return Regressors(**self.draft.load("unweighted"))
+        return Regressors(**self.draft.load(f"unweighted/{regression}"))
 
     def _generator(self, stage: str, *numbers: int) -> np.random.Generator:
         return generator(self.settings.seed, stage, *numbers)

@@ -1,11 +1,11 @@
 """Reading a cohort's values for a fit, and measuring its scans' noise on them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from bnsp_dask.arrays import Floats, Integers, Mask
+from bnsp_dask.cohort.slices import read_points
 from bnsp_dask.design.noise import MOST_POINTS, noise_levels, unit_residuals
 from bnsp_dask.design.robust import wild_values
 from bnsp_dask.spaces.zeros import Zeros, mark_gaps
@@ -27,6 +27,7 @@ class CohortValues:
     voxels: int
     zeros: Zeros
     checked: Mask  # of those subjects: whose noise and wild values count against them
+    selection: Integers | None = None  # the voxels' places in the store, unless they are all
 
     @property
     def blocks(self) -> int:
@@ -37,7 +38,7 @@ class CohortValues:
         return np.unique(((np.arange(most) + 0.5) * self.blocks / most).astype(int)).tolist()
 
     def as_stored(self, block: int) -> Floats:
-        values = self.store.read(self.name, np.s_[:, chunk_slice("voxel", block)])
+        values = read_points(self.store, self.name, self.selection, chunk_slice("voxel", block))
         return values if self.used.all() else values[self.used]
 
     def whole(self, block: int) -> Floats:
@@ -56,11 +57,6 @@ class CohortValues:
         return values, counts
 
 
-def in_batches(values: Floats) -> Iterator[Floats]:
-    """Give a block a chunk of subjects at a time, as sums in double precision need room."""
-    return (values[chunk_slice("subject", n)] for n in range(chunk_count("subject", len(values))))
-
-
 def measure_noise(cohort: CohortValues, regressors: Regressors) -> Floats:
     """Give the scans' noise levels, on a sample of the voxels.
 
@@ -73,8 +69,12 @@ def measure_noise(cohort: CohortValues, regressors: Regressors) -> Floats:
         usable = np.flatnonzero(np.isnan(values).mean(axis=0) < 0.5)
         parts.append(values[:, usable[:: -(-len(usable) // each) or 1]])
     values = np.hstack(parts)
-    residuals = unit_residuals(values, ~np.isnan(values), np.ones(subjects), regressors.basis)
+    basis = regressors.basis
+    if regressors.intercept >= 0:
+        basis = np.column_stack([np.full(subjects, subjects**-0.5), basis])
+    residuals = unit_residuals(values, ~np.isnan(values), np.ones(subjects), basis)
     explained = np.square(regressors.columns.T @ residuals).sum(axis=1)
     leading = np.argsort(-explained, kind="stable")[: (subjects - regressors.nuisance) // 3]
-    covariates = np.column_stack([regressors.basis[:, 1:], regressors.columns[:, leading]])
+    leading = leading[np.ptp(regressors.columns[:, leading], axis=0) > 1e-9]  # not the intercept
+    covariates = np.column_stack([basis[:, 1:], regressors.columns[:, leading]])
     return np.where(cohort.checked, noise_levels(values, covariates), 1)

@@ -1,6 +1,7 @@
 """What a voxelwise result holds."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import xarray as xr
@@ -23,8 +24,21 @@ _PLACES = [entry for space in SPACES if "voxel" in space.values.dims for entry i
 UNFITTED = _map(
     "unfitted", "voxel", "0 if fitted; 1 if too few subjects have it; 2 if nothing varies", "int32"
 )
-POOLING = (
-    _whole_map("z_score", "term voxel", "The voxel's own evidence in the pooled test", "float32"),
+POOLING = (_whole_map("z_score", "term voxel", "The voxel's own evidence in the test", "float32"),)
+_effect = functools.partial(_map, dims="coefficient voxel", dtype="float32")
+INTERVALS = (
+    _effect("effect_if_included", meaning="Effect in the models that hold the term"),
+    _effect("effect_lower", meaning="Lower end of that effect's 95% interval"),
+    _effect("effect_upper", meaning="Upper end of that interval"),
+)
+DEPENDENCE = (
+    label("component", "component", "Source of variance: family, person or scan"),
+    _map(
+        "variance_share",
+        "component voxel",
+        "Share of the variance that the covariates leave",
+        "float32",
+    ),
 )
 DIAGNOSTICS = (
     _map("acceptance", "voxel", "Share of the chain's proposals that it took", "float32"),
@@ -46,7 +60,7 @@ COMPARISON = (
 )
 VARIABLES = (
     *(entry._replace(optional=True) for entry in _PLACES),
-    label("term", "term", "Covariate that may enter the model"),
+    label("term", "term", "What may enter the model, or a contrast"),
     label("coefficient", "coefficient", "A numeric term, or a level as term[level]"),
     label("term_of", "coefficient", "The term that the coefficient belongs to"),
     label("other_coefficient", "other_coefficient", "The coefficients once more"),
@@ -55,7 +69,11 @@ VARIABLES = (
         "coefficient other_coefficient",
         "Correlation of two columns of the design, after adjustment",
     ),
-    _map("prior_probability", "term", "Prior inclusion probability, learned or given"),
+    _map(
+        "prior_probability",
+        "term",
+        "Prior inclusion probability; an interaction's is given its parents",
+    ),
     _map("pip", "term voxel", "Posterior inclusion probability"),
     _map("pip_error", "term voxel", "Monte Carlo standard error of pip; 0 if exact", "float32"),
     _whole_map("qvalue", "term voxel", "Least false discovery rate that selects the voxel"),
@@ -69,23 +87,26 @@ VARIABLES = (
         "Model-averaged effect, in image units per unit of the covariate",
     ),
     _map("effect_sd", "coefficient voxel", "Standard deviation of that effect"),
+    *(entry._replace(optional=True) for entry in INTERVALS),  # not in format 1
     _map("model_size", "voxel", "Mean number of terms in the model"),
     _map("n_subjects", "voxel", "Subjects fitted at the voxel; 0 if it was not fitted", "int32"),
     UNFITTED._replace(optional=True),  # format 1 has no causes
-    *(entry._replace(optional=True) for entry in POOLING + DIAGNOSTICS + COMPARISON),
+    *(entry._replace(optional=True) for entry in POOLING + DEPENDENCE + DIAGNOSTICS + COMPARISON),
     *PARTICIPANT_VARIABLES,
     SCAN_WEIGHT,
 )
 
 
 class Pooling(BaseModel):
-    smoothing: float
+    smoothing: float  # 0 for a table's features, which are tested one by one
     permutations: int
+    flips_signs: bool = False  # format 1 permuted the subjects
     held_fixed: list[str]
 
 
 class Attributes(DesignAttributes):
     settings: VoxelwiseSettings
+    parents: Mapping[str, list[str]] = {}  # the other terms that each interaction needs
     planted: dict[str, dict[str, Any]] | None
     zeros: str
     zeros_fitted: int = 0

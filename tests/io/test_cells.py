@@ -12,7 +12,8 @@ from numpy import nan
 
 import bnsp_dask as bnsp
 from bnsp_dask.design.cells import checked_cells
-from bnsp_dask.design.coding import code_terms, code_with
+from bnsp_dask.design.coding import Basis, code_with, learn_coding
+from bnsp_dask.design.terms import Factor
 from bnsp_dask.io.codes import suspect_codes
 from bnsp_dask.io.levels import levels_of
 from tests.cohorts import ids, read_people
@@ -28,6 +29,10 @@ def column(tmp_path):
         return read_people(tmp_path / "participants.tsv", **options)["x"]
 
     return read
+
+
+def coded_as_it_is(table):
+    return code_with(table, learn_coding(table, [(Factor(name),) for name in table]))
 
 
 def unmeasured(name):
@@ -109,8 +114,8 @@ def test_declared_codes_are_missing_however_written(column):
 )
 def test_numbered_sites_are_levels_unless_a_slope_is_asked_for(name, levels):
     table = pd.DataFrame({name: [1.0, 2, 3] * 3})
-    assert bool(code_terms(checked_cells(table, [name], unmeasured), [name]).levels) == levels
-    assert not code_terms(checked_cells(table, [name], bool), [name]).levels
+    assert bool(coded_as_it_is(checked_cells(table, [name], unmeasured)).levels) == levels
+    assert not coded_as_it_is(checked_cells(table, [name], bool)).levels
 
 
 def test_bounds_are_numbers_with_a_note_unless_they_are_all_there_is(column, caplog):
@@ -135,7 +140,7 @@ def test_bounds_are_numbers_with_a_note_unless_they_are_all_there_is(column, cap
 )
 def test_case_separates_only_alleles(cells, levels, column, caplog):
     read = column(cells)
-    coded = code_terms(read.to_frame(), ["x"])
+    coded = coded_as_it_is(read.to_frame())
     assert coded.levels["x"] == levels
     np.testing.assert_equal(coded.matrix, pd.get_dummies(read).to_numpy(float)[:, 1:])
     assert ("Male as male (1)" in caplog.text) == ("Male" in cells)
@@ -144,7 +149,10 @@ def test_case_separates_only_alleles(cells, levels, column, caplog):
 def test_new_subjects_may_spell_a_level_in_another_case():
     new = pd.DataFrame({"sex": ["male", "FEMALE"], "gene": ["aa", "Aa"]})
     levels = {"sex": ["Female", "Male"], "gene": ["AA", "Aa", "aa"]}
-    np.testing.assert_equal(code_with(new, list(levels), levels).matrix, [[1, 0, 1], [0, 1, 0]])
+    coding = {
+        name: [Basis(name, levels=tuple(x), means=(0,) * len(x[1:]))] for name, x in levels.items()
+    }
+    np.testing.assert_equal(code_with(new, coding).matrix, [[1, 0, 1], [0, 1, 0]])
 
 
 def test_the_levels_in_participants_json_are_honoured(column, tmp_path):

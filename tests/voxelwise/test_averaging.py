@@ -19,7 +19,7 @@ def average(terms, values, g, inclusion, method, widths=None, adjustment=None, *
     terms = np.asarray(terms, float)
     widths = widths or [1] * terms.shape[1]
     regressors = make_regressors(terms, widths, terms[:, :0] if adjustment is None else adjustment)
-    sums = sum_over_subjects(regressors, np.array_split(np.asarray(values), 3))
+    sums = sum_over_subjects(regressors, np.asarray(values))
     prior = inclusion if isinstance(inclusion, str) else np.full(len(widths), inclusion)
     averaging = Averaging(prior, method, g, **options)
     return SimpleNamespace(**average_models(regressors, sums, averaging, np.random.default_rng(0)))
@@ -172,7 +172,9 @@ def test_auto_enumerates_only_while_that_is_fast():
 def learn(terms, values):
     prior = first_guess(terms.shape[1])
     for _ in range(ROUNDS):
-        prior = improve(prior, average(terms, values, 0.0, prior, "exact").pip)
+        prior = improve(
+            prior, average(terms, values, 0.0, prior, "exact").pip, np.zeros((0, 2), int)
+        )
     return prior
 
 

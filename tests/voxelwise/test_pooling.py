@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage, stats
 
-from bnsp_dask.voxelwise.evidence import correlate, with_permutations
+from bnsp_dask.voxelwise.screening import correlate
 from bnsp_dask.voxelwise.sums import make_regressors
 from tests.cohorts import volume_at
 
@@ -22,9 +22,10 @@ def test_evidence_is_the_partial_correlation_and_a_gap_never_inflates_it(rng):
     covariates, term = rng.normal(size=(40, 2)), rng.normal(size=(40, 1))
     values = 1000 + covariates[:, :1] + term + rng.normal(size=(40, 2))
     values[:4, 1] = np.nan
-    basis = make_regressors(term, [1], covariates).basis
-    found, dof = correlate(
-        [values], np.ones(40), basis, with_permutations(term, basis, 1, rng)[:, 0]
+    regressors = make_regressors(term, [1], covariates)
+    (found, dof), basis = (
+        correlate([values], regressors, None, regressors.columns),
+        regressors.basis,
     )
     assert list(dof) == [37, 33]
     for voxel, has in enumerate(np.isfinite(values).T):

@@ -64,6 +64,7 @@ def split_off(sample: Sample, groups: Integers, tested: Mask) -> Split:
         sample.response[~tested],
         sample.likelihood,
         None if sample.kept is None else sample.kept[~tested],
+        sample.nesting and sample.nesting.among(~tested),
     )
     return Split(
         training,

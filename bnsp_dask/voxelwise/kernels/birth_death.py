@@ -64,9 +64,9 @@ def average_birth_death(
             if batch <= WARMUP_BATCHES:
                 clear(tally)
                 path.length[0] = 0
-            run_steps(problem, model, conditionals, tally, path, uniforms, rng)
+            counted = run_steps(problem, model, conditionals, tally, path, uniforms, rng)
             second = int(batch >= WARMUP_BATCHES + KEPT_BATCHES // 2)
-            close_batch(tally, chain=0, importance=float(BATCH_STEPS), second=second)
+            close_batch(tally, chain=0, importance=float(counted), second=second)
         write_averages(tally, out, voxel)
         if diagnostics.shape[1]:
             diagnostics[voxel, 0], diagnostics[voxel, 1] = _diagnose(path)
@@ -81,11 +81,11 @@ def run_steps(
     path: Path,
     uniforms: Floats,
     rng: np.random.Generator,
-) -> None:
-    """Take as many steps as `uniforms`, which is scratch, has room for."""
+) -> int:
+    """Take as many steps as `uniforms`, which is scratch, has room for. Says how many count."""
     for step in range(len(uniforms)):
         uniforms[step] = rng.random()
-    _walk(problem, model, conditionals, tally, path, uniforms)
+    return _walk(problem, model, conditionals, tally, path, uniforms)
 
 
 @inline
@@ -96,8 +96,8 @@ def _walk(
     tally: Tally,
     path: Path,
     uniforms: Floats,
-) -> None:
-    terms, step = len(problem.log_term_factor), 0
+) -> int:
+    terms, step, counted = len(problem.log_term_factor), 0, 0
     while step < len(uniforms):
         update_conditionals(problem, model, conditionals)
         arrived, term, odds, accepted = step, 0, 1.0, False
@@ -110,14 +110,17 @@ def _walk(
             odds = 1 / odds_in if model.inside[column] else odds_in
             accepted = scaled - term < odds
             step += 1
+        stay = 0 if conditionals.heredity.orphans[0] else step - arrived
+        counted += stay
         for start in range(0, len(model.diagonal), WIDTH):
-            count(tally, conditionals, 0, start, load(model.inside, start) * (step - arrived))
+            count(tally, conditionals, 0, start, load(model.inside, start) * stay)
         if len(path.terms):
             at = path.length[0]
             path.terms[at], path.stays[at] = term if accepted else -1, step - arrived
             path.log_odds[at], path.length[0] = math.log(odds) if accepted else 0.0, at + 1
         if accepted:
             flip(problem, model, term)
+    return counted
 
 
 @jit

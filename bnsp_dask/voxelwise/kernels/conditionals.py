@@ -8,6 +8,7 @@ import numpy as np
 from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.numerics.jit import inline, jit
 from bnsp_dask.numerics.lanes import aligned_zeros, half_power, if_above, store
+from bnsp_dask.voxelwise.kernels.heredity import Heredity, new_heredity, update_heredity
 from bnsp_dask.voxelwise.kernels.problem import SINGULAR, Problem, most_columns
 from bnsp_dask.voxelwise.kernels.swept import WIDTH, Model, load, slot_of
 
@@ -22,6 +23,7 @@ class Conditionals(NamedTuple):
     root: Floats  # odds^(2 / dof), which stays in range at any n
     mean: Floats  # of the coefficient, if the term is in
     mean_square: Floats
+    heredity: Heredity
     # Scratch:
     gain: Floats  # change in R^2 on flipping the term
     estimate: Floats  # least-squares coefficient, if the term is in
@@ -53,6 +55,7 @@ def new_conditionals(problem: Problem, padded: int) -> Conditionals:
         root=aligned_zeros((padded,)),
         mean=aligned_zeros((padded,)),
         mean_square=aligned_zeros((padded,)),
+        heredity=new_heredity(problem, padded),
         gain=aligned_zeros((padded,)),
         estimate=aligned_zeros((padded,)),
         unit_variance=aligned_zeros((padded,)),
@@ -78,6 +81,7 @@ def update_conditionals(problem: Problem, model: Model, out: Conditionals) -> No
     odds = term factor * ratio of size factors * (unexplained_out / unexplained_in)^(dof / 2)
     """
     fit_terms(problem, model, out)
+    update_heredity(problem, model.inside, out.heredity)
     shrinkage, terms = problem.shrinkage, model.counts[1]
     unexplained = 1.0 - shrinkage * model.explained[0]
     for start in range(0, len(model.diagonal), WIDTH):
@@ -86,7 +90,8 @@ def update_conditionals(problem: Problem, model: Model, out: Conditionals) -> No
         unexplained_in = if_above(inside, 0.0, unexplained, flipped)
         unexplained_out = if_above(inside, 0.0, flipped, unexplained)
         growth = if_above(inside, 0.0, out.growth_root[terms], out.growth_root[terms + 1])
-        root = unexplained_out / unexplained_in * (load(out.term_root, start) * growth)
+        prior = load(out.term_root, start) * load(out.heredity.root, start) * growth
+        root = unexplained_out / unexplained_in * prior
         odds = half_power(root, problem.dof)
         odds = if_above(odds, HUGE, HUGE, if_above(odds, 1 / HUGE, odds, 1 / HUGE))
         unit_variance = load(out.unit_variance, start)

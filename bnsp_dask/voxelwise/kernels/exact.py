@@ -13,6 +13,7 @@ from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.numerics.jit import inline, jit, kernel
 from bnsp_dask.numerics.lanes import add_to, aligned_zeros, half_power, store
 from bnsp_dask.voxelwise.kernels.exact_tail import TAIL, WIDTH, add_tail, load
+from bnsp_dask.voxelwise.kernels.heredity import needs_as_bits
 from bnsp_dask.voxelwise.kernels.problem import SINGULAR, Averages, Problem, most_columns
 
 
@@ -21,6 +22,7 @@ class Walk(NamedTuple):
 
     column: Integers
     terms: Integers
+    members: Integers  # a bit for each term in the model
     factor: Floats  # product of the terms' factors
     gram: Floats  # (level, column, column), upper triangle
     cross: Floats  # (level, column, lane)
@@ -33,7 +35,17 @@ class Walk(NamedTuple):
     included: Floats  # (column, lane), over all levels
     # Scratch:
     tail_priors: Floats
+    tail_factors: Floats
     tail_models: Floats
+
+
+class TermPrior(NamedTuple):
+    """Each term's prior, without logs."""
+
+    factor: Floats
+    eligible_factor: Floats
+    needs: Integers  # a bit for each term that it needs
+    parents: int  # a bit for each term that any needs
 
 
 @kernel
@@ -42,7 +54,8 @@ def average_exactly(
 ) -> None:
     """Fill `out` by enumerating every model.
 
-    `least_unexplained` is the full model's. Masses relative to it cannot overflow at any n.
+    `least_unexplained` is the full model's. Masses relative to it cannot overflow at any n. An
+    interaction must come after its parents.
     """
     voxels, columns = cross.shape
     walk = _new_walk(columns)
@@ -50,7 +63,12 @@ def average_exactly(
     for term in range(len(problem.log_term_factor)):
         for column in range(problem.term_start[term], problem.term_start[term + 1]):
             term_of[column] = term
-    term_factor = np.exp(problem.log_term_factor)
+    needs, parents = needs_as_bits(problem), 0
+    for bits in needs:
+        parents |= bits
+    term_prior = TermPrior(
+        np.exp(problem.log_term_factor), np.exp(problem.log_eligible_factor), needs, parents
+    )
     size_factor = np.exp(problem.log_size_factor)
     reference = aligned_zeros((WIDTH,))
     for row in range(columns):
@@ -65,7 +83,7 @@ def average_exactly(
             for column in range(columns):
                 walk.cross[0, column, lane] = cross[voxel, column]
                 walk.included[column, lane] = 0.0
-        _visit_all(problem, walk, term_of, term_factor, size_factor, reference)
+        _visit_all(problem, walk, term_of, term_prior, size_factor, reference)
         for lane in range(min(WIDTH, voxels - start)):
             total = walk.mass[0, lane]
             for column in range(columns):
@@ -80,6 +98,7 @@ def _new_walk(columns: int) -> Walk:
     return Walk(
         column=np.full(levels, -1),
         terms=np.full(levels, 0),
+        members=np.full(levels, 0),
         factor=np.ones(levels),
         gram=np.zeros((levels, columns, columns)),
         cross=aligned_zeros((levels, columns, WIDTH)),
@@ -90,6 +109,7 @@ def _new_walk(columns: int) -> Walk:
         second=aligned_zeros((levels, columns, columns, WIDTH)),
         included=aligned_zeros((columns, WIDTH)),
         tail_priors=np.zeros(TAIL + 1),
+        tail_factors=np.zeros(TAIL),
         tail_models=aligned_zeros((2**TAIL * WIDTH,)),
     )
 
@@ -99,28 +119,35 @@ def _visit_all(
     problem: Problem,
     walk: Walk,
     term_of: Integers,
-    term_factor: Floats,
+    term_prior: TermPrior,
     size_factor: Floats,
     reference: Floats,
 ) -> None:
     columns = len(term_of)
     level, column = 0, 0
     _start_sums(problem, walk, level, size_factor[0], reference)
-    terms = len(term_factor)
+    terms = len(term_prior.factor)
     tail = columns - TAIL
     if terms < TAIL or problem.term_start[terms - TAIL] != tail:
         tail = -1  # the last columns are not one term each
+    elif term_prior.parents >> (terms - TAIL):
+        tail = -1  # the unrolled code knows no parents
     while True:
         if column == tail:
-            _visit_tail(problem, walk, level, term_factor[terms - TAIL :], size_factor, reference)
+            _visit_tail(problem, walk, level, term_prior, size_factor, reference)
             column = columns
         if column < columns:
             term = term_of[column]
-            if walk.gram[level, column, column] > SINGULAR and level < most_columns(problem):
+            fits = walk.gram[level, column, column] > SINGULAR and level < most_columns(problem)
+            if fits and term_prior.needs[term] & ~walk.members[level] == 0:
                 _eliminate(problem, walk, level, column)
                 whole = column + 1 == problem.term_start[term + 1]
                 walk.terms[level + 1] = walk.terms[level] + whole
-                walk.factor[level + 1] = walk.factor[level] * (term_factor[term] if whole else 1.0)
+                walk.members[level + 1] = walk.members[level] | whole << term
+                factor = (
+                    _joining_factor(term_prior, term, walk.members[level + 1]) if whole else 1.0
+                )
+                walk.factor[level + 1] = walk.factor[level] * factor
                 level += 1
                 # Part of a term is a step on the way, and no model.
                 prior = walk.factor[level] * size_factor[walk.terms[level]] if whole else 0.0
@@ -139,19 +166,34 @@ def _visit_all(
 
 
 @inline
+def _joining_factor(term_prior: TermPrior, term: int, members: int) -> float:
+    """A term's factor, times those of the interactions whose last missing parent it was."""
+    factor = term_prior.factor[term]
+    if term_prior.parents >> term & 1:
+        for child, needs in enumerate(term_prior.needs):
+            if needs >> term & 1 and needs & ~members == 0:
+                factor *= term_prior.eligible_factor[child]
+    return factor
+
+
+@inline
 def _visit_tail(
     problem: Problem,
     walk: Walk,
     level: int,
-    factors: Floats,
+    term_prior: TermPrior,
     size_factor: Floats,
     reference: Floats,
 ) -> None:
     for added in range(1, TAIL + 1):  # the level's own model is counted already
         prior = walk.factor[level] * size_factor[walk.terms[level] + added]
         walk.tail_priors[added] = prior if level + added <= most_columns(problem) else 0.0
+    for offset in range(TAIL):
+        term = len(term_prior.factor) - TAIL + offset
+        eligible = term_prior.needs[term] & ~walk.members[level] == 0
+        walk.tail_factors[offset] = term_prior.factor[term] if eligible else 0.0
     place = (level, walk.gram.shape[1] - TAIL, problem.shrinkage, problem.dof)
-    given = (reference, walk.tail_models, walk.tail_priors, factors)
+    given = (reference, walk.tail_models, walk.tail_priors, walk.tail_factors)
     sums = (walk.mass, walk.unexplained_sum, walk.included, walk.first, walk.second)
     add_tail((*place, *given, walk.gram, walk.cross, walk.unexplained, *sums))
 

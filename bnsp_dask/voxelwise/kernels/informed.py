@@ -144,10 +144,11 @@ def _visit(
     """Count the chain's state. Returns the term to flip next, and the state's importance."""
     total, importance = _set_rates(model, conditionals, choice), 0.0
     if total < HUGE * choice.floor / 2:
-        importance = 1.0 / total
+        importance = 0.0 if conditionals.heredity.orphans[0] else 1.0 / total
         for start in range(0, len(choice.rates), WIDTH):
-            odds = load(conditionals.odds, start)
-            count(tally, conditionals, chain, start, odds / (1.0 + odds) * importance)
+            odds, pinned = load(conditionals.odds, start), load(conditionals.heredity.pinned, start)
+            included = if_above(pinned, 0.0, load(model.inside, start), odds / (1.0 + odds))
+            count(tally, conditionals, chain, start, included * importance)
     else:
         total = _set_extreme_rates(problem, model, conditionals, choice)
     return choice.term_of[_pick(choice.rates, uniform * total)], importance

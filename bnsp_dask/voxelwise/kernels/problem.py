@@ -4,6 +4,9 @@ The adjustment columns are projected out, and every column and response has unit
 voxel is only `cross`, its correlations with the columns, and a model's evidence is
 
     (1 + g)^(-columns / 2) * unexplained^(-dof / 2),    unexplained = 1 - shrinkage * R^2.
+
+An interaction is in a model only with its parents. Its prior probability is the one given that they
+are in (Chipman 1996), so listing it does not change theirs.
 """
 
 from typing import NamedTuple
@@ -26,6 +29,8 @@ class Problem(NamedTuple):
     shrinkage: float  # h = g / (1 + g)
     log_term_factor: Floats  # (term): prior odds of the term, times (1 + g)^(-columns / 2)
     log_size_factor: Floats  # (term + 1): prior mass of a model by its number of terms
+    links: Integers  # (link, 2): an interaction, and a term that it needs; parents' parents too
+    log_eligible_factor: Floats  # (term): 1 - its probability, if a model has all that it needs
 
 
 class Averages(NamedTuple):

@@ -16,6 +16,7 @@ from bnsp_dask.voxelwise.kernels.birth_death import (
     run_steps,
 )
 from bnsp_dask.voxelwise.kernels.conditionals import new_conditionals
+from bnsp_dask.voxelwise.kernels.heredity import needs_as_bits, update_heredity
 from bnsp_dask.voxelwise.kernels.problem import SINGULAR, Problem, most_columns
 from bnsp_dask.voxelwise.kernels.swept import new_model, start_voxel
 from bnsp_dask.voxelwise.kernels.tally import new_tally
@@ -60,10 +61,14 @@ def _average_listed(
 ) -> None:
     terms = len(problem.log_term_factor)
     members, scores = np.zeros(cross.shape[1], np.int64), np.zeros((2**terms, len(out)))
-    log_masses = np.full(2**terms, -math.inf)
+    log_masses, needs = np.full(2**terms, -math.inf), needs_as_bits(problem)
     for code in range(2**terms):
         columns, size, log_prior = 0, 0, 0.0
         for term in range(terms):
+            if needs[term] & ~code == 0:
+                log_prior += problem.log_eligible_factor[term]
+            elif code >> term & 1:
+                log_prior = -math.inf
             if code >> term & 1:
                 size, log_prior = size + 1, log_prior + problem.log_term_factor[term]
                 for column in range(problem.term_start[term], problem.term_start[term + 1]):
@@ -94,13 +99,17 @@ def _average_sampled(
     conditionals, tally = new_conditionals(problem, len(model.inside)), new_tally(len(model.inside))
     uniforms, scores, no_path = np.zeros(THINNING), np.zeros(len(out)), new_path(0)
     start_voxel(model, cross, voxel)
-    kept = KEPT_BATCHES * BATCH_STEPS // THINNING
-    for draw in range(-WARMUP_BATCHES * BATCH_STEPS // THINNING, kept):
+    kept = 0
+    for draw in range(
+        -WARMUP_BATCHES * BATCH_STEPS // THINNING, KEPT_BATCHES * BATCH_STEPS // THINNING
+    ):
         run_steps(problem, model, conditionals, tally, no_path, uniforms, rng)
-        if draw >= 0:
+        update_heredity(problem, model.inside, conditionals.heredity)
+        if draw >= 0 and not conditionals.heredity.orphans[0]:
             _score(problem, cross, held_out, voxel, model.members[: model.counts[0]], scores)
+            kept += 1
             for entry in range(len(out)):
-                out[entry] += scores[entry] / kept
+                out[entry] += (scores[entry] - out[entry]) / kept
 
 
 @jit

@@ -84,6 +84,8 @@ def write_averages(tally: Tally, out: Averages, voxel: int) -> float:
         # Batch means miss a chain that is stuck; a gap too wide to be chance gives it away.
         gap = abs(tally.sums[SECOND_INCLUSION, column] / tally.totals[SECOND_TOTAL] - inclusion)
         error = gap if gap > 3 * error else error
+        if not math.isfinite(gap):  # a chain has yet to see a state that counts
+            error = 1.0
         out.inclusion[voxel, column] = inclusion
         out.mean[voxel, column] = tally.sums[MEAN, column] / importance
         out.mean_square[voxel, column] = tally.sums[MEAN_SQUARE, column] / importance

@@ -9,6 +9,7 @@ import xarray as xr
 
 from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.cohort.opening import Cohort
+from bnsp_dask.design.new_subjects import code_fold
 from bnsp_dask.errors import BnspError, listing, named
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.execution.seeds import generator
@@ -36,6 +37,8 @@ def validate(
     out: PathLike,
     *,
     adjust: str | Sequence[str] = (),
+    where: str | None = None,
+    reference: str | Sequence[str] = (),
     positive: str | float | None = None,
     folds: int = 10,
     repeats: int = 1,
@@ -55,6 +58,7 @@ def validate(
     categorical: str | Sequence[str] = (),
     numeric: str | Sequence[str] = (),
     coding: str | None = None,
+    exclude: str | Sequence[str] = (),
     keep: str | Sequence[str] = (),
     overwrite: bool = False,
     workers: int | None = None,
@@ -99,7 +103,7 @@ class Fit(TraitFit):
     settings: ValidationSettings
 
     def __init__(self, cohort: Cohort, settings: ValidationSettings) -> None:
-        super().__init__(cohort, settings, settings.groups)
+        super().__init__(cohort, settings)
         self._check_request()
         self.fold = np.array([self._split(repeat) for repeat in range(settings.repeats)])
         self.size += f", {np.prod(settings.shape):,} fits"
@@ -123,9 +127,9 @@ class Fit(TraitFit):
                 f"{grouped_by} cannot be both {named('groups')} and adjusted for: every level "
                 "would be tested by a fit that has not seen it."
             )
-        counts = {
-            f"groups of {grouped_by}" if grouped_by else "subjects": self.design.groups.max() + 1
-        }
+        nesting = self.design.nesting
+        units = "people" if nesting.has_visits else "subjects"
+        counts = {f"groups of {grouped_by}" if grouped_by else units: nesting.families}
         if self.likelihood.classifies:
             counts["subjects in the smaller class"] = np.bincount(self.response.astype(int)).min()
         for what, count in counts.items():
@@ -138,7 +142,7 @@ class Fit(TraitFit):
         """Give each subject a fold, and check that every fold leaves enough to fit."""
         folds, groups, rng = (
             self.settings.folds,
-            self.design.groups,
+            self.design.nesting.family,
             generator(self.settings.seed, "folds", repeat),
         )
         fold = assign_folds(self.response, self.likelihood.classifies, groups, folds, rng)
@@ -163,12 +167,12 @@ class Fit(TraitFit):
         """Give each fold's name, its adjustment, and the levels that its fit will not have seen."""
         for repeat, number in np.ndindex(self.settings.shape[1:]):
             tested = self.fold[repeat] == number
-            yield f"{repeat}-{number}", *self.design.adjustment.average_unseen_levels(tested)
+            yield f"{repeat}-{number}", *code_fold(self.design, tested)
 
     def run(self, runner: Runner, draft: Draft) -> Attributes:
         settings, fold = self.settings, self.fold
         self.save_subjects(draft)
-        draft.save("folds", {"fold": fold, "groups": self.design.groups})
+        draft.save("folds", {"fold": fold})
         for name, matrix, _ in self._adjustments():
             draft.save(f"adjustment/{name}", {"adjustment": matrix})
         task = partial(_test_fold, self.cohort.store, draft, settings, self.likelihood)
@@ -215,7 +219,8 @@ def _test_fold(
     sample = load_sample(draft, cohort, likelihood)._replace(**adjustment)
     # An edge that any subject lacks could not be used to predict that subject.
     sample.weights[:, ~usable_edges(sample.weights)] = 0
-    split = split_off(sample, assigned["groups"], assigned["fold"][repeat] == fold)
+    assert sample.nesting is not None
+    split = split_off(sample, sample.nesting.family, assigned["fold"][repeat] == fold)
     if not usable_edges(split.training.weights).any():
         raise BnspError(f"No edge varies among the training subjects of fold {fold}.")
     stream = partial(generator, settings.seed, "fold", repeat, fold)

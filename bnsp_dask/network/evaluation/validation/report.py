@@ -48,7 +48,7 @@ def _findings(result: xr.Dataset, scores: pd.DataFrame) -> list[str]:
             if gain > 0
             else "No method that uses the connectome beats the baseline, which does not."
         )
-    if not attrs.settings.groups:
+    if not (attrs.grouped_by or attrs.settings.groups):
         findings.append(
             f"If subjects are related, keep families together with {as_flag('groups')}."
         )
@@ -83,7 +83,7 @@ def _predictions(result: xr.Dataset) -> Section:
 
 def _methods(result: xr.Dataset) -> list[str]:
     attrs, settings = Attributes.of(result), Attributes.of(result).settings
-    used, groups = procedures(settings.methods), settings.groups
+    used, groups = procedures(settings.methods), attrs.kept_together
     sentences = [
         f"We predicted {attrs.likelihood.words.trait} from the connectomes of "
         f"{attrs.subjects_used:,} subjects{subjects.adjusting(attrs)}.",

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from bnsp_dask.analysis import SCANS_AND_CODES, Analysis
+from bnsp_dask.analysis import DEPENDENCE, SCANS_AND_CODES, Analysis
 from bnsp_dask.errors import suggestion
 from bnsp_dask.network.settings import NetworkSettings
 from bnsp_dask.options import Names, option
@@ -32,12 +32,10 @@ class ValidationSettings(NetworkSettings):
 
     folds: int = option(10, "Parts to split the subjects into.", ge=2)
     repeats: int = option(1, "Different splits into folds.", ge=1, le=1000)
-    groups: str | None = option(None, "Keep families or sites in one fold.")
+    groups: str | None = option(
+        None, "Families or sites to keep in one fold, or none. By default family_id."
+    )
     methods: Methods = option(("bnsp", "ridge", "lasso", "baseline"), METHODS_HELP)
-
-    @property
-    def participant_columns(self) -> tuple[str, ...]:
-        return *super().participant_columns, *filter(None, [self.groups])
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -53,5 +51,5 @@ ANALYSIS = Analysis(
     kind="validation result",
     settings=ValidationSettings,
     dimension="edge",
-    changes=(SCANS_AND_CODES,),
+    changes=(SCANS_AND_CODES, DEPENDENCE),
 )

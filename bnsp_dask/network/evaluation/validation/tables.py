@@ -9,7 +9,7 @@ from bnsp_dask.presentation.export import Files
 def describe(result: xr.Dataset) -> dict[str, str]:
     attrs = Attributes.of(result)
     settings = attrs.settings
-    together = f", keeping each {settings.groups} together" if settings.groups else ""
+    together = f", keeping each {attrs.kept_together} together" if attrs.kept_together else ""
     lines = attrs.describe_design() | {
         "Response": attrs.likelihood.words.coding,
         "Folds": f"{settings.folds}{together}; repeats: {settings.repeats}",

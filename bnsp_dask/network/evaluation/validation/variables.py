@@ -23,3 +23,10 @@ VARIABLES = (
 
 class Attributes(TraitAttributes):
     settings: ValidationSettings
+
+    @property
+    def kept_together(self) -> str | None:
+        """The column, or the word, for what no fold splits."""
+        if self.groups is None:  # format 1
+            return self.settings.groups
+        return self.grouped_by or ("person" if self.dependence else None)

@@ -1,0 +1,93 @@
+"""Recognising an interaction that was made by hand, as a column that is the product of two."""
+
+import logging
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from bnsp_dask.arrays import Floats
+from bnsp_dask.design.coding import Coded
+from bnsp_dask.errors import BnspError, Note, named
+
+logger = logging.getLogger(__name__)
+
+MOST_TRIED = 50  # one of a product's two factors must be among the model's first so many columns
+_MOST_ROWS, _LEAST_ROWS = 512, 12
+_ROUNDING = 1e-4  # of what the two factors leave of a column, the share that their product may
+_LEAST_CARRIERS = 2.5  # a product that rests on fewer subjects may be a rare variant, by chance
+_LEAST_VALUES = 5  # with fewer, as of a genotype, any recoding would be a square
+
+
+def centre_products(
+    terms: Coded, adjustment: Coded, candidates: Mapping[str, bool]
+) -> tuple[Coded, dict[str, list[str]]]:
+    """Make hand-made products into interactions, whatever their factors' codes and centres were.
+
+    `candidates` says whether each numeric column may be one. Gives the terms with such columns
+    centred as `code_with` centres an interaction, and each one's parents.
+    """
+    widths = adjustment.widths | terms.widths
+    owners = np.repeat(list(widths), list(widths.values())).tolist()
+    matrix = np.hstack([adjustment.matrix, terms.matrix])
+    plain = [n for n, name in enumerate(owners) if (adjustment.coding | terms.coding)[name]]
+    centred, first = matrix - matrix.mean(axis=0), len(adjustment.coefficients)
+    sample = centred[:: -(-len(matrix) // _MOST_ROWS), plain]
+    possible = np.array([candidates.get(owners[n], False) for n in plain])
+    parents: dict[str, list[str]] = {}
+    for _, *found in sorted(_products(sample, possible)):
+        product, a, b = (plain[n] for n in found)
+        name, factors = owners[product], list(dict.fromkeys([owners[a], owners[b]]))
+        # Of three columns of 1 and -1, each is the product of the other two. The last is taken.
+        if name in parents or any(name in _ancestors(each, parents) for each in factors):
+            continue
+        crossed = centred[:, a] * centred[:, b]
+        design = np.column_stack([crossed, centred[:, [a, b]], np.ones(len(matrix))])
+        matrix[:, product] = np.linalg.lstsq(design, centred[:, product])[0][0] * crossed
+        parents[name] = factors
+        what = f"the product of {owners[a]} and {owners[b]}"
+        if product >= first:
+            note = f"{name} is {what}, and is taken as their interaction."
+            logger.warning(Note(f"{note} For a term of its own, pass {named('numeric', name)}."))
+        elif max(a, b) >= first:
+            raise BnspError(
+                f"{name} is {what}, and an interaction is in a model only with its parents. Move "
+                f"it to {named('terms')}. If it is a measure of its own, pass "
+                f"{named('numeric', name)}."
+            )
+    of_terms = {name: each for name, each in parents.items() if name in terms.widths}
+    return terms._replace(matrix=matrix[:, first:]), of_terms
+
+
+def _ancestors(name: str, parents: Mapping[str, list[str]]) -> set[str]:
+    return {name}.union(*(_ancestors(each, parents) for each in parents.get(name, ())))
+
+
+def _products(
+    columns: Floats, possible: Floats
+) -> Iterator[tuple[tuple[float, int], int, int, int]]:
+    """Find the columns c that 1, a, b and a * b explain, and that the first three do not.
+
+    Gives a key that sorts the best fits first, and the numbers of c, a and b.
+    """
+    if len(columns) < _LEAST_ROWS or not possible.any():
+        return
+    numbers, units = np.flatnonzero(possible), _unit(columns - columns.mean(axis=0))
+    for a, factor in enumerate(units.T[:MOST_TRIED]):
+        others = _unit(units - np.outer(factor, factor @ units))
+        crossed = _unit(factor[:, None] * units)
+        crossed -= crossed.mean(axis=0)
+        crossed -= np.outer(factor, factor @ crossed)
+        crossed = _unit(crossed - others * (others * crossed).sum(axis=0))
+        crossed[:, _LEAST_CARRIERS * np.square(crossed**2).sum(axis=0) > 1] = 0
+        if len(np.unique(factor)) < _LEAST_VALUES:
+            crossed[:, a] = 0
+        left = 1 - np.square(others.T @ others[:, numbers])
+        unexplained = 1 - np.square(crossed.T @ others[:, numbers]) / np.maximum(left, 1e-8)
+        for b, at in np.argwhere(unexplained < _ROUNDING):
+            yield (round(unexplained[b, at], 9), -numbers[at]), numbers[at], a, b
+
+
+def _unit(columns: Floats) -> Floats:
+    """Give columns unit length, and make zeros of those that are only rounding error."""
+    lengths = np.linalg.norm(columns, axis=0)
+    return columns / np.where(lengths > 1e-9, lengths, np.inf)

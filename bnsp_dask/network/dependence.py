@@ -1,0 +1,93 @@
+"""Random intercepts for the families and people in a network fit.
+
+Their shares of variance are estimated first, beside a ridge on the edges, and then held fixed.
+"""
+
+import numpy as np
+from scipy import linalg, optimize, special
+
+from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.design.coding import redundant_columns
+from bnsp_dask.design.dependence import Nesting, summing_matrix
+
+_MOST_ROWS = 1200  # are enough to estimate on; each step of the search costs their cube
+_MOST_LATENT = 0.9  # a correlation of latent responses
+
+
+def person_means(nesting: Nesting, noise: Floats, *arrays: Floats) -> list[Floats]:
+    """Average each person's rows by their weights. Their noise level comes first."""
+    total = np.bincount(nesting.person, noise**-2)
+    averaging = summing_matrix(nesting.person, noise**-2 / total[nesting.person])
+    return [np.sqrt(np.bincount(nesting.person) / total), *(averaging @ each for each in arrays)]
+
+
+def is_constant_within_people(nesting: Nesting, response: Floats) -> bool:
+    first = np.unique(nesting.person, return_index=True)[1]
+    return nesting.has_visits and bool((response == response[first][nesting.person]).all())
+
+
+def estimate_ratios(
+    edges: Floats, adjustment: Floats, response: Floats, nesting: Nesting, noise: Floats
+) -> Floats:
+    """Estimate the family's and the person's variance, over a scan's own, by REML.
+
+        response = adjustment + edges' effects + family + person + noise
+
+    With more edges than subjects, the edges alone could pass for the noise. A prior worth two
+    degrees of freedom keeps some of it.
+    """
+    rows = _informative_rows(nesting)
+    family, person = (each[rows, None] == each[rows] for each in (nesting.family, nesting.person))
+    centred = edges[rows] - edges[rows].mean(axis=0)
+    kernel = centred @ centred.T
+    used = np.array([nesting.has_relatives, nesting.has_visits, True, True])
+    parts = (
+        family,
+        person,
+        np.diag(noise[rows] ** 2),
+        kernel / max(kernel.diagonal().mean(), 1e-300),
+    )
+    fixed = np.delete(adjustment[rows], redundant_columns(adjustment[rows]), axis=1)
+    columns = np.column_stack([np.ones(len(rows)), fixed - fixed.mean(axis=0), response[rows]])
+
+    def shares_at(logs: Floats) -> Floats:
+        shares = np.zeros(4)
+        shares[used] = special.softmax([*logs, 0])
+        return shares
+
+    def deviance(logs: Floats) -> float:
+        shares = shares_at(logs)
+        factor = np.linalg.cholesky(
+            sum(share * part for share, part in zip(shares, parts, strict=True))
+        )
+        white = linalg.solve_triangular(factor, columns, lower=True)
+        *sizes, left = np.log(np.abs(np.diagonal(linalg.qr(white, mode="r")[0])) + 1e-300)
+        half = np.log(factor.diagonal()).sum() + sum(sizes) + (len(rows) - len(sizes)) * left
+        return 2 * float(half - np.log(shares[2]))
+
+    start = np.zeros(used.sum() - 1)
+    found = optimize.minimize(
+        deviance, start, method="L-BFGS-B", bounds=[(-7, 7)] * len(start), tol=1e-7
+    )
+    shares = shares_at(found.x)
+    return shares[:2] / shares[2]
+
+
+def _informative_rows(nesting: Nesting) -> Integers:
+    """Choose at most `_MOST_ROWS` rows, by whole families, and those of one scan last."""
+    alone = np.bincount(nesting.family)[nesting.family] == 1
+    return np.sort(np.lexsort((nesting.person, nesting.family, alone))[:_MOST_ROWS])
+
+
+def latent_ratios(ratios: Floats, prevalence: float) -> Floats:
+    """Turn the ratios of a trait of zeros and ones into those of its latent normal response.
+
+    Two scans whose latent responses correlate by r are both positive with the probability
+
+        prevalence - 2 T(ndtri(prevalence), sqrt((1 - r) / (1 + r)))        (Owen's T)
+    """
+    latent = np.linspace(0, _MOST_LATENT, 91)
+    unlike = 2 * special.owens_t(special.ndtri(prevalence), np.sqrt((1 - latent) / (1 + latent)))
+    seen = 1 - unlike / (prevalence * (1 - prevalence))
+    relatives, visits = np.interp(np.cumsum(ratios) / (1 + ratios.sum()), seen, latent)
+    return np.array([relatives, visits - relatives]) / (1 - visits)
