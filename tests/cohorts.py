@@ -19,6 +19,10 @@ REFERENCE = Path(__file__).parent / "reference"
 AFFINE = np.array([[2.0, 0, 0, -10], [0, 2, 0, -20], [0, 0, 3, 5], [0, 0, 0, 1]])
 
 
+# Every term is in the model, and nothing is shrunk.
+FORCED = {"g": 1e8, "inclusion": 1 - 1e-15, "method": "exact"}
+
+
 def reference(name, **options):
     return pd.read_csv(REFERENCE / f"{name}.tsv", sep="\t", **options)
 
@@ -36,6 +40,30 @@ def participants(rng, count):
             **{f"snp{n}": rng.binomial(2, 0.4, count) for n in range(1, 4)},
         }
     )
+
+
+def visits_and_families(rng, families, most_visits, points):
+    """A table of scans, and noise of which families, people and scans have a third each.
+
+    `dose` varies between families, `score` between people, and `years` between visits.
+    """
+    family_of = np.repeat(range(families), rng.integers(1, 4, families))
+    person = np.repeat(range(len(family_of)), rng.integers(1, most_visits + 1, len(family_of)))
+    family, visit = family_of[person], pd.Series(person).groupby(person).cumcount()
+    table = pd.DataFrame(
+        {
+            "participant_id": [
+                f"sub-{a:03}_ses-{b}" for a, b in zip(person, visit + 1, strict=True)
+            ],
+            "person": person,
+            "family_id": family,
+            "dose": rng.normal(size=families)[family],
+            "score": rng.normal(size=len(family_of))[person],
+            "years": visit + rng.normal(0, 0.3, len(person)),
+        }
+    )
+    units = (family, person, np.arange(len(person)))
+    return table, sum(rng.normal(size=(unit.max() + 1, points))[unit] for unit in units) / 3**0.5
 
 
 def as_images(values, subjects, affine=AFFINE):

@@ -117,7 +117,7 @@ def _inestimable(
     cause = "Some combination of their levels has no subjects, or too few different values"
     if refused := sorted(lost - set(map(name_of, formula.from_wildcards))):
         raise BnspError(f"These interactions cannot be estimated: {listing(refused)}. {cause}.")
-    if lost == set(blocks):
+    if lost and lost == set(blocks):
         raise BnspError(f"None of the interactions can be estimated. {cause}.")
     if lost:
         logger.warning("These interactions are left out: %s. %s.", listing(sorted(lost)), cause)

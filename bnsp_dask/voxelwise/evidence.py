@@ -2,7 +2,7 @@
 
 A family's score is the term's column, times the residuals without the term, summed over its scans:
 
-    s = x' V^-1 r        z = sum of s / sqrt(sum of s^2)
+    s = x' V^-1 r        correlation = sum of s / sqrt(x' V^-1 x * r' V^-1 r)
 
 If the term has no effect, each s is as likely to have the other sign, whatever its variance. So
 flipping whole families' signs gives null maps (Hemerik et al. 2020), even if a group is noisier in
@@ -24,6 +24,7 @@ from bnsp_dask.voxelwise.sums import Regressors, slabs
 ReadBlocks = Callable[[], Iterable[Floats]]
 
 LEAST_TO_FLIP = 5  # with fewer families behind a term, flips cannot reach a q-value of 0.1
+_EXCESS = 1.3  # of a variance, which chance or a real effect easily gives
 _LEAST_FOR_A_LEVEL = 200  # voxels
 
 
@@ -95,14 +96,10 @@ class ScoreTest:
         self._nesting, solved = noise.covariance.nesting, noise.solve(basis)
         self._to_coefficients = np.linalg.solve(basis.T @ solved, solved.T)
         self.observed = self._orthonormal(columns[:, None])[:, 0]
-        self._summing = [summing_matrix(self._nesting.family, each) for each in self.observed.T]
-        # What is held fixed uses up degrees of freedom only where the term has its weight.
-        weights = (self.observed * noise.solve(self.observed)).mean(axis=1)
-        leverages = summing_matrix(self._nesting.family, np.ones(len(basis))) @ (
-            basis * self._to_coefficients.T
-        )
-        used = np.bincount(self._nesting.family, weights) @ leverages.sum(axis=1).clip(0, 1)
-        self._dof_share = 1 - (basis.shape[1] / len(basis) if shuffled else used)
+        self._summing = [
+            summing_matrix(self._nesting.family, each)
+            for each in self.observed.T.astype(np.float32)
+        ]
 
     def null_columns(self, count: int, rng: np.random.Generator) -> Floats:
         """Draw the columns of `count` null maps, on (subject, map, column)."""
@@ -116,43 +113,58 @@ class ScoreTest:
     def z_maps(self, blocks: Iterable[Floats], columns: Floats) -> Floats:
         """Give z on (voxel, map, column), for columns on (subject, map, column)."""
         flat = np.ascontiguousarray(columns.reshape(len(columns), -1), np.float32)
+        weights = flat**2 / np.maximum(np.square(flat).sum(axis=0), 1e-20)
         z: Floats = np.empty((self._noise.ratios.shape[1], *columns.shape[1:]), np.float32)
-        done = 0
+        roots, done = self._model_roots(), 0
         for values, present in slices(blocks):
             voxels = slice(done, done := done + values.shape[1])
             residuals = self._residuals(values, present, self._noise.ratios[:, voxels])
-            scores: Floats = (residuals.T @ flat).reshape(z[voxels].shape)
-            count = (self._nesting.families * present.mean(axis=0)).astype(np.float32)
-            if self._shuffled:
-                if (gaps := ~present.all(axis=0)).any():
-                    lengths = np.sqrt(np.maximum(present[:, gaps].T @ flat**2, 1e-12))
-                    scores[gaps] /= lengths.reshape(scores[gaps].shape)
-            else:
-                scores = self._studentised(scores, residuals, count)
-            z[voxels] = z_scores(scores, count * np.float32(self._dof_share))
+            scores: Floats = residuals.T @ flat
+            if (gaps := ~present.all(axis=0)).any():
+                scores[gaps] /= np.sqrt(np.maximum(present[:, gaps].T @ weights, 1e-12))
+            scores = scores.reshape(z[voxels].shape)
+            if not self._shuffled:
+                root = self._widened(roots[voxels], residuals)
+                scores = scores * root if root.shape[1] == 1 else scores @ root
+            dof = np.maximum(present.sum(axis=0) - self._basis.shape[1], 0)
+            z[voxels] = z_scores(scores, dof.astype(np.float32))
         return z
 
     def _residuals(self, values: Floats, present: Mask, ratios: Floats) -> Floats:
-        """Give V^-1 r, in single precision. For independent scans it has unit length."""
+        """Give V^-1 r in single precision, scaled so that r' V^-1 r is one."""
         covariance = self._noise.covariance
         residuals = unit_residuals(values, present, covariance.inverse_noise, self._basis)
         if not self._nesting.is_dependent:
             return residuals
-        fitted = self._basis.astype(np.float32) @ (
-            self._to_coefficients.astype(np.float32) @ residuals
-        )
-        return covariance.solve((residuals - fitted) * present, ratios, present).astype(np.float32)
+        coefficients = self._to_coefficients.astype(np.float32) @ residuals
+        residuals -= self._basis.astype(np.float32) @ coefficients
+        residuals *= present
+        solved = covariance.solve(residuals, ratios, present).astype(np.float32)
+        solved /= np.sqrt(np.maximum(np.einsum("sv,sv->v", residuals, solved), 1e-20))
+        return solved
 
-    def _studentised(self, scores: Floats, residuals: Floats, families: Floats) -> Floats:
-        """Scale scores by their variance over the flips, to be like correlations."""
-        by_family = np.stack([each.astype(np.float32) @ residuals for each in self._summing])
+    def _model_roots(self) -> Floats:
+        """Give (x' V^-1 x)^(-1/2) for each voxel's V, which makes its scores correlations."""
+        ratios, width = self._noise.ratios, self.observed.shape[1]
+        if not self._nesting.is_dependent:
+            return np.broadcast_to(np.eye(width, dtype=np.float32), (ratios.shape[1], width, width))
+        cells, cell_of = np.unique(ratios[0] + 1j * ratios[1], return_inverse=True)
+        gram = self._noise.covariance.gram
+        grams = np.array([gram(self.observed, np.array([x.real, x.imag])) for x in cells])
+        return _inverse_root(grams, 1e-14).astype(np.float32)[cell_of]
+
+    def _widened(self, roots: Floats, residuals: Floats) -> Floats:
+        """Shrink the scores where the families' own scores vary far more than the model says.
+
+        Else the null maps of one noisy place would set the threshold for all the others.
+        """
+        by_family = np.stack([each @ residuals for each in self._summing])
+        scale = len(residuals) / _EXCESS
         if len(by_family) == 1:
-            variances = np.einsum("cfv,cfv->v", by_family, by_family) * families
-            return scores / np.sqrt(np.maximum(variances, 1e-20))[:, None, None]
-        by_voxel = np.ascontiguousarray(np.moveaxis(by_family, 2, 0))
-        variances = (by_voxel @ by_voxel.mT).astype(float) * families[:, None, None]
-        ridge = 1e-5 * np.trace(variances, axis1=1, axis2=2)[:, None, None] + 1e-20
-        return scores @ _inverse_root(variances, ridge[:, 0]).astype(np.float32)
+            excess = np.einsum("cfv,cfv->v", by_family, by_family)[:, None, None] * roots**2
+            return roots / np.sqrt(np.maximum(scale * excess, 1))
+        by_voxel = roots @ np.ascontiguousarray(np.moveaxis(by_family, 2, 0))
+        return roots @ _inverse_root(scale * by_voxel @ by_voxel.mT, 1)
 
     def _orthonormal(self, columns: Floats) -> Floats:
         """Adjust each map's columns, on (subject, map, column), and give them unit variance."""
@@ -164,7 +176,7 @@ class ScoreTest:
         return np.moveaxis(by_map @ _inverse_root(grams, 1e-14), 0, 1)
 
 
-def _inverse_root(matrices: Floats, least: Floats | float) -> Floats:
+def _inverse_root(matrices: Floats, least: float) -> Floats:
     """Give symmetric inverse square roots, which turn no column towards another."""
     sizes, axes = np.linalg.eigh(matrices)
     return axes / np.sqrt(np.maximum(sizes, least))[:, None] @ axes.mT

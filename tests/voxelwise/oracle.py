@@ -6,8 +6,11 @@ import numpy as np
 from scipy.special import betaln, softmax
 
 
-def brute_force(terms, widths, adjustment, y, g, inclusion):
-    """Probabilities, means and sds. The adjustment stays in every regression, unprojected."""
+def brute_force(terms, widths, adjustment, y, g, inclusion, links=()):
+    """Probabilities, means and sds. The adjustment stays in every regression, unprojected.
+
+    Each link is an interaction and a term that it needs.
+    """
     fixed = np.column_stack([np.ones(len(y)), adjustment])
     dof, h = len(y) - fixed.shape[1], g / (1 + g)
 
@@ -24,6 +27,11 @@ def brute_force(terms, widths, adjustment, y, g, inclusion):
     models, scores, means, variances = [], [], [], []
     for model in itertools.product([False, True], repeat=len(widths)):
         columns, size = np.repeat(model, widths), sum(model)
+        barred = np.isin(
+            range(len(widths)), [child for child, parent in links if not model[parent]]
+        )
+        if (barred & model).any():
+            continue
         regressors, estimate, residual = fit(columns)
         if columns.sum() > dof - 2 or np.linalg.matrix_rank(regressors) < regressors.shape[1]:
             continue
@@ -31,7 +39,7 @@ def brute_force(terms, widths, adjustment, y, g, inclusion):
         if isinstance(inclusion, str):
             prior = betaln(1 + size, 1 + len(widths) - size)
         else:
-            prior = np.where(model, np.log(inclusion), np.log1p(-inclusion)).sum()
+            prior = np.where(model, np.log(inclusion), np.log1p(-inclusion))[~barred].sum()
         mean, variance = np.zeros((2, len(columns)))
         mean[columns] = h * estimate
         inverse = np.diag(np.linalg.inv(regressors.T @ regressors))[fixed.shape[1] :]

@@ -15,10 +15,12 @@ RESPONSES = reference("responses", index_col=0)
 METHODS = ["exact", "informed", "birth-death"]
 
 
-def average(terms, values, g, inclusion, method, widths=None, adjustment=None, **options):
+def average(terms, values, g, inclusion, method, widths=None, adjustment=None, links=(), **options):
     terms = np.asarray(terms, float)
     widths = widths or [1] * terms.shape[1]
-    regressors = make_regressors(terms, widths, terms[:, :0] if adjustment is None else adjustment)
+    regressors = make_regressors(
+        terms, widths, terms[:, :0] if adjustment is None else adjustment, links=links
+    )
     sums = sum_over_subjects(regressors, np.asarray(values))
     prior = inclusion if isinstance(inclusion, str) else np.full(len(widths), inclusion)
     averaging = Averaging(prior, method, g, **options)
@@ -30,11 +32,13 @@ def as_matrix(table, column, terms):
     return wide.loc[terms, RESPONSES.columns].to_numpy()
 
 
-def assert_matches_oracle(method, terms, widths, adjustment, y, g, inclusion):
+def assert_matches_oracle(method, terms, widths, adjustment, y, g, inclusion, links=()):
     """Samplers run 40 times over, and are judged by the spread of their own repeats."""
     repeats = 1 if method == "exact" else 40
-    found = average(terms, np.tile(y[:, None], repeats), g, inclusion, method, widths, adjustment)
-    pip, mean, sd = brute_force(terms, widths, adjustment, y, g, inclusion)
+    found = average(
+        terms, np.tile(y[:, None], repeats), g, inclusion, method, widths, adjustment, links
+    )
+    pip, mean, sd = brute_force(terms, widths, adjustment, y, g, inclusion, links)
     squares = found.effect_sd**2 + found.effect_mean**2
     # A rare term may never be visited, which leaves no spread to go by.
     slack = 1e-7 if method == "exact" else 2e-3
