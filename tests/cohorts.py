@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bnsp_dask.io.names import matching
-from bnsp_dask.io.participants import id_keys, read_subjects
+from bnsp_dask.io.participants import id_keys
+from bnsp_dask.io.roster import read_roster
 from bnsp_dask.io.tables import TableReader
 from bnsp_dask.spaces.volume import Volume
 from bnsp_dask.storage.beginning import identify, start
@@ -83,4 +84,5 @@ def rewrite_attributes(store, **changes):
 def read_people(tables, categorical=(), missing=(), id_column=()):
     """The participants' tables, as an ingest reads them."""
     reader = TableReader(id_keys(id_column), text=matching(categorical), missing=missing)
-    return read_subjects(tables, reader).frame
+    roster = read_roster(tables, reader)
+    return roster.rows_for(list(roster.people)).table

@@ -11,10 +11,12 @@ from bnsp_dask.design.participants import Participants
 from bnsp_dask.errors import BnspError, listing, named
 from bnsp_dask.io.codes import codes_for, require_known_columns, without_codes
 from bnsp_dask.io.columns import as_levels, as_numbers, settled
-from bnsp_dask.io.ids import bare
+from bnsp_dask.io.ids import bare, person_of
 from bnsp_dask.io.names import matching, select_columns
-from bnsp_dask.io.participants import id_keys, listed_tables, read_subjects, require_id_columns
+from bnsp_dask.io.participants import id_keys, listed_tables, require_id_columns
 from bnsp_dask.io.paths import on_disk
+from bnsp_dask.io.roster import Roster, read_roster, require_same_sessions
+from bnsp_dask.io.sessions import scan_key
 from bnsp_dask.io.tables import TableReader
 from bnsp_dask.options import TableChanges
 
@@ -33,13 +35,13 @@ def changed_participants(
         text = matching([*changes.categorical, *text_columns(table)])
         only = matching([*columns, *changes.categorical])
         reader = TableReader(id_keys(changes.id_column), only, text, changes.missing)
-        given = read_subjects(changes.participants, reader)
+        given = read_roster(changes.participants, reader)
         require_id_columns(changes.id_column, given.header)
         select_columns(header := list(dict.fromkeys([*header, *given.header])), columns)
         files = (on_disk(each) for each in listed_tables(changes.participants))
         made.append(" and ".join(each[0].name if each else "a data frame" for each in files))
-        table = table.assign(**_for_subjects(given.frame, table.index, made[0]))
-        variants = {name: each for name, each in variants.items() if name not in given.frame}
+        table = table.assign(**_for_scans(given, table.index, made[0]))
+        variants = {name: each for name, each in variants.items() if name not in given.columns}
     elif changes.id_column:
         raise BnspError(f"{named('id_column')} describes the table in {named('participants')}.")
     if changes.missing:
@@ -82,15 +84,19 @@ def _without_codes(table: pd.DataFrame, names: list[str], missing: Sequence[str]
     return table.assign(**left)
 
 
-def _for_subjects(table: pd.DataFrame, subjects: pd.Index, name: str) -> dict[str, pd.Series]:
-    """Pick a table's rows for a cohort's subjects. One who has no row has missing values."""
-    table, wanted = table.set_axis(table.index.map(bare)), subjects.map(bare)
-    absent = subjects[~wanted.isin(table.index)]
-    if len(absent) == len(subjects):
+def _for_scans(roster: Roster, scans: pd.Index, name: str) -> dict[str, pd.Series]:
+    """Pick the tables' rows for a cohort's scans. One that has no row has missing values."""
+    table, unlisted, visits = roster.rows_for(list(scans))
+    # A table may be of some sessions only. But a row left over beside a scan may be that scan's.
+    scanned = set(map(scan_key, scans))
+    spare = {bare(person_of(visit)) for visit in visits if scan_key(visit) not in scanned}
+    require_same_sessions((scan for scan in unlisted if bare(person_of(scan)) in spare), visits)
+    if len(table) == 0:
         raise BnspError(
-            f"No subject of the cohort (ids like {listing(subjects[:2])}) has a row in {name} "
-            f"(ids like {listing(table.index[:2])})."
+            f"No subject of the cohort (ids like {listing(scans[:2])}) has a row in {name} "
+            f"(ids like {listing(visits[:2] or roster.people[:2])})."
         )
+    absent = scans[~scans.isin(table.index) | scans.isin(unlisted)]
     if len(absent):
         logger.warning(
             "With no row in %s, and so none of its columns (%d): %s.",
@@ -98,4 +104,4 @@ def _for_subjects(table: pd.DataFrame, subjects: pd.Index, name: str) -> dict[st
             len(absent),
             listing(absent),
         )
-    return {name: settled(each) for name, each in table.reindex(wanted).set_axis(subjects).items()}
+    return {name: settled(each) for name, each in table.reindex(scans).items()}

@@ -14,6 +14,7 @@ from bnsp_dask.cohort.intake import Intake, make_intake, require_same_labels
 from bnsp_dask.cohort.nodes import Regions, agree_on_nodes
 from bnsp_dask.cohort.request import Files, given_sources, read_request
 from bnsp_dask.cohort.rows import ReadLabels, Rows, digest, fault_of, survey
+from bnsp_dask.cohort.scans import join
 from bnsp_dask.cohort.settings import (
     CONNECTOMES,
     ConnectomeSettings,
@@ -25,7 +26,7 @@ from bnsp_dask.execution.runner import Runner
 from bnsp_dask.io.connectomes import MatrixReader
 from bnsp_dask.io.matrices import Matrix
 from bnsp_dask.io.nodes import read_nodes
-from bnsp_dask.io.subjects import Source, SubjectList, find_sources, join
+from bnsp_dask.io.subjects import Source, SubjectList, find_sources
 from bnsp_dask.io.tables import TableLike
 from bnsp_dask.options import documented
 from bnsp_dask.storage.location import PathLike
@@ -65,7 +66,7 @@ def ingest_connectomes(
     scheduler: str | None = None,
     cluster: PathLike | None = None,
 ) -> xr.Dataset:
-    """Read one matrix per subject, joined to the participants table by id, into a cohort.
+    """Read a matrix for each scan, joined to the participants table by id, into a cohort.
 
     In memory, `files` is a dict from id to array or data frame, or a DataArray on
     (subject, node, node).
@@ -101,7 +102,7 @@ def check(runner: Runner, settings: ConnectomeSettings, destination: Destination
     stored = None if request.earlier is None else request.earlier.read("node").tolist()
     known = frozenset(stored or () if given is None else given.index)
     read = MatrixReader(key, settings.symmetrize, transform, known)
-    joined = join(_sources(settings, request.table, read), request.table)
+    joined = join(request, _sources(settings, request.people.index, read))
     if request.earlier is not None:
         read = read._replace(keep_zero_rows=request.earlier.attributes.get("zero_rows_kept", False))
     found = _check_all(runner, joined.sources, read)
@@ -139,14 +140,14 @@ def _zero_rows_are_usual(seen: Collection[_Seen]) -> bool:
     return 2 * sum(5 * each.emptied > each.regions.size for each in seen) > max(len(seen), 4)
 
 
-def _sources(settings: ConnectomeSettings, table: pd.DataFrame, read: MatrixReader) -> list[Source]:
+def _sources(settings: ConnectomeSettings, people: pd.Index, read: MatrixReader) -> list[Source]:
     files, given = settings.files, given_sources(settings)
     if isinstance(files, xr.DataArray):
         if files.ndim != 3 or "subject" not in files.indexes:
             raise BnspError("A DataArray of matrices needs ids on a dimension named subject.")
         layers = files.transpose("subject", ...)
         return [Source(str(layer["subject"].item()), layer.to_pandas()) for layer in layers]
-    return find_sources(files, table, settings.subjects, read.layers) if given is None else given
+    return find_sources(files, people, settings.subjects, read.layers) if given is None else given
 
 
 def _digest(matrix: Matrix) -> str:

@@ -8,7 +8,9 @@ from bnsp_dask.design.attributes import describe_subjects, without_ids
 from bnsp_dask.design.scans import DUPLICATE, judge_scans
 from bnsp_dask.errors import listing
 from bnsp_dask.io.columns import holds_numbers, unread_cells
+from bnsp_dask.io.ids import person_of
 from bnsp_dask.io.levels import levels_of
+from bnsp_dask.io.sessions import has_sessions
 from bnsp_dask.spaces import space_of
 from bnsp_dask.storage.opening import Published
 
@@ -22,6 +24,8 @@ def describe_cohort(store: Published) -> dict[str, str]:
     lines = describe_subjects(
         len(table), without_ids(cohort.attrs)["left_out"], cohort.attrs["variants"]
     )
+    if has_sessions(table.index):
+        lines["Subjects"] = scans_and_people(table.index)
     lines |= space.describe(cohort)
     lines["Scans"] = " ".join([summarise_scans(scans), *cautions])
     ranges = scans[["scale", "noise", "likeness", "coverage"]].agg(["min", "max"]).dropna(axis=1)
@@ -32,6 +36,14 @@ def describe_cohort(store: Published) -> dict[str, str]:
     lines |= {f"Scan {who}": describe_scan(scan, space.unit) for who, scan in shown.iterrows()}
     lines |= {f"Column {name}": words for name, words in columns_in_words(table).items()}
     return lines | {"More columns": listing(table.columns[_MOST_COLUMNS:])}
+
+
+def scans_and_people(scans: pd.Index) -> str:
+    people = len(set(map(person_of, scans)))
+    return (
+        f"{len(scans):,} {'scan' if len(scans) == 1 else 'scans'} of "
+        f"{people:,} {'person' if people == 1 else 'people'}"
+    )
 
 
 def ranked_scans(store: Published, table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:

@@ -19,19 +19,22 @@ from bnsp_dask.io.paths import find_file
 logger = logging.getLogger(__name__)
 
 
-def add_genotypes(
-    table: pd.DataFrame, settings: IngestSettings
+def read_dosages(
+    people: pd.Index, columns: Collection[str], settings: IngestSettings
 ) -> tuple[pd.DataFrame, dict[str, dict[str, Any]], set[str]]:
-    """Give the table with the variants' dosages, the variants' descriptions, and who has any."""
+    """Give the people's dosages, the variants' descriptions, and who has any.
+
+    `columns` are the participants table's, whose names no variant may have.
+    """
     path = find_file(settings.genotypes)
     samples, variants = read_genotypes(path, expand_lists(settings.variants, Path()))
-    if taken := [variant.name for variant in variants if variant.name in table]:
+    if taken := [variant.name for variant in variants if variant.name in columns]:
         raise BnspError(f"The participants table already has a column {listing(taken)}.")
-    rows = match_samples(samples, set(map(bare, table.index)), path)
+    rows = match_samples(samples, set(map(bare, people)), path)
     if not rows:
         raise BnspError(
             f"No subject of {path} (ids like {listing(samples[:2])}) is in the participants "
-            f"table (ids like {listing(table.index[:2])})."
+            f"table (ids like {listing(people[:2])})."
         )
     matched = np.array(list(rows.values()))
     counts, described = {}, {}
@@ -40,8 +43,11 @@ def add_genotypes(
             each.dosages[matched], _description(each, settings.coding)
         )
     dosages = pd.DataFrame(counts, list(rows))
-    joined = table.join(dosages.reindex(table.index.map(bare)).set_axis(table.index))
-    return joined, described, {subject for subject in table.index if bare(subject) in rows}
+    return (
+        dosages.reindex(people.map(bare)).set_axis(people),
+        described,
+        {subject for subject in people if bare(subject) in rows},
+    )
 
 
 def _description(variant: Variant, coding: str) -> dict[str, Any]:

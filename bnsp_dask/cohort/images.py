@@ -13,9 +13,10 @@ from nibabel.spatialimages import SpatialImage
 from numpy.typing import NDArray
 
 from bnsp_dask.arrays import Mask
-from bnsp_dask.cohort.intake import INGEST_AGAIN, Intake, make_intake
-from bnsp_dask.cohort.request import Files, given_sources, read_request
+from bnsp_dask.cohort.intake import Intake, make_intake
+from bnsp_dask.cohort.request import INGEST_AGAIN, Files, given_sources, read_request
 from bnsp_dask.cohort.rows import ReadLabels, Rows, digest, fault_of, survey
+from bnsp_dask.cohort.scans import Joined, join
 from bnsp_dask.cohort.settings import (
     IMAGES,
     Destination,
@@ -27,7 +28,7 @@ from bnsp_dask.execution.runner import Runner
 from bnsp_dask.io.atlas import read_region_names, regions_at
 from bnsp_dask.io.masks import voxels_inside
 from bnsp_dask.io.paths import find_file
-from bnsp_dask.io.subjects import Source, SubjectList, find_sources, join
+from bnsp_dask.io.subjects import Source, SubjectList, find_sources
 from bnsp_dask.io.tables import TableLike
 from bnsp_dask.io.volumes import Grid, Volume, image_layers, read_volume, read_volumes
 from bnsp_dask.options import documented
@@ -73,9 +74,9 @@ def ingest_images(
     scheduler: str | None = None,
     cluster: PathLike | None = None,
 ) -> xr.Dataset:
-    """Read one image per subject, joined to the participants table by id, into a cohort.
+    """Read an image for each scan, joined to the participants table by id, into a cohort.
 
-    In memory, `files` is a dict from id to nibabel image.
+    In memory, `files` is a dict from id, such as sub-01 or sub-01_ses-2, to nibabel image.
 
     Parameters
     ----------
@@ -113,11 +114,11 @@ def check(runner: Runner, settings: ImageSettings, destination: Destination) -> 
         None if request.earlier is None else request.earlier.dataset(),
     )
     if sources is None:
-        sources = find_sources(settings.files, request.table, settings.subjects, image_layers)
-    joined = join(sources, request.table)
-    grid = (
-        _usual_grid(joined.sources) if earlier is None else _grid_to_keep(earlier, joined.sources)
-    )
+        sources = find_sources(
+            settings.files, request.people.index, settings.subjects, image_layers
+        )
+    joined = join(request, sources)
+    grid = _usual_grid(joined.sources) if earlier is None else _grid_to_keep(earlier, joined)
     inside = None
     if mask is not None:
         inside = voxels_inside(_read_named("The mask", mask), settings.mask_threshold, grid)
@@ -167,11 +168,11 @@ def _usual_grid(sources: list[Source]) -> Grid:
     return max(grids, key=lambda grid: sum(map(grid.matches, grids)))
 
 
-def _grid_to_keep(cohort: xr.Dataset, sources: list[Source]) -> Grid:
+def _grid_to_keep(cohort: xr.Dataset, joined: Joined) -> Grid:
     """Give a cohort's grid, unless new images would lead one ingest of all to another."""
-    grid, stored = Grid(**cohort.attrs["grid"]), cohort["subject"].values.tolist()
+    grid, stored = Grid(**cohort.attrs["grid"]), joined.stored
     known = set(stored)
-    new = {source.subject: source for source in sources if source.subject not in known}
+    new = {source.subject: source for source in joined.sources if source.subject not in known}
     first = sorted([*stored, *new])[:_VOTERS]
     read = dict(
         zip(new.keys() & first, read_volumes(new[who] for who in new.keys() & first), strict=True)

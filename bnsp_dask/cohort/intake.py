@@ -19,31 +19,32 @@ from bnsp_dask.cohort.participants import (
     read_participants,
     text_columns,
 )
-from bnsp_dask.cohort.request import Request
+from bnsp_dask.cohort.request import INGEST_AGAIN, Request
 from bnsp_dask.cohort.rows import Rows, in_memory
+from bnsp_dask.cohort.scans import Joined
 from bnsp_dask.design.attributes import NO_DATA
 from bnsp_dask.design.participants import table_fingerprint
-from bnsp_dask.errors import BnspError, DamagedError, listing, named, refuse_if_any
+from bnsp_dask.errors import BnspError, DamagedError, listing, refuse_if_any
 from bnsp_dask.execution.runner import Runner
 from bnsp_dask.io.columns import holds_numbers, settled
-from bnsp_dask.io.ids import bare
+from bnsp_dask.io.ids import bare, person_of
 from bnsp_dask.io.levels import in_order, levels_of, usual_spellings
 from bnsp_dask.io.paths import on_disk
-from bnsp_dask.io.subjects import Joined, Source
+from bnsp_dask.io.sessions import SESSION_ID, has_sessions, with_session_column
+from bnsp_dask.io.subjects import Source
 from bnsp_dask.spaces import find_space, space_of
 from bnsp_dask.spaces.space import Space
 from bnsp_dask.storage.location import Location
 from bnsp_dask.storage.metadata import fingerprint
 from bnsp_dask.storage.opening import Published
 
-INGEST_AGAIN = f" Ingest all again with {named('overwrite', True)}."
 _OF_THE_TABLE = ("columns", "level_orders", "partly_read", "left_out", "not_genotyped", "variants")
 logger = logging.getLogger(__name__)
 
 
 class Intake(NamedTuple):
     request: Request
-    given: pd.Index  # the subjects who have data, stored already or not
+    joined: Joined  # its sources are all that have data, stored already or not
     sources: list[Source]  # those to write
     table: pd.DataFrame  # of the whole cohort as it will be, in the order of the ids
     rows: Rows | None  # None if there is nothing to read
@@ -80,10 +81,18 @@ class Intake(NamedTuple):
         return fingerprint(digests, self.layout_fingerprint, self.table_fingerprint)
 
     @property
+    def relabels(self) -> bool:
+        """Whether the stored scans' labels gain their sessions."""
+        earlier = self.request.earlier
+        return earlier is not None and earlier.read("subject").tolist() != list(self.joined.stored)
+
+    @property
     def changes_table(self) -> bool:
         """Whether the stored subjects' table is no longer the one to keep."""
         if (earlier := self.request.earlier) is None:
             return False
+        if self.relabels:
+            return True
         stored = read_participants(earlier)
         ungenotyped = [who for who in self.attributes["not_genotyped"] if who in stored.index]
         return (
@@ -107,11 +116,11 @@ def make_intake(
         *on_disk(*{each.content for each in joined.sources if not each.in_memory}),
     ]
     if (earlier := request.earlier) is None:
-        table = _as_stored(joined.table, request.table)
+        table = _as_stored(joined.table, joined.table)
         described = dict(attributes) | _describe_table(request, table)
         return Intake(
             request,
-            joined.table.index,
+            joined,
             joined.sources,
             table,
             rows,
@@ -120,27 +129,28 @@ def make_intake(
             files,
         )
     _require_read_alike(earlier, attributes)
-    known, fresh = _split_by_arrival(earlier, joined.sources)
-    intake = table_intake(request, [each.subject for each in fresh])
-    refuse_if_any(
-        changed_values(runner, earlier, intake.space, rows, known),
-        f"Some subjects of {request.out} have changed.{INGEST_AGAIN}",
-    )
-    return intake._replace(given=joined.table.index, sources=fresh, rows=rows, files=files)
+    known, fresh = _split_by_arrival(joined)
+    intake = table_intake(request, joined, [each.subject for each in fresh])
+    if changed := changed_values(runner, earlier, intake.space, rows, known):
+        cause = ""
+        if joined.presumed:
+            cause = ", or these are other visits: it does not record which session its scans are of"
+        refuse_if_any(changed, f"Some subjects of {request.out} have changed{cause}.{INGEST_AGAIN}")
+    return intake._replace(sources=fresh, rows=rows, files=files)
 
 
-def table_intake(request: Request, fresh: Sequence[str] = ()) -> Intake:
+def table_intake(request: Request, joined: Joined, fresh: Sequence[str] = ()) -> Intake:
     """Make an append's table, of the stored subjects and the `fresh` ones. It reads no image."""
     earlier: Any = request.earlier
-    stored, given, space = read_participants(earlier), request.table, space_of(earlier.dataset())
-    rows = given.index.map(bare).get_indexer(stored.index.map(bare))
-    # Stored subjects keep the spelling of their ids.
-    known, new = (
-        given.iloc[rows[rows >= 0]].set_axis(stored.index[rows >= 0]),
-        given.loc[list(fresh)],
-    )
+    stored, given, space = read_participants(earlier), joined.table, space_of(earlier.dataset())
+    was_ungenotyped = joined.stored[stored.index.isin(earlier.attributes["not_genotyped"])]
+    stored = stored.set_axis(joined.stored)
+    if has_sessions(joined.sessions):  # the labels give this column anew
+        stored = stored.drop(columns=SESSION_ID, errors="ignore")
+    listed = stored.index.isin(given.index)
+    known, new = given.loc[stored.index[listed]], given.loc[list(fresh)]
     if request.destination.revise:
-        refuse_if_any(stored.index[rows < 0], "The participants table no longer has a row for:")
+        refuse_if_any(stored.index[~listed], "The participants table no longer has a row for:")
         table = pd.concat([known, new])
     else:
         _require_same_variants(earlier, request.variants)
@@ -148,17 +158,15 @@ def table_intake(request: Request, fresh: Sequence[str] = ()) -> Intake:
     table = _as_stored(table.sort_index(), stored, given)
     described = _describe_table(request, table)
     # Of those who have no row now, only the cohort knows whether they were genotyped.
-    absent = set(stored.index[rows < 0])
-    ungenotyped = set(described["not_genotyped"]) - absent | absent.intersection(
-        earlier.attributes["not_genotyped"]
-    )
+    absent = set(stored.index[~listed])
+    ungenotyped = set(described["not_genotyped"]) - absent | absent.intersection(was_ungenotyped)
     kept = {
         key: value
         for key, value in earlier.attributes.items()
         if key in ("grid", "transform", "key", "masked", "planted", "zero_rows_kept")
     }
     attributes = kept | described | {"not_genotyped": sorted(ungenotyped)}
-    intake = Intake(request, stored.index, [], table, None, space, attributes, request.files)
+    intake = Intake(request, joined, [], table, None, space, attributes, request.files)
     values = earlier.array(space.values.name)
     # Written again with checksums, a lost chunk would pass for missing values ever after.
     if values.seals is None and (fresh or intake.changes_table) and (lost := values.absent_files()):
@@ -177,7 +185,7 @@ def _as_stored(table: pd.DataFrame, *ordering: pd.DataFrame) -> pd.DataFrame:
         else settled(column)
         for name, column in table.items()
     }
-    return pd.DataFrame(columns, table.index)
+    return with_session_column(pd.DataFrame(columns, table.index))
 
 
 def _categories(column: pd.Series) -> list[str]:
@@ -186,11 +194,13 @@ def _categories(column: pd.Series) -> list[str]:
 
 def _describe_table(request: Request, table: pd.DataFrame) -> dict[str, Any]:
     """Give the attributes of a cohort's table. Of people with no data, they hold only a count."""
-    genotyped, ids = set(map(bare, request.genotyped)), set(map(bare, table.index))
-    ungenotyped = [who for who in table.index if request.variants and bare(who) not in genotyped]
-    if listed := [who for who in ungenotyped if who in request.table.index]:
+    people = set(map(person_of, table.index))
+    ungenotyped = [
+        who for who in table.index if request.variants and person_of(who) not in request.genotyped
+    ]
+    if listed := sorted(set(map(person_of, ungenotyped)).intersection(request.people.index)):
         logger.warning("Not in the genotypes file (%d): %s.", len(listed), listing(listed))
-    without_data = sum(bare(who) not in ids for who in request.table.index)
+    without_data = sum(who not in people for who in request.people.index)
     left_out = {NO_DATA: without_data} if without_data else {}
     described = {"left_out": left_out, "not_genotyped": ungenotyped, "variants": request.variants}
     return describe_columns(table) | described
@@ -220,19 +230,17 @@ def _require_same_variants(earlier: Published, variants: Mapping[str, Any]) -> N
         _require_read_alike(earlier, {"variants": variants})
 
 
-def _split_by_arrival(
-    earlier: Published, sources: list[Source]
-) -> tuple[list[tuple[int, Source]], list[Source]]:
+def _split_by_arrival(joined: Joined) -> tuple[list[tuple[int, Source]], list[Source]]:
     """Give the sources that the cohort has, with their numbers in it, and then the new ones."""
-    stored = pd.Index(earlier.read("subject"))
-    numbers = stored.map(bare).get_indexer([bare(each.subject) for each in sources])
+    sources, people = joined.sources, set(map(person_of, joined.stored))
+    numbers = joined.stored.get_indexer([each.subject for each in sources])
     fresh = [each for number, each in zip(numbers, sources, strict=True) if number < 0]
-    unpadded = {bare(subject).lstrip("0"): subject for subject in stored}
+    unpadded = {bare(who).lstrip("0"): who for who in people}
     refuse_if_any(
         (
-            f"{each.subject} and {unpadded[key]}"
-            for each in fresh
-            if (key := bare(each.subject).lstrip("0")) in unpadded
+            f"{who} and {unpadded[key]}"
+            for who in sorted({person_of(each.subject) for each in fresh} - people)
+            if (key := bare(who).lstrip("0")) in unpadded
         ),
         "Some new ids differ from stored ones only by leading zeros. Did a spreadsheet drop them?",
     )
@@ -286,9 +294,7 @@ def require_same_labels(request: Request, joined: Joined, given: pd.DataFrame, n
     earlier = pd.DataFrame(
         {key: stored[key].values for key in given if key in stored.coords}, stored[name].values
     )
-    if joined.sources[0].subject <= stored["subject"].values[0] and list(given.index) != list(
-        earlier.index
-    ):
+    if joined.sources[0].subject <= min(joined.stored) and list(given.index) != list(earlier.index):
         raise BnspError(
             f"The first subject has its {name}s in another order than the cohort.{INGEST_AGAIN}"
         )

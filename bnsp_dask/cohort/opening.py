@@ -27,6 +27,7 @@ from bnsp_dask.storage.variables import Variable, label
 _SUBJECTS = (
     label("subject", "subject", "Name of the scan, sorted within each ingest"),
     label("participant_id", "subject", "Whose scan it is; not in format 1", optional=True),
+    label("session_id", "subject", "Its session, or empty; only if a scan has one", optional=True),
     label("participants/subject", "subject", "Name of the scan, as in the root group"),
 )
 

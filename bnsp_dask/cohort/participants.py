@@ -1,13 +1,16 @@
 """The participants' columns in a cohort store."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
 from bnsp_dask.errors import listing
 from bnsp_dask.io.columns import Unread, holds_numbers
+from bnsp_dask.io.ids import person_of
 from bnsp_dask.io.levels import in_order, level_orders
+from bnsp_dask.io.sessions import SESSION_ID, scan_label
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.opening import Published
 from bnsp_dask.storage.variables import PARTICIPANTS, Variable
@@ -15,9 +18,14 @@ from bnsp_dask.storage.variables import PARTICIPANTS, Variable
 _UNREAD = "'"  # before a cell, as in a spreadsheet: it is text, whatever it looks like
 
 
-def write_participants(draft: Draft, table: pd.DataFrame) -> list[Variable]:
-    """Write a table indexed by subject. Missing numbers are NaN, and missing text is empty."""
-    draft.put(dict.fromkeys(("subject", "participant_id", f"{PARTICIPANTS}/subject"), table.index))
+def write_participants(
+    draft: Draft, table: pd.DataFrame, sessions: Sequence[str]
+) -> list[Variable]:
+    """Write a table indexed by scan. Missing numbers are NaN, and missing text is empty."""
+    draft.put(dict.fromkeys(("subject", f"{PARTICIPANTS}/subject"), table.index))
+    draft.put({"participant_id": list(map(person_of, table.index))})
+    if any(sessions):
+        draft.put({SESSION_ID: sessions})
     entries, taken = [], {"subject"}
     for number, column in enumerate(table.columns):
         # A name becomes a folder, perhaps on a disk that ignores case.
@@ -65,6 +73,15 @@ def read_participants(store: Published) -> pd.DataFrame:
                 columns[name] = in_order(levels, attributes.get("level_orders", {}).get(name, ()))
     subjects = store.read("subject").tolist()
     return pd.DataFrame(columns, range(len(subjects))).set_axis(subjects)[attributes["columns"]]
+
+
+def read_scans(store: Published) -> dict[str, str]:
+    """Give a cohort's labels, each with the one that it would have with its session."""
+    labels = store.read("subject").tolist()
+    if SESSION_ID not in store.paths:
+        return dict(zip(labels, labels, strict=True))
+    scans = map(scan_label, map(person_of, labels), store.read(SESSION_ID))
+    return dict(zip(labels, scans, strict=True))
 
 
 def text_columns(table: pd.DataFrame) -> list[str]:

@@ -7,23 +7,17 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from bnsp_dask.cohort.genotypes import add_genotypes
+from bnsp_dask.cohort.genotypes import read_dosages
 from bnsp_dask.cohort.participants import read_participants, text_columns
 from bnsp_dask.cohort.settings import Destination, FileSettings, IngestSettings, TableSettings
 from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
 from bnsp_dask.io.codes import require_known_columns
-from bnsp_dask.io.ids import bare, named_subject
+from bnsp_dask.io.ids import bare, named_subject, person_of
 from bnsp_dask.io.names import matching, select_columns
-from bnsp_dask.io.participants import (
-    Subjects,
-    combine,
-    id_keys,
-    listed_tables,
-    read_subjects,
-    require_id_columns,
-    with_ids,
-)
+from bnsp_dask.io.participants import combine, id_keys, listed_tables, require_id_columns
 from bnsp_dask.io.paths import on_disk, require_readable
+from bnsp_dask.io.roster import Roster, read_roster
+from bnsp_dask.io.sessions import scan_key, scan_label, session_in
 from bnsp_dask.io.subjects import Source, as_sources
 from bnsp_dask.io.tables import TableReader
 from bnsp_dask.storage.location import Location, PathLike
@@ -32,14 +26,15 @@ from bnsp_dask.storage.opening import Published, open_whole
 
 logger = logging.getLogger(__name__)
 
+INGEST_AGAIN = f" Ingest all again with {named('overwrite', True)}."
 Files = PathLike | Iterable[PathLike]
 
 
 class Request(NamedTuple):
     kind: str
     destination: Destination
-    table: pd.DataFrame  # everyone in it, with the variants' dosages
-    header: list[str]  # of the participants' tables, with the columns that were not copied
+    roster: Roster
+    people: pd.DataFrame  # everyone in the roster, with the variants' dosages
     variants: dict[str, dict[str, Any]]
     genotyped: set[str]
     files: list[Path]  # that the table was read from
@@ -61,22 +56,23 @@ def read_request(kind: str, settings: IngestSettings, destination: Destination) 
     known_text = (
         [] if earlier is None or destination.revise else text_columns(read_participants(earlier))
     )
-    read = _read_participants(settings, known_text)
-    table = read.frame
+    roster = _read_participants(settings, known_text)
+    ids = roster.people
     if earlier is not None:
-        table.index = _spelled_as(pd.Index(earlier.read("subject")), table.index)
+        ids = _spelled_as(pd.Index(earlier.read("subject")).map(person_of), ids)
+    people = pd.DataFrame(index=ids)
     if (settings.genotypes is None) != (not settings.variants):
         raise BnspError(f"{named('genotypes')} and {named('variants')} go together.")
     variants: dict[str, dict[str, Any]] = {}
     genotyped: set[str] = set()
     if settings.variants:
-        table, variants, genotyped = add_genotypes(table, settings)
-    select_columns(list(dict.fromkeys([*read.header, *variants])), settings.columns)
+        people, variants, genotyped = read_dosages(ids, roster.columns, settings)
+    select_columns(list(dict.fromkeys([*roster.header, *variants])), settings.columns)
     files = on_disk(settings.participants, settings.genotypes)
-    return Request(kind, destination, table, read.header, variants, genotyped, files, earlier)
+    return Request(kind, destination, roster, people, variants, genotyped, files, earlier)
 
 
-def _read_participants(settings: IngestSettings, known_text: list[str]) -> Subjects:
+def _read_participants(settings: IngestSettings, known_text: list[str]) -> Roster:
     file_column, features = (
         getattr(settings, "file_column", None),
         getattr(settings, "features", ()),
@@ -86,7 +82,9 @@ def _read_participants(settings: IngestSettings, known_text: list[str]) -> Subje
     shared = bool({*on_disk(settings.participants)} & {*on_disk(getattr(settings, "file", None))})
 
     def is_copied(name: str) -> bool:
-        if name == file_column or (shared and not settings.columns and is_feature(name)):
+        if name == file_column:
+            return True  # its paths may name the rows' sessions
+        if shared and not settings.columns and is_feature(name):
             return False
         return is_wanted(name)
 
@@ -98,12 +96,12 @@ def _read_participants(settings: IngestSettings, known_text: list[str]) -> Subje
         settings.missing,
         paths=file_column,
     )
-    read = read_subjects(settings.participants, reader)
+    read = read_roster(settings.participants, reader)
     select_columns(read.header, settings.categorical)
     if not isinstance(settings, TableSettings):  # there, these may be for the table of features
         require_id_columns(settings.id_column, read.header)
         require_known_columns(settings.missing, read.header)
-    return read._replace(frame=read.frame.drop(columns=file_column or [], errors="ignore"))
+    return read.without(file_column)
 
 
 def _spelled_as(stored: pd.Index, ids: pd.Index) -> pd.Index:
@@ -126,30 +124,35 @@ def given_sources(settings: FileSettings) -> list[Source] | None:
 
 
 def read_paths(settings: IngestSettings, column: str) -> dict[str, Path]:
-    """Read each subject's path from a column. A relative path starts at the table's folder."""
+    """Read each scan's path from a column. A relative path starts at the table's folder."""
     reader = TableReader(id_keys(settings.id_column, column), column.__eq__, paths=column)
-    tables = []
+    tables, header = [], []
     for given in listed_tables(settings.participants):
-        table = with_ids(reader(given), column)
-        folder = next((path.parent for path in on_disk(given)), Path())
+        (sheet,) = read_roster([given], reader).sheets
+        table, folder = sheet.by_scan(), next((path.parent for path in on_disk(given)), Path())
         anchored = table.frame.map(
             lambda path, at=folder: str(at / Path(path).expanduser()), "ignore"
         )
-        tables.append(table._replace(frame=anchored.astype(object)))
+        header += table.header
+        if column in anchored:
+            tables.append(table._replace(frame=anchored.astype(object)))
+    select_columns(list(dict.fromkeys(header)), [column])
     read = combine(tables)
-    select_columns(read.header, [column])
     found = {subject: Path(path) for subject, path in read.frame[column].dropna().items()}
     require_readable(found.values())
     files = pd.Series({subject: path.resolve() for subject, path in found.items()})
     if repeated := files[files.duplicated(keep=False)].index.tolist():
         raise BnspError(f"Column {column} gives one file to several subjects: {listing(repeated)}.")
-    ids = set(map(bare, found))
+    people, scans = {bare(person_of(who)) for who in found}, set(map(scan_key, found))
+
+    def is_anothers(scan: str, path: Path) -> bool:
+        person, visit = named_subject(path), scan_key(scan_label(person_of(scan), session_in(path)))
+        if person in people and person != bare(person_of(scan)):
+            return True
+        return visit in scans and visit != scan_key(scan)
+
     refuse_if_any(
-        (
-            f"{who}: {path}"
-            for who, path in found.items()
-            if named_subject(path) in ids - {bare(who)}
-        ),
+        (f"{scan}: {path}" for scan, path in found.items() if is_anothers(scan, path)),
         f"Column {column} gives some subjects a file that is named for another:",
     )
     return found

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from bnsp_dask.cohort.intake import Intake, changed_values
 from bnsp_dask.cohort.participants import write_participants
@@ -68,18 +69,23 @@ def write_cohort(runner: Runner, intake: Intake) -> None:
     else:
         runner.hold(request.out)
         draft = start_update(earlier, intake.inputs, name, files)
-    stored = [] if earlier is None else earlier.array("subject")[...].tolist()
+    relabels = intake.relabels
+    stored = [] if earlier is None else _stored_labels(earlier, intake)
     ids = stored + [source.subject for source in intake.sources]
     draft.put(space.labels)
     draft.create(name, {"subject": len(ids), space.values.dims[1]: space.size})
-    columns = write_participants(draft, intake.table.loc[ids])
+    columns = write_participants(
+        draft, intake.table.loc[ids], [intake.joined.sessions[scan] for scan in ids]
+    )
     # Format 1's rows are written again, with checksums. A later format's stay as they are.
     total = None if earlier is None else earlier.attributes.get("rows_digest")
     kept = 0 if total is None else len(stored)
     chunks = chunk_count("subject", len(ids)) - kept // CHUNKS["subject"]
     task = partial(_write_chunk, draft, name, earlier, ids, kept, intake.sources, intake.rows)
     runner.run(draft, Stage("Writing subjects", chunks, task), in_process)
-    if earlier is not None and not intake.sources and "quality" in earlier.paths:
+    if earlier is not None and kept and relabels:  # a row's digest covers its label
+        total = _sum_again(runner, draft, earlier, name, stored, in_process)
+    if earlier is not None and not (intake.sources or relabels) and "quality" in earlier.paths:
         quality = read_quality(earlier)
     else:
         quality = measure_draft(runner, draft, space, in_process)
@@ -100,6 +106,38 @@ def write_cohort(runner: Runner, intake: Intake) -> None:
         )
 
 
+def _stored_labels(earlier: Published, intake: Intake) -> list[str]:
+    """Give the labels that a cohort's scans will have, in their order of arrival."""
+    labels = earlier.array("subject")[...].tolist()
+    if not intake.relabels:
+        return labels
+    renamed = dict(zip(earlier.read("subject"), intake.joined.stored, strict=True))
+    return [renamed[label] for label in labels]
+
+
+def _sum_again(
+    runner: Runner, draft: Draft, earlier: Published, name: str, ids: list[str], in_process: bool
+) -> str:
+    """Sum the digests of the stored rows under their new labels."""
+    chunks = chunk_count("subject", len(ids))
+    task = partial(_sum_chunk, draft, earlier, name, ids)
+    runner.run(draft, Stage("Labelling sessions", chunks, task), in_process)
+    return f"{sum(int(draft.load(f'labelled/{number}')['sum'], 16) for number in range(chunks)):x}"
+
+
+def _sum_chunk(draft: Draft, earlier: Published, name: str, ids: list[str], number: int) -> None:
+    rows = chunk_slice("subject", number)
+    draft.save(f"labelled/{number}", {"sum": _sum_digests(ids[rows], earlier.array(name)[rows])})
+
+
+def _sum_digests(ids: list[str], rows: NDArray[Any]) -> str:
+    digests = (
+        hashlib.sha256(who.encode() + b"\0" + np.where(np.isnan(row), np.nan, row).tobytes())
+        for who, row in zip(ids, rows, strict=True)
+    )
+    return f"{sum(int(each.hexdigest(), 16) for each in digests):x}"
+
+
 def _is_stored(runner: Runner, intake: Intake) -> bool:
     """Say whether the cohort holds all this already, though it may have been made another way."""
     request = intake.request
@@ -115,10 +153,14 @@ def _is_stored(runner: Runner, intake: Intake) -> bool:
         space=space_of(store.dataset()),
         attributes={key: earlier.get(key) for key in intake.attributes},
     )
+    as_update = intake._replace(
+        request=request._replace(earlier=store),
+        joined=intake.joined._replace(stored=intake.table.index),
+    )
     return (
         store.read("subject").tolist() == list(intake.table.index)
         and as_stored.layout_fingerprint == intake.layout_fingerprint
-        and not intake._replace(request=request._replace(earlier=store)).changes_table
+        and not as_update.changes_table
         and intake.rows is not None
         and not changed_values(
             runner, store, intake.space, intake.rows, list(enumerate(intake.sources))
@@ -154,11 +196,6 @@ def _write_chunk(
         earlier.array(name).seal_of(chunk.start // CHUNKS["subject"]) if earlier and old else None
     )
     draft.write(name, slice(chunk.start, chunk.stop), block, extends)
-    digests = (
-        hashlib.sha256(ids[at].encode() + b"\0" + np.where(np.isnan(row), np.nan, row).tobytes())
-        for at, row in zip(chunk, block, strict=True)
-        if at >= kept
-    )
-    draft.save(
-        f"digests/{number}", {"sum": f"{sum(int(each.hexdigest(), 16) for each in digests):x}"}
-    )
+    first = max(kept, chunk.start)
+    summed = _sum_digests(ids[first : chunk.stop], block[first - chunk.start :])
+    draft.save(f"digests/{number}", {"sum": summed})

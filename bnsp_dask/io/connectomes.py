@@ -10,7 +10,7 @@ import pandas as pd
 
 from bnsp_dask.errors import BnspError, named
 from bnsp_dask.io.cifti import read_pconn
-from bnsp_dask.io.ids import bare
+from bnsp_dask.io.ids import bare, person_of
 from bnsp_dask.io.matrices import (
     Matrix,
     as_texts,
@@ -21,6 +21,7 @@ from bnsp_dask.io.matrices import (
 )
 from bnsp_dask.io.matrix_arrays import SUFFIXES, read_arrays
 from bnsp_dask.io.matrix_text import parse_matrix
+from bnsp_dask.io.sessions import session_key, session_of
 from bnsp_dask.io.subjects import Source, layer_sources
 from bnsp_dask.io.text import read_text
 
@@ -85,7 +86,7 @@ class MatrixReader(NamedTuple):
                     matrix = _from_memory(source.content)
                 elif source.content.suffix.lower() in SUFFIXES:
                     values, names, ids = arrays(source.content)
-                    if ids and bare(ids[source.layer or 0]) != bare(source.subject):
+                    if ids and _differ(ids[source.layer or 0], source.subject):
                         raise BnspError(f"has the id {ids[0]} inside, and not {source.subject}")
                     if values.ndim == 3 and len(values) > 1 and source.layer is None:
                         raise BnspError(f"holds {len(values)} matrices, and not one subject's")
@@ -99,6 +100,12 @@ class MatrixReader(NamedTuple):
                 yield transformed(matrix, self.transform)
             except BnspError as fault:
                 yield fault
+
+
+def _differ(scan: str, other: str) -> bool:
+    """Whether two labels name different people, or different sessions."""
+    sessions = {session_key(session_of(each)) for each in (scan, other)} - {""}
+    return bare(person_of(scan)) != bare(person_of(other)) or len(sessions) > 1
 
 
 def _from_file(path: Path, regions: frozenset[str]) -> Matrix:

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,18 @@ import pandas as pd
 
 from bnsp_dask.errors import BnspError, Note, listing, named, refuse_if_any
 from bnsp_dask.io.columns import as_levels, describe_unread, holds_numbers, unread_cells
-from bnsp_dask.io.ids import bare
 from bnsp_dask.io.keys import fold_name, name_words
 from bnsp_dask.io.names import matching, select_columns
 from bnsp_dask.io.participants import Subjects, combine, listed_tables, with_ids
+from bnsp_dask.io.sessions import (
+    SESSION_KEYS,
+    doubt_about,
+    has_sessions,
+    scan_label,
+    session_columns,
+    session_in,
+    session_key,
+)
 from bnsp_dask.io.tables import Table, TableLike, TableReader
 
 logger = logging.getLogger(__name__)
@@ -33,20 +42,23 @@ _PLACE = re.compile(
 _LEAST_TO_COMPARE = 8  # subjects, for a feature to be a covariate by its values alone
 
 
-def read_features(
-    tables: Any,
-    reader: TableReader,
+def read_features(tables: Any, reader: TableReader, chosen: Sequence[str]) -> Subjects:
+    """Read the `chosen` columns or, with none, all, with a row for each scan."""
+    read = combine([_read_one(table, reader, chosen) for table in listed_tables(tables)])
+    select_columns(read.header, chosen, "The table of features has no column")
+    return read
+
+
+def only_features(
+    features: pd.DataFrame,
     chosen: Sequence[str],
     participants: pd.DataFrame,
     covariates: Collection[str],
-) -> Subjects:
-    """Read the `chosen` columns or, with none, all that are not covariates.
+) -> pd.DataFrame:
+    """Drop the covariates, unless the columns were `chosen`, and refuse what is no number.
 
     `covariates` are names that the participants' tables have, whether or not they were read.
     """
-    read = combine([_read_one(table, reader, chosen) for table in listed_tables(tables)])
-    select_columns(read.header, chosen, "The table of features has no column")
-    features = read.frame
     if not chosen:
         others = _find_covariates(features, participants, set(map(fold_name, covariates)))
         if others and len(others) == features.shape[1]:
@@ -67,19 +79,44 @@ def read_features(
         (describe_unread(column.name, unread_cells(column)) for column in faulty),
         "Some cells of the table of features cannot be read:",
     )
-    return read._replace(frame=features)
+    return features
 
 
 def _read_one(given: TableLike, reader: TableReader, chosen: Sequence[str]) -> Table:
-    """Read a table with a row for each subject, widening it if it is long."""
+    """Read a table with a row for each scan, widening it if it is long."""
     is_chosen = matching(chosen or "*")
-    table = with_ids(reader._replace(only=is_chosen)(given))
+    reader = reader._replace(text=SESSION_KEYS.is_key)
+    some = reader._replace(only=lambda name: is_chosen(name) or SESSION_KEYS.is_key(name))
+    table = _by_scan(with_ids(some(given)), given)
+    table = table._replace(frame=table.frame[list(filter(is_chosen, table.frame))])
     table.require_distinct_columns(is_chosen)
     if table.frame.index.value_counts().median() == 1:
         return table
     # Other columns say where a row belongs, and there NA may be the nucleus accumbens.
-    whole = with_ids(reader._replace(words=["NA"])(given))
+    whole = _by_scan(with_ids(reader._replace(words=["NA"])(given)), given)
     return _widened(whole, list(table.frame) if chosen else None)
+
+
+def _by_scan(table: Table, given: TableLike) -> Table:
+    """Add to a table's ids the sessions in its column of them, or else the one in its path."""
+    frame, columns = table.frame, session_columns(table.frame)
+    of_file = "" if isinstance(given, pd.DataFrame) else session_in(Path(given).absolute())
+    if len(columns) > 1 and frame[list(columns)].groupby(level=0).nunique().max(axis=None) > 1:
+        raise doubt_about(columns, table.origin)
+    sessions = next(iter(columns.values())) if len(columns) == 1 else [""] * len(frame)
+    if of_file and len(keys := set(map(session_key, sessions))) == 1:
+        if keys - {"", session_key(of_file)}:
+            logger.warning(
+                "%s is read as %s, by its path, though its column %s says %s.",
+                table.origin,
+                of_file,
+                listing(columns),
+                sessions[0],
+            )
+        sessions = [of_file] * len(frame)
+    if not has_sessions(frame.index):
+        frame = frame.set_axis(pd.Index(map(scan_label, frame.index, sessions), dtype=object))
+    return table._replace(frame=frame.drop(columns=list(filter(SESSION_KEYS.is_key, frame))))
 
 
 def _has_word(name: str, pattern: re.Pattern[str]) -> bool:
@@ -145,8 +182,7 @@ def _widened(table: Table, measures: list[str] | None) -> Table:
 
 def _find_covariates(features: pd.DataFrame, table: pd.DataFrame, names: set[str]) -> list[str]:
     """Find the columns of words, those named as a covariate, and those that repeat one's values."""
-    known = table.select_dtypes("number").set_axis(table.index.map(bare))
-    known = known.reindex(features.index.map(bare))
+    known = table.select_dtypes("number").reindex(features.index)
     copies = {
         hash(column.to_numpy(np.float32).tobytes())
         for _, column in known.items()

@@ -8,11 +8,12 @@ import pandas as pd
 
 from bnsp_dask.errors import BnspError, listing, named, refuse_if_any, suggestion
 from bnsp_dask.io.columns import as_levels, as_numbers, holds_numbers, settled
-from bnsp_dask.io.ids import as_id, bare, id_from_path, unpadded
+from bnsp_dask.io.ids import as_id, id_from_path, person_of, unpadded
 from bnsp_dask.io.keys import Keys, fold_name
 from bnsp_dask.io.levels import in_order, level_orders, respelled
 from bnsp_dask.io.paths import find_files
-from bnsp_dask.io.tables import Table, TableLike, TableReader
+from bnsp_dask.io.sessions import scan_key, scan_label, session_of
+from bnsp_dask.io.tables import Table, TableLike
 
 logger = logging.getLogger(__name__)
 
@@ -70,11 +71,6 @@ def listed_tables(tables: Any) -> list[TableLike]:
     ]
 
 
-def read_subjects(tables: Any, reader: TableReader) -> Subjects:
-    """Read one table or several, each with a row for a subject, and join them by id."""
-    return combine([with_ids(reader(table), reader.paths) for table in listed_tables(tables)])
-
-
 def with_ids(table: Table, file_column: str | None = None) -> Table:
     """Index a table by id, taking the ids from its paths if those are all that name its rows.
 
@@ -85,11 +81,15 @@ def with_ids(table: Table, file_column: str | None = None) -> Table:
     family = next((name for name in frame if fold_name(name) in ("fid", "#fid")), None)
     if table.key == file_column:
         ids = list(map(id_from_path, names))
-    elif fold_name(table.key) == "iid" and family and frame.index.has_duplicates:
+    elif fold_name(table.key) == "iid" and family and _in_several_families(frame[family]):
         ids = [f"{fid}_{iid}" for fid, iid in zip(as_levels(frame[family]), ids, strict=True)]
     if fold_name(table.key) != "participant_id":
         logger.info("The ids of %s are from its column %s.", table.origin, table.key)
     return table._replace(frame=frame.set_axis(pd.Index(ids, dtype=object)))
+
+
+def _in_several_families(families: pd.Series) -> bool:
+    return bool(families.groupby(level=0).nunique(dropna=False).max() > 1)
 
 
 def combine(tables: Sequence[Table]) -> Subjects:
@@ -99,19 +99,24 @@ def combine(tables: Sequence[Table]) -> Subjects:
     for table in tables:
         table.require_unique()
         ids = table.frame.index
-        compared = pd.Series(ids, list(map(bare, ids)), object)
+        compared = pd.Series(ids, list(map(scan_key, ids)), object)
         twice = compared[compared.index.duplicated(keep=False)]
         refuse_if_any(
             (" and ".join(same) for _, same in twice.groupby(level=0)),
             f"{table.origin} has more than one row for a subject:",
         )
         if len(tables) > 1:
-            spelled = [spellings.setdefault(unpadded(who) or bare(who), who) for who in ids]
+            spelled = [spellings.setdefault(_unpadded_key(who), who) for who in ids]
             ids = pd.Index(spelled if len(set(spelled)) == len(ids) else ids, dtype=object)
         frames.append(table.frame.set_axis(ids))
     header = list(dict.fromkeys(name for table in tables for name in table.header))
     frame = frames[0] if len(frames) == 1 else _merged(frames, [each.origin for each in tables])
     return Subjects(frame, header)
+
+
+def _unpadded_key(scan: str) -> str:
+    person = person_of(scan)
+    return scan_key(scan_label(unpadded(person) or person, session_of(scan)))
 
 
 def _merged(frames: list[pd.DataFrame], origins: list[str]) -> pd.DataFrame:

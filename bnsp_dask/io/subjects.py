@@ -1,8 +1,7 @@
-"""Each subject's source of data, joined to the participants table by id."""
+"""Each subject's source of data, and whose it is."""
 
 import logging
 import os
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,9 +9,10 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
-from bnsp_dask.io.ids import bare, near_id, subject_of, unpadded
+from bnsp_dask.io.ids import bare, near_id, person_of, subject_of, unpadded
 from bnsp_dask.io.participants import id_keys
 from bnsp_dask.io.paths import find_file, find_files, require_readable
+from bnsp_dask.io.sessions import scan_label, session_in, session_of
 from bnsp_dask.io.text import read_list
 from bnsp_dask.storage.location import PathLike
 
@@ -39,16 +39,9 @@ class Source(NamedTuple):
         return str(self.content) if self.layer is None else f"{self.subject} in {self.content}"
 
 
-class Joined(NamedTuple):
-    """Sources and their rows, sorted by id so that the order of rows and files cannot matter."""
-
-    sources: list[Source]
-    table: pd.DataFrame
-
-
 def find_sources(
     patterns: Any,
-    participants: pd.DataFrame,
+    people: pd.Index,
     subjects: SubjectList | None,
     layers: Callable[[Path, Sequence[str] | None], list[Source] | None],
 ) -> list[Source]:
@@ -58,12 +51,12 @@ def find_sources(
     """
     files, stacked, single = find_files(patterns), [], []
     if isinstance(subjects, str | os.PathLike):
-        subjects = _read_subject_list(Path(subjects).expanduser(), participants)
+        subjects = _read_subject_list(Path(subjects).expanduser(), people)
     if subjects is not None and len(files) > 1:
         raise BnspError(
             f"{named('subjects')} describes one stacked file, but there are {len(files)} files."
         )
-    known = {bare(subject) for subject in participants.index}
+    known = {bare(subject) for subject in people}
     for path in files:
         if len(files) > 1 and bare(subject_of(path, known)) in known:
             single.append(path)  # if it is faulty, it is named later with the other faulty ones
@@ -74,16 +67,20 @@ def find_sources(
             raise BnspError(f"{path} {error.marked}.") from None
         stacked += stack or []
         single += [path] if stack is None else []
-    return stacked + name_files(single, participants)
+    return stacked + name_files(single, people)
 
 
-def _read_subject_list(path: Path, participants: pd.DataFrame) -> list[str]:
+def _read_subject_list(path: Path, people: pd.Index) -> list[str]:
     """Read ids, one a line. A line may be a file name that holds the id, as in TBSS's lists."""
     require_readable([path])
-    lines, known = read_list(path), {bare(subject) for subject in participants.index}
+    lines, known = read_list(path), {bare(subject) for subject in people}
     if lines and bare(lines[0]) not in known and id_keys().is_key(lines[0]):
         del lines[0]
-    return [line if bare(line) in known else subject_of(Path(line), known) for line in lines]
+    return [line if bare(line) in known else _scan_in(Path(line), known) for line in lines]
+
+
+def _scan_in(path: Path, known: set[str]) -> str:
+    return scan_label(person_of(subject_of(path, known)), session_in(path))
 
 
 def layer_sources(path: Path, count: int, subjects: Sequence[str] | None) -> list[Source]:
@@ -105,46 +102,44 @@ def as_sources(by_subject: Mapping[Any, Any]) -> list[Source]:
     ]
 
 
-def name_files(files: Iterable[Path], participants: pd.DataFrame) -> list[Source]:
-    """Give each file its subject. A file whose subject has no row is left for `join` to refuse."""
-    known = {bare(subject) for subject in participants.index}
+def name_files(files: Iterable[Path], people: pd.Index) -> list[Source]:
+    """Give each file its subject. One who has no row is left for `identified` to refuse."""
+    known = {bare(subject) for subject in people}
     return [Source(subject_of(path, known), path) for path in files]
 
 
-def join(sources: Sequence[Source], participants: pd.DataFrame) -> Joined:
-    """Match sources to the table's rows. Rows with no data are left out; the reverse is refused."""
-    if not sources:
-        raise BnspError("No subjects were given.")
-    known = {bare(subject): subject for subject in participants.index}
-    unknown = [source for source in sources if bare(source.subject) not in known]
-    numbers = {bare(each.subject): unpadded(each.subject) for each in unknown}
-    if padded := {who: known[digits] for who, digits in numbers.items() if digits in known}:
+def identified(sources: Sequence[Source], people: pd.Index) -> list[Source]:
+    """Label each source with its person, as the table spells them, and with its session.
+
+    That is the one in its id, or else in its path. A person who has no row is refused.
+    """
+    ids = table_ids((person_of(source.subject) for source in sources), people)
+    _require_rows([each for each in sources if person_of(each.subject) not in ids], people)
+    if padded := [bare(who) for who, spelled in ids.items() if bare(who) != bare(spelled)]:
         logger.warning(
             "Matched without their leading zeros (%d): %s.", len(padded), listing(padded)
         )
-    _require_rows(
-        [each for each in unknown if bare(each.subject) not in padded], participants.index
-    )
-    rows = known | padded
-    by_subject = _grouped((rows[bare(source.subject)], source) for source in sources)
-    refuse_if_any(
-        (f"{subject}: {listing(given)}" for subject, given in by_subject.items() if len(given) > 1),
-        "Some subjects are given more than once:",
-    )
-    if left_out := sorted(known.values() - by_subject.keys()):
-        logger.warning("Left out for having no data (%d): %s.", len(left_out), listing(left_out))
-    subjects = sorted(by_subject)
-    ordered = [by_subject[subject][0]._replace(subject=subject) for subject in subjects]
-    first = ordered[0]
-    example = "" if first.in_memory else f" {first.subject} is from {first.content}."
-    logger.info("Matched (%d): %s.%s", len(ordered), listing(subjects, most=100), example)
-    return Joined(ordered, participants.loc[subjects])
+    return [
+        source._replace(subject=scan_label(ids[person_of(source.subject)], _session(source)))
+        for source in sources
+    ]
+
+
+def table_ids(given: Iterable[str], people: pd.Index) -> dict[str, str]:
+    """Give the table's id for each of the given ones that it has."""
+    known: dict[str | None, str] = {bare(who): who for who in people}
+    found = {who: known.get(bare(who)) or known.get(unpadded(who)) for who in given}
+    return {who: spelled for who, spelled in found.items() if spelled}
+
+
+def _session(source: Source) -> str:
+    return session_of(source.subject) or ("" if source.in_memory else session_in(source.content))
 
 
 def _require_rows(unknown: list[Source], ids: pd.Index) -> None:
     faults = list(map(str, unknown))
     for at, source in enumerate(unknown[:5]):
-        if near := near_id(source.subject, ids):
+        if near := near_id(person_of(source.subject), ids):
             faults[at] += f": is it {near}?"
     refuse_if_any(
         faults,
@@ -152,10 +147,3 @@ def _require_rows(unknown: list[Source], ids: pd.Index) -> None:
         f"them in another column, name that in {named('id_column')}; files can also be listed in "
         f"{named('file_column')}. The table (ids like {listing(ids[:2])}) has no row for:",
     )
-
-
-def _grouped(pairs: Iterable[tuple[str, Any]]) -> dict[str, list[Any]]:
-    groups = defaultdict(list)
-    for key, value in pairs:
-        groups[key].append(value)
-    return dict(groups)

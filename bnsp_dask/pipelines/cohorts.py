@@ -11,8 +11,9 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bnsp_dask.cohort.intake import INGEST_AGAIN, Intake, table_intake
-from bnsp_dask.cohort.request import read_paths, read_request
+from bnsp_dask.cohort.intake import Intake, table_intake
+from bnsp_dask.cohort.request import INGEST_AGAIN, read_paths, read_request
+from bnsp_dask.cohort.scans import join_stored
 from bnsp_dask.cohort.settings import Destination, FileSettings, IngestSettings
 from bnsp_dask.errors import (
     BnspError,
@@ -23,7 +24,6 @@ from bnsp_dask.errors import (
     spelled,
 )
 from bnsp_dask.execution.runner import Runner
-from bnsp_dask.io.ids import bare
 from bnsp_dask.io.paths import on_disk
 from bnsp_dask.pipelines.file import COHORTS, IngestStep
 from bnsp_dask.storage.location import Location
@@ -64,10 +64,11 @@ class Cohorts(NamedTuple):
             try:
                 # The participants' columns and codes also decide how a table of features is read.
                 if seen[:-1] == now[:-1] and isinstance(step.settings, FileSettings):
-                    return table_intake(read_request(step.ingest.kind, step.settings, update))
+                    request = read_request(step.ingest.kind, step.settings, update)
+                    return table_intake(request, join_stored(request))
                 intake = step.ingest.check(runner, step.settings, update)
-                given = set(map(bare, intake.given))
-                gone = [who for who in intake.table.index if bare(who) not in given]
+                given = {source.subject for source in intake.joined.sources}
+                gone = [who for who in intake.table.index if who not in given]
                 refuse_if_any(gone, "Some subjects' data is gone:")
                 return intake
             except UnavailableError:

@@ -25,6 +25,7 @@ from bnsp_dask.errors import (
 )
 from bnsp_dask.execution.runner import Runner
 from bnsp_dask.fitting import BaseFit, changes_since, identify_run, run_analysis
+from bnsp_dask.io.sessions import has_sessions
 from bnsp_dask.options import documented
 from bnsp_dask.pipelines.cohorts import find_cohorts
 from bnsp_dask.pipelines.file import Pipeline, Step, read_pipeline
@@ -147,7 +148,7 @@ def _cohort_to_be(store: Location, intake: Intake | None, step: Step | None = No
     if intake is None or not (intake.sources or intake.changes_table):
         return open_cohort(store.url, None, changes, columns)
     # With only its table to change, the digest and the quality of its data are known already.
-    earlier = None if intake.sources else intake.request.earlier
+    earlier = None if intake.sources or intake.relabels else intake.request.earlier
     digest = earlier and earlier.attributes.get("data_fingerprint")
     attributes = intake.attributes | dict.fromkeys(("fingerprint", "data_fingerprint"), digest)
     cohort = cohort_with(
@@ -158,12 +159,13 @@ def _cohort_to_be(store: Location, intake: Intake | None, step: Step | None = No
 
 def _cohort_row(cohort: Cohort, intake: Intake | None, dry_run: bool) -> Row:
     subjects, space, changes = len(cohort.participants.table), cohort.space, []
+    unit = "scans" if has_sessions(cohort.participants.table.index) else "subjects"
     if intake is not None and intake.sources:
-        changes.append(f"{len(intake.sources):,} subjects {'to add' if dry_run else 'added'}")
+        changes.append(f"{len(intake.sources):,} {unit} {'to add' if dry_run else 'added'}")
     if intake is not None and intake.changes_table:
         changes.append(f"table {'to update' if dry_run else 'updated'}")
     room = format_bytes(subjects * space.size * np.dtype(space.values.dtype).itemsize)
-    size = f"{subjects:,} subjects by {space.size:,} values, at most {room}"
+    size = f"{subjects:,} {unit} by {space.size:,} values, at most {room}"
     return {
         "state": ", ".join(changes) or "unchanged",
         "size": size,

@@ -11,7 +11,7 @@ import pandas as pd
 from bnsp_dask.commands import WITHDRAW
 from bnsp_dask.design.attributes import NO_DATA
 from bnsp_dask.errors import BnspError, DamagedError, listing
-from bnsp_dask.io.ids import bare
+from bnsp_dask.io.ids import bare, person_of
 from bnsp_dask.options import documented
 from bnsp_dask.pipelines.cohorts import SEEN
 from bnsp_dask.pipelines.file import COHORTS, read_pipeline
@@ -40,6 +40,7 @@ def withdraw(
 ) -> pd.DataFrame:
     """Remove a pipeline's cohorts and results that hold some participants, with their reports.
 
+    All of a person's scans count, whichever of them an id names.
     A store that cannot show who is in it, being unfinished, damaged or a result in format 1, is
     removed too. Take the participants out of the source files as well, or the next run reads them.
 
@@ -66,7 +67,8 @@ def withdraw(
     ['holds sub-007']
     """
     (options,) = WITHDRAW.check(locals()).values()
-    declared, wanted = read_pipeline(pipeline, out), {bare(who): who for who in options.ids}
+    declared = read_pipeline(pipeline, out)
+    wanted = {bare(who): who for who in map(person_of, options.ids)}
     with contextlib.nullcontext() if options.dry_run else lease(declared.out):
         require_own_folder(declared)
         stores = {store: _people_in(store, wanted) for store in _stores(declared.out)}
@@ -134,7 +136,7 @@ def _people_in(location: Location, wanted: Collection[str]) -> tuple[set[str], s
                 doubt = "is in format 1, so does not say whom it holds"
     except DamagedError:
         doubt = "is damaged, so may hold them"
-    return set(map(bare, people)), doubt
+    return {bare(person_of(who)) for who in people}, doubt
 
 
 def _forget(out: Location, stores: list[Location]) -> None:

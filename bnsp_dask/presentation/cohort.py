@@ -13,11 +13,13 @@ from bnsp_dask.cohort.describing import (
     columns_in_words,
     describe_scan,
     ranked_scans,
+    scans_and_people,
     summarise_scans,
 )
 from bnsp_dask.cohort.measures import MEASURES
 from bnsp_dask.cohort.participants import read_participants
 from bnsp_dask.design.robust import typical_scan
+from bnsp_dask.io.sessions import has_sessions
 from bnsp_dask.presentation.canvas import (
     BLUE,
     DIVERGING,
@@ -54,8 +56,11 @@ def content(store: Published) -> tuple[Content, list[str]]:
         .rename_axis("name")
         .reset_index(name="holds")
     )
+    size = (
+        scans_and_people(scans.index) if has_sessions(scans.index) else counted(len(scans), "scan")
+    )
     return Content(
-        title=f"Quality of {counted(len(scans), 'scan')}",
+        title=f"Quality of {size}",
         findings=[
             summarise_scans(scans),
             *(f"{who}: {describe_scan(scan, space.unit)}." for who, scan in bad[:10].iterrows()),

@@ -54,6 +54,20 @@ def test_frontal48_converges_and_finds_no_edge_for_age(command, ingest, tmp_path
     assert not result.edge_selected.any()
 
 
+def test_twins1135_has_both_sessions_in_one_ingest(command, ingest, cohorts):
+    store = ingest("table", "twins1135", "ses-0?_cortex.tsv")
+    cohort, table = bnsp.open_store(store), bnsp.open_store(store, "participants")
+    assert "1,266 scans of 1,135 people" in command("info", store)[1]
+    people = pd.read_csv(cohorts / "twins1135" / "participants.tsv", sep="\t", index_col=0)
+    np.testing.assert_equal(table.age.values, people.loc[cohort.participant_id, "age"].values)
+    for session in ("ses-01", "ses-02"):
+        saved = pd.read_csv(cohorts / "twins1135" / f"{session}_cortex.tsv", sep="\t", index_col=0)
+        saved = saved.drop(index="sub-1093", errors="ignore")  # who is not in participants.tsv
+        stored = cohort.value.sel(subject=saved.index.to_numpy(object) + f"_{session}")
+        np.testing.assert_equal(stored.values, saved.to_numpy(np.float32))
+    assert not cohort.duplicate_of.values.any()
+
+
 def test_tracts77_finds_age_with_its_gaps(ingest, tmp_path):
     maps = bnsp.fit_voxelwise(ingest("table", "tracts77", "fa.tsv"), "Age,Gender", tmp_path / "m")
     assert maps.significant.sel(term="Age").sum() > 100

@@ -6,7 +6,7 @@ import pytest
 from bed_reader import to_bed
 
 import bnsp_dask as bnsp
-from bnsp_dask.cohort.genotypes import add_genotypes
+from bnsp_dask.cohort.genotypes import read_dosages
 from bnsp_dask.cohort.participants import read_participants
 from bnsp_dask.cohort.settings import IngestSettings
 from bnsp_dask.io.genotypes import read_genotypes
@@ -124,8 +124,10 @@ def test_prediction_needs_the_fits_allele_and_transform(files, rng):
 
 def join(path, subjects, variants="rs1"):
     table = pd.DataFrame({"age": 30}, subjects)
-    return add_genotypes(
-        table, IngestSettings(participants=table, genotypes=path, variants=variants)
+    return read_dosages(
+        table.index,
+        table.columns,
+        IngestSettings(participants=table, genotypes=path, variants=variants),
     )
 
 

@@ -11,11 +11,11 @@ import pytest
 import bnsp_dask as bnsp
 from bnsp_dask import BnspError
 from bnsp_dask.io import delimited
-from bnsp_dask.io.feature_tables import read_features
+from bnsp_dask.io.feature_tables import only_features, read_features
 from bnsp_dask.io.ids import id_from_path
 from bnsp_dask.io.participants import id_keys
 from bnsp_dask.io.paths import find_files
-from bnsp_dask.io.subjects import join, name_files
+from bnsp_dask.io.subjects import identified, name_files
 from bnsp_dask.io.tables import TableReader
 from tests.cohorts import read_people
 
@@ -107,7 +107,8 @@ def test_the_command_takes_several_tables_but_one_mask(write, command, tmp_path)
 
 def features_of(table, chosen=(), participants=None):
     known = pd.DataFrame() if participants is None else participants
-    return read_features(table, TableReader(id_keys()), chosen, known, known.columns).frame
+    read = read_features(table, TableReader(id_keys()), chosen).frame
+    return only_features(read, chosen, known, known.columns)
 
 
 def test_a_long_table_gives_the_wide_one_in_any_order_of_rows(rng):
@@ -119,10 +120,12 @@ def test_a_long_table_gives_the_wide_one_in_any_order_of_rows(rng):
     assert list(found.columns[9:13]) == ["CST_9", "CST_10", "CST_11", "UF_0"]
     np.testing.assert_equal(found.sort_index().to_numpy(), wide.to_numpy())
     assert features_of(long[1:]).isna().sum().sum() == 1
-    with pytest.raises(BnspError, match=r"more than one row for . at"):
+    with pytest.raises(BnspError, match=r"more than one row for ._ses-one at"):
         features_of(pd.concat([long, long[:1]]))
-    with pytest.raises(BnspError, match="more than one row for"):
-        features_of(pd.concat([long, long.assign(sessionID="two")]))
+    both = features_of(pd.concat([long, long.assign(sessionID="two", fa=-long["fa"])]))
+    np.testing.assert_equal(
+        both.loc[["a_ses-one", "a_ses-two"]].values, np.outer([1, -1], wide.loc["a"])
+    )
 
 
 def test_only_places_name_a_long_tables_features():
@@ -130,7 +133,7 @@ def test_only_places_name_a_long_tables_features():
     tables = [pd.DataFrame(rows).assign(tract=name) for name in ("CST", "NA")]
     assert list(features_of(tables)) == ["CST_1", "CST_2", "NA_1", "NA_2"]
     with pytest.raises(BnspError, match="more than one row for a, b"):
-        features_of(tables[0].drop(columns="node").rename(columns={"qc": "VISCODE2"}))
+        features_of(tables[0].drop(columns="node").rename(columns={"qc": "run"}))
 
 
 def test_a_covariate_under_another_name_is_no_feature(rng):
@@ -152,15 +155,15 @@ def test_a_covariate_under_another_name_is_no_feature(rng):
     ],
 )
 def test_an_id_is_found_behind_a_prefix_or_zeros(name, subject, tmp_path):
-    table = pd.DataFrame(index=["K101", "K10", "70001"])
-    assert join(name_files([tmp_path / name], table), table).sources[0].subject == subject
+    people = pd.Index(["K101", "K10", "70001"])
+    assert identified(name_files([tmp_path / name], people), people)[0].subject == subject
 
 
 @pytest.mark.parametrize(("name", "near"), [("fa_007.nii", "7"), ("xk101.nii", "K101")])
 def test_a_doubtful_id_is_refused_with_the_near_one(name, near, tmp_path):
-    table = pd.DataFrame(index=["7", "K101", "K10"])
+    people = pd.Index(["7", "K101", "K10"])
     with pytest.raises(BnspError, match=f"(?s)file_column.*is it {near}\\?"):
-        join(name_files([tmp_path / name], table), table)
+        identified(name_files([tmp_path / name], people), people)
 
 
 def test_memory_grows_with_the_columns_that_are_kept(write, monkeypatch):

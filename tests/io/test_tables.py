@@ -111,13 +111,13 @@ def test_codes_can_be_declared(read):
     ],
 )
 def test_a_files_subject_comes_from_its_path(path, subject, tmp_path):
-    table = pd.DataFrame(index=["1", "sub-10", "P_1"])
-    assert name_files([tmp_path / path], table)[0].subject == subject
+    people = pd.Index(["1", "sub-10", "P_1"])
+    assert name_files([tmp_path / path], people)[0].subject == subject
 
 
 def test_a_file_that_names_two_subjects_is_refused(tmp_path):
     with pytest.raises(BnspError, match="could be 1 or 10"):
-        name_files([tmp_path / "1" / "10.csv"], pd.DataFrame(index=["1", "10"]))
+        name_files([tmp_path / "1" / "10.csv"], pd.Index(["1", "10"]))
 
 
 def test_users_names_stay_inert_in_files():
