@@ -44,7 +44,7 @@ def join(request: Request, sources: Sequence[Source]) -> Joined:
         raise BnspError("No subjects were given.")
     joined = _joined(request, identified(sources, request.people.index))
     labels, first = [source.subject for source in joined.sources], joined.sources[0]
-    if left_out := sorted(set(request.people.index) - set(map(person_of, labels))):
+    if left_out := sorted(set(request.people.index) - set(map(person_of, joined.sessions))):
         logger.warning("Left out for having no data (%d): %s.", len(left_out), listing(left_out))
     example = "" if first.in_memory else f" {first.subject} is from {first.content}."
     logger.info("Matched (%d): %s.%s", len(labels), listing(labels, most=100), example)

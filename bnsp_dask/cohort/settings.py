@@ -62,7 +62,7 @@ class IngestSettings(Checked):
     """The options that make a cohort's participants table. No image need be read if they change."""
 
     participants: ParticipantsTable = option(
-        ..., "TSV, CSV or xlsx with a column of ids. Several are joined by id, or stacked."
+        ..., "TSV, CSV or xlsx with a row per person or visit. Several are joined, or stacked."
     )
     id_column: Names = option((), ID_COLUMN_HELP)
     missing: Codes = option((), MISSING_HELP)

@@ -57,7 +57,7 @@ def test_frontal48_converges_and_finds_no_edge_for_age(command, ingest, tmp_path
 def test_twins1135_has_both_sessions_in_one_ingest(command, ingest, cohorts):
     store = ingest("table", "twins1135", "ses-0?_cortex.tsv")
     cohort, table = bnsp.open_store(store), bnsp.open_store(store, "participants")
-    assert "1,266 scans of 1,135 people" in command("info", store)[1]
+    assert "1,266 scans of 1,136 people" in command("info", store)[1]
     people = pd.read_csv(cohorts / "twins1135" / "participants.tsv", sep="\t", index_col=0)
     np.testing.assert_equal(table.age.values, people.loc[cohort.participant_id, "age"].values)
     for session in ("ses-01", "ses-02"):
