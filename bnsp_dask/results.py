@@ -12,6 +12,7 @@ from bnsp_dask.cohort.describing import describe_cohort
 from bnsp_dask.commands import EXPORT, INFO, REPORT
 from bnsp_dask.design.attributes import DesignAttributes, who_was_left_out, without_ids
 from bnsp_dask.errors import StatisticalWarning
+from bnsp_dask.io.sessions import with_people
 from bnsp_dask.options import documented
 from bnsp_dask.presentation.export import write_export
 from bnsp_dask.registry import analysis_of
@@ -96,7 +97,8 @@ def export(
     if variants := dataset.attrs.get("variants"):
         files["variants.tsv"] = pd.DataFrame(variants).T.rename_axis("variant").reset_index()
     if options.name_participants and (reasons := who_was_left_out(store)) is not None:
-        files["left_out.tsv"] = reasons.rename_axis("participant_id").reset_index(name="reason")
+        listed = reasons.rename_axis("subject").reset_index(name="reason")
+        files["left_out.tsv"] = with_people(listed, "subject")
     paths = write_export(
         Location.of(out), files, without_ids(dataset.attrs), store.location, options.overwrite
     )

@@ -21,7 +21,7 @@ AFFINE = np.array([[2.0, 0, 0, -10], [0, 2, 0, -20], [0, 0, 3, 5], [0, 0, 0, 1]]
 
 
 # Every term is in the model, and nothing is shrunk.
-FORCED = {"g": 1e8, "inclusion": 1 - 1e-15, "method": "exact"}
+FORCED = {"g": 1e6, "inclusion": 1 - 1e-15, "method": "exact"}
 
 
 def reference(name, **options):

@@ -10,6 +10,7 @@ import pandas as pd
 from bnsp_dask.cohort.genotypes import read_dosages
 from bnsp_dask.cohort.participants import read_participants, text_columns
 from bnsp_dask.cohort.settings import Destination, FileSettings, IngestSettings, TableSettings
+from bnsp_dask.design.dependence import names_families
 from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
 from bnsp_dask.io.codes import require_known_columns
 from bnsp_dask.io.ids import bare, named_subject, person_of
@@ -86,7 +87,7 @@ def _read_participants(settings: IngestSettings, known_text: list[str]) -> Roste
             return True  # its paths may name the rows' sessions
         if shared and not settings.columns and is_feature(name):
             return False
-        return is_wanted(name)
+        return is_wanted(name) or names_families(name)  # or relatives would pass for strangers
 
     text = matching([*settings.categorical, *known_text])
     reader = TableReader(

@@ -83,6 +83,12 @@ class DesignAttributes(ResultAttributes):
             return f"{people:,} people in {groups:,} groups of {self.grouped_by}"
         return f"{people:,} people" if people < self.subjects_used else ""
 
+    @property
+    def sample(self) -> str:
+        """How many were fitted, in words. With repeat visits, a row is a scan and no subject."""
+        has_visits = (self.people or self.subjects_used) < self.subjects_used
+        return f"{self.subjects_used:,} {'scans' if has_visits else 'subjects'}"
+
     def describe_design(self) -> dict[str, str]:
         """Give the design's lines of `bnsp info`."""
         table = ""

@@ -19,6 +19,7 @@ from bnsp_dask.design.subgroups import reasons_to_leave_out
 from bnsp_dask.design.terms import INTERCEPT, Term, columns_of, read_formula
 from bnsp_dask.errors import BnspError, Note, listing, named, suggestion
 from bnsp_dask.io.columns import as_levels
+from bnsp_dask.io.ids import person_of
 from bnsp_dask.io.levels import in_order, levels_of
 from bnsp_dask.io.names import select_columns
 from bnsp_dask.options import DesignSettings
@@ -61,7 +62,7 @@ class Design(NamedTuple):
     @property
     def variables(self) -> dict[str, Any]:
         """The values of `PARTICIPANT_VARIABLES`."""
-        values = self.left_out.index, self.left_out.index, self.left_out
+        values = self.left_out.index, self.left_out.index.map(person_of), self.left_out
         return {entry.path: each for entry, each in zip(PARTICIPANT_VARIABLES, values, strict=True)}
 
     def record_weights(self, draft: Draft, noise: Floats) -> int:

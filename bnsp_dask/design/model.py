@@ -63,11 +63,11 @@ def code_model(
         terms = code_with(table, {name: coding[name] for name in coding if name not in lost})
         parents = {name: parents[name] for name in parents if name not in lost}
     if formula.terms:
-        candidates = {
-            name: table[name].dtype.kind == "f" and not participants.is_measured(name)
-            for name in formula.columns
-            if (Factor(name),) in (*formula.terms, *adjust)
-        }
+        plain = {(Factor(name),) for name in table if table[name].dtype.kind == "f"}
+        names = set(columns_of(plain.intersection([*formula.terms, *adjust])))
+        candidates = [
+            x for x in participants.table if x in names and not participants.is_measured(x)
+        ]
         terms, made = centre_products(terms, adjustment, candidates)
         parents = _with_ancestors(parents, made, terms)
     others = {name: block for name, block in terms.blocks.items() if terms.coding[name]}

@@ -1,11 +1,11 @@
 """Recognising an interaction that was made by hand, as a column that is the product of two."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from bnsp_dask.arrays import Floats
+from bnsp_dask.arrays import Floats, Mask
 from bnsp_dask.design.coding import Coded
 from bnsp_dask.errors import BnspError, Note, named
 
@@ -19,25 +19,31 @@ _LEAST_VALUES = 5  # with fewer, as of a genotype, any recoding would be a squar
 
 
 def centre_products(
-    terms: Coded, adjustment: Coded, candidates: Mapping[str, bool]
+    terms: Coded, adjustment: Coded, candidates: Sequence[str]
 ) -> tuple[Coded, dict[str, list[str]]]:
     """Make hand-made products into interactions, whatever their factors' codes and centres were.
 
-    `candidates` says whether each numeric column may be one. Gives the terms with such columns
+    `candidates` are the columns that may be one, in the table's order. Gives the terms with such columns
     centred as `code_with` centres an interaction, and each one's parents.
     """
-    widths = adjustment.widths | terms.widths
+    widths, coding = adjustment.widths | terms.widths, adjustment.coding | terms.coding
     owners = np.repeat(list(widths), list(widths.values())).tolist()
     matrix = np.hstack([adjustment.matrix, terms.matrix])
-    plain = [n for n, name in enumerate(owners) if (adjustment.coding | terms.coding)[name]]
+    plain = [n for n, name in enumerate(owners) if len(coding[name]) == 1]
     centred, first = matrix - matrix.mean(axis=0), len(adjustment.coefficients)
     sample = centred[:: -(-len(matrix) // _MOST_ROWS), plain]
-    possible = np.array([candidates.get(owners[n], False) for n in plain])
+    possible = np.array([owners[n] in candidates for n in plain])
     parents: dict[str, list[str]] = {}
-    for _, *found in sorted(_products(sample, possible)):
-        product, a, b = (plain[n] for n in found)
+    found = [[plain[n] for n in each] for each in _products(sample, possible)]
+
+    def doubt(numbers: list[int]) -> tuple[bool, bool, int]:
+        """Rank the readings. If a has two values and c is a times b, then b is a times c too."""
+        (c, a, b), (name, *factors) = matrix[:, numbers].T, (owners[n] for n in numbers)
+        is_named_so = any(each.casefold() in name.casefold() for each in factors)
+        return not np.allclose(c, a * b, rtol=1e-3), not is_named_so, -candidates.index(name)
+
+    for product, a, b in sorted(found, key=doubt):
         name, factors = owners[product], list(dict.fromkeys([owners[a], owners[b]]))
-        # Of three columns of 1 and -1, each is the product of the other two. The last is taken.
         if name in parents or any(name in _ancestors(each, parents) for each in factors):
             continue
         crossed = centred[:, a] * centred[:, b]
@@ -62,12 +68,10 @@ def _ancestors(name: str, parents: Mapping[str, list[str]]) -> set[str]:
     return {name}.union(*(_ancestors(each, parents) for each in parents.get(name, ())))
 
 
-def _products(
-    columns: Floats, possible: Floats
-) -> Iterator[tuple[tuple[float, int], int, int, int]]:
+def _products(columns: Floats, possible: Mask) -> Iterator[tuple[int, int, int]]:
     """Find the columns c that 1, a, b and a * b explain, and that the first three do not.
 
-    Gives a key that sorts the best fits first, and the numbers of c, a and b.
+    Gives the numbers of c, a and b.
     """
     if len(columns) < _LEAST_ROWS or not possible.any():
         return
@@ -84,7 +88,7 @@ def _products(
         left = 1 - np.square(others.T @ others[:, numbers])
         unexplained = 1 - np.square(crossed.T @ others[:, numbers]) / np.maximum(left, 1e-8)
         for b, at in np.argwhere(unexplained < _ROUNDING):
-            yield (round(unexplained[b, at], 9), -numbers[at]), numbers[at], a, b
+            yield numbers[at], a, b
 
 
 def _unit(columns: Floats) -> Floats:

@@ -65,7 +65,7 @@ def _failing(condition: Condition, participants: Participants, among: pd.Index) 
     # A code such as -999 would pass for little motion.
     cells = checked_cells(table.loc[among, columns], (), participants.is_measured)
     holds = condition.holds(cells)
-    reasons = pd.Series(f"values outside {condition.text}", among, object)
+    reasons = pd.Series(f"values that fail {condition.text}", among, object)
     for who, row in cells.isna()[holds.isna().to_numpy()].iterrows():
         reasons[who] = f"no {listing(row.index[row] if row.any() else row.index)}"
     logger.info("%d of %d subjects meet %s.", holds.sum(), len(among), condition.text)

@@ -95,6 +95,16 @@ def with_session_column(table: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([column, table.drop(columns=SESSION_ID, errors="ignore")], axis="columns")
 
 
+def with_people(table: pd.DataFrame, labels: str) -> pd.DataFrame:
+    """Replace a column of scans' labels by `participant_id` and, if they have any, `session_id`."""
+    table, at = table.copy(), table.columns.get_loc(labels)
+    scans = table.pop(labels)
+    if has_sessions(scans):
+        table.insert(at, SESSION_ID, scans.map(session_of))
+    table.insert(at, "participant_id", scans.map(person_of))
+    return table
+
+
 def session_columns(frame: pd.DataFrame) -> dict[str, list[str]]:
     """Read the column that names the rows' sessions. Several are a doubt: they disagree."""
     ranked = SESSION_KEYS.ranked(list(frame.columns))

@@ -15,6 +15,7 @@ from bnsp_dask.design.new_subjects import code_new_subjects
 from bnsp_dask.design.scans import judge_scans
 from bnsp_dask.errors import BnspError, StatisticalWarning, listing, named, warn
 from bnsp_dask.execution.runner import Runner
+from bnsp_dask.io.sessions import with_people
 from bnsp_dask.io.tables import TableLike
 from bnsp_dask.io.writing import as_tsv
 from bnsp_dask.network.chain import edge_contributions
@@ -170,7 +171,7 @@ def _predict_chunk(
 
 
 def _as_table(predictions: xr.Dataset) -> bytes:
-    table = predictions.to_dataframe().rename_axis("participant_id").reset_index()
+    table = with_people(predictions.to_dataframe().reset_index(), "subject")
     return as_tsv(table if predictions.attrs["converged"] else table.assign(converged=False))
 
 

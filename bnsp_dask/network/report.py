@@ -59,7 +59,7 @@ def _findings(result: xr.Dataset, edges: pd.DataFrame) -> list[str]:
     nodes = result["node_probability"].to_series().sort_values(ascending=False, kind="stable")
     chosen = [f"{name} ({probability:.2f})" for name, probability in nodes[nodes > 0.5].items()]
     findings = [
-        f"The connectomes of {attrs.subjects_used:,} subjects were tested against "
+        f"The connectomes of {attrs.sample} were tested against "
         f"{attrs.likelihood.words.trait}{subjects.adjusting(attrs)}."
     ]
     if chosen:
@@ -161,11 +161,12 @@ def _methods(result: xr.Dataset) -> list[str]:
     )
     return [
         f"We related {attrs.likelihood.words.trait} to {counted(attrs.edges_fitted, 'edge')} among "
-        f"{result.sizes['node']} regions in {attrs.subjects_used:,} subjects by Bayesian "
+        f"{result.sizes['node']} regions in {attrs.sample} by Bayesian "
         f"network regression (Guha and Rodriguez 2020){attrs.likelihood.link}"
         f"{subjects.adjusting(attrs)}.",
         f"We left out {counted(unfitted, 'edge')} as constant or incomplete." if unfitted else "",
         *subjects.coding_sentences(attrs),
+        *subjects.random_intercepts(attrs, attrs.scans_averaged),
         f"Weights were {attrs.transform + '-transformed and ' if attrs.transform else ''}"
         f"{scaling}.",
         "The prior was "

@@ -8,6 +8,7 @@ from bnsp_dask.errors import BnspError, listing, named, suggestion
 from bnsp_dask.network.settings import ANALYSIS
 from bnsp_dask.network.variables import Attributes
 from bnsp_dask.presentation.export import Files
+from bnsp_dask.presentation.subjects import describe_shares
 from bnsp_dask.queries import BaseQueries
 from bnsp_dask.spaces.edges import Edges
 
@@ -137,6 +138,7 @@ def describe(result: xr.Dataset) -> dict[str, str]:
     unfitted = result.sizes["edge"] - attrs.edges_fitted
     return attrs.describe_design() | {
         "Response": attrs.likelihood.words.coding,
+        "Shares of variance": describe_shares(result),
         "Prior": f"{settings.preset}, rank at most {settings.rank}",
         "Chains": f"{settings.chains} of {attrs.sweeps:,} sweeps; "
         f"{attrs.draws:,} draws kept of each, thinned by {attrs.thinning}",

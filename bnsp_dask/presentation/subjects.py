@@ -1,6 +1,7 @@
 """What all reports of a cohort say: who was fitted, and how their covariates were coded."""
 
 import pandas as pd
+import xarray as xr
 
 from bnsp_dask.analysis import ResultAttributes
 from bnsp_dask.design.attributes import DesignAttributes
@@ -13,7 +14,7 @@ _MOST_IDS = 200
 
 def left_out_section(attrs: DesignAttributes, named: pd.Series | None) -> Section:
     """Count those left out by reason. `named` gives each one's reason, if their ids are wanted."""
-    used, left_out = counted(attrs.subjects_used, "subject"), attrs.left_out
+    used, left_out = attrs.sample, attrs.left_out
     if not left_out:
         return Section("Who was left out", [f"All {used} of the cohort were analysed."])
     reasons = pd.DataFrame({"reason": list(left_out), "count": list(left_out.values())})
@@ -48,6 +49,16 @@ def coding_sentences(attrs: DesignAttributes) -> list[str]:
         sentences.append(
             f"We gave less weight to {counted(less, 'noisy scan')}, by their residual variance."
         )
+    if where := getattr(attrs.settings, "where", None):
+        sentences.append(f"We included only subjects with {where}.")
+    bases = [basis for term in (attrs.coding or {}).values() for basis in term]
+    if splines := {basis.column: basis.knots for basis in bases if basis.function == "spline"}:
+        knots = (
+            f"{listing((f'{x:.4g}' for x in at), 21)} for {name}" for name, at in splines.items()
+        )
+        sentences.append(f"Splines were natural and cubic, with knots at {'; '.join(knots)}.")
+    if any(len(term) > 1 for term in (attrs.coding or {}).values()):
+        sentences.append("Interactions were products of centred columns.")
     if references := attrs.reference_levels:
         levels = (f"{level} for {term}" for term, level in references.items())
         sentences.append(f"Reference levels: {listing(levels, 30)}.")
@@ -65,6 +76,26 @@ def coding_sentences(attrs: DesignAttributes) -> list[str]:
     return sentences
 
 
+def random_intercepts(attrs: DesignAttributes, averaged: bool = False) -> list[str]:
+    """Say which scans were dependent, and what had a random intercept."""
+    if not attrs.dependence:
+        return []
+    assert attrs.people is not None and attrs.groups is not None
+    sentences, units = [f"The scans were of {attrs.dependence}."], []
+    if attrs.groups < attrs.people:
+        units.append("group")
+    if averaged:
+        sentences.append("As the trait never changed within a person, their scans were averaged.")
+    elif attrs.people < attrs.subjects_used:
+        units.append("person")
+    if units:
+        sentences.append(
+            f"Each {' and each '.join(units)} had a random intercept, whose share of the variance "
+            "was estimated by restricted maximum likelihood and then held fixed."
+        )
+    return sentences
+
+
 def closing_sentences(attrs: ResultAttributes) -> list[str]:
     sentences = []
     if attrs.fitted_fdr not in (None, fdr := getattr(attrs.settings, "fdr", None)):
@@ -75,3 +106,11 @@ def closing_sentences(attrs: ResultAttributes) -> list[str]:
         sentences.append(f"The fit did not converge: {'; '.join(attrs.convergence_faults)}.")
     version = attrs.versions["bnsp-dask"]
     return [*sentences, f"The analysis used bnsp-dask {version}, with seed {attrs.settings.seed}."]
+
+
+def describe_shares(result: xr.Dataset) -> str:
+    """Give each component's share of the variance, as a mean over any voxels, or nothing."""
+    if "variance_share" not in result:
+        return ""
+    shares = result["variance_share"].to_series().groupby("component", sort=False).mean()
+    return listing(f"{name} {share:.0%}" for name, share in shares.items() if share > 0)

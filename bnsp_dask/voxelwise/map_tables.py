@@ -11,6 +11,7 @@ import xarray as xr
 from bnsp_dask.errors import BnspError, named
 from bnsp_dask.spaces import space_of
 from bnsp_dask.spaces.space import MappedSpace
+from bnsp_dask.voxelwise.variables import INTERVALS
 
 
 def _by_term(maps: xr.Dataset) -> Iterator[tuple[str, pd.DataFrame, pd.DataFrame]]:
@@ -29,9 +30,9 @@ def _by_term(maps: xr.Dataset) -> Iterator[tuple[str, pd.DataFrame, pd.DataFrame
 def feature_table(maps: xr.Dataset) -> pd.DataFrame:
     """Make a row for each coefficient and feature, with its term's evidence."""
     evidence = maps[["pip", "qvalue", "significant"]].sel(term=maps["term_of"])
-    table = xr.merge(
-        [evidence, maps[["effect_mean", "effect_sd", "n_subjects"]]], compat="override"
-    )
+    names = ["effect_mean", "effect_sd", "n_subjects"]
+    names += [entry.name for entry in INTERVALS if entry.name in maps]
+    table = xr.merge([evidence, maps[names]], compat="override")
     columns = ["term", "coefficient", space_of(maps).marker, *map(str, table.data_vars)]
     return table.to_dataframe(["coefficient", "voxel"]).reset_index()[columns]
 

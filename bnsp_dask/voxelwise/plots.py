@@ -66,7 +66,7 @@ def slices(result: StoreLike, term: str, variable: str | None = None) -> Figure:
     coefficients = maps["coefficient"].values[maps["term_of"].values == term]
     signed = len(coefficients) == 1
     labels = {
-        "z_score": "z-score" if signed else "z-score, over all levels",
+        "z_score": "z-score" if signed else "z-score, over all its columns",
         "effect_mean": f"Effect (image units per unit\nof {short(coefficients[0])})",
         "pip": "Inclusion probability",
     }

@@ -88,7 +88,7 @@ def _findings(maps: xr.Dataset, found: list[str], sentences: list[str]) -> list[
     attrs, unit, total = Attributes.of(maps), space_of(maps).unit, maps.sizes["term"]
     fdr = attrs.settings.fdr
     tested = (
-        f"In {attrs.subjects_used:,} subjects, {counted(total, 'term')} "
+        f"In {attrs.sample}, {counted(total, 'term')} "
         f"{'was' if total == 1 else 'were'} tested by {unit}{subjects.adjusting(attrs)}."
     )
     if not found:
@@ -155,6 +155,8 @@ def _design(maps: xr.Dataset) -> Section:
     blocks: list[Any] = [
         "Correlated terms compete for one effect. Any pair beyond 0.8 is named at the top."
     ]
+    if shares := subjects.describe_shares(maps):
+        blocks.append(f"Of the variance that the covariates leave, the mean shares are: {shares}.")
     if maps.sizes["coefficient"] > 1:
         caption = "Correlations between the terms' columns, after adjustment."
         blocks.append(picture(plots.design_correlations(maps), caption))

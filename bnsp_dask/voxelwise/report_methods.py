@@ -14,6 +14,12 @@ from bnsp_dask.voxelwise.variables import Attributes
 WORKS = {
     "Azadeh et al. 2016": "Integrative Bayesian analysis of neuroimaging-genetic data with "
     "application to cocaine dependence. NeuroImage.",
+    "Chipman 1996": "Bayesian variable selection with related predictors. Canadian Journal of "
+    "Statistics.",
+    "Hemerik et al. 2020": "Robust testing in generalized linear models by sign flipping score "
+    "contributions. Journal of the Royal Statistical Society, Series B.",
+    "Parekh et al. 2024": "FEMA: Fast and efficient mixed-effects algorithm for large sample "
+    "whole-brain imaging data. Human Brain Mapping.",
     "Zanella and Roberts 2019": "Scalable importance tempering and Bayesian variable selection. "
     "Journal of the Royal Statistical Society, Series B.",
 }
@@ -35,16 +41,18 @@ _SEARCH = {
 
 def voxelwise_methods(maps: xr.Dataset) -> str:
     attrs, unit = Attributes.of(maps), space_of(maps).unit
+    terms = [term for term in maps["term"].values if term not in attrs.settings.contrast]
     given = f"each term's prior inclusion probability was {attrs.inclusion}"
     error = f", with Monte Carlo standard errors of at most {attrs.max_pip_error:.3f}"
     if attrs.method == "exact":
         error = f" or, at {unit}s with missing values, sampled{error}"
     sentences = [
         f"At each of {counted(attrs.voxels_fitted, unit)}, we regressed the values of "
-        f"{attrs.subjects_used:,} subjects on subsets of {counted(maps.sizes['term'], 'term')} "
-        f"({listing(maps['term'].values, 40)}){subjects.adjusting(attrs)}, and averaged over these "
+        f"{attrs.sample} on subsets of {counted(len(terms), 'term')} "
+        f"({listing(terms, 40)}){subjects.adjusting(attrs)}, and averaged over these "
         "models (Azadeh et al. 2016).",
         *subjects.coding_sentences(attrs),
+        *_design(attrs),
         f"Coefficients had Zellner's g-prior with g = {attrs.g:g}, and "
         f"{_INCLUSION.get(str(attrs.inclusion), given)}.",
         f"{_SEARCH[attrs.method]}{error if attrs.max_pip_error else ''}.",
@@ -53,6 +61,23 @@ def voxelwise_methods(maps: xr.Dataset) -> str:
         *subjects.closing_sentences(attrs),
     ]
     return " ".join(sentences)
+
+
+def _design(attrs: Attributes) -> list[str]:
+    sentences = subjects.random_intercepts(attrs)
+    if sentences:
+        sentences.append("Each place had its own shares, on a grid (after Parekh et al. 2024).")
+    if attrs.parents:
+        sentences.append(
+            "An interaction entered only with its parents, and its prior probability was "
+            "conditional on theirs (Chipman 1996)."
+        )
+    if attrs.settings.contrast:
+        sentences.append(
+            f"Each contrast ({'; '.join(attrs.settings.contrast)}) was a term in an average of its "
+            "own, with the other differences between those levels in every model."
+        )
+    return sentences
 
 
 def _missing_values(maps: xr.Dataset) -> list[str]:
@@ -76,12 +101,18 @@ def _selection(maps: xr.Dataset) -> list[str]:
     settings, pooling = Attributes.of(maps).settings, Attributes.of(maps).pooling
     rule = "by the Bayesian rule on inclusion probabilities"
     if pooling:
+        how = "permutations of the term's residuals"
+        if pooling.flips_signs:
+            whose = "groups'" if Attributes.of(maps).dependence else "subjects'"
+            how = f"random flips of the signs of whole {whose} scores (Hemerik et al. 2020)"
+        pooled = f"pooled evidence with a Gaussian of sd {pooling.smoothing:.3g} mm and "
         rule = (
-            f"by the software's own test, which pooled evidence with a Gaussian of sd "
-            f"{pooling.smoothing:.3g} mm and was calibrated by {pooling.permutations:,} "
-            "permutations of the term's residuals"
+            f"by the software's own test, which {pooled if pooling.smoothing else ''}was "
+            f"calibrated by {pooling.permutations:,} {how}"
         )
     sentences = [f"The false discovery rate was set at {settings.fdr:g} for each term, {rule}."]
+    if pooling and not pooling.smoothing:
+        sentences.append("A term also needed an inclusion probability above 0.5 somewhere.")
     if pooling and pooling.held_fixed:
         sentences.append(
             f"In testing other terms, it held fixed {listing(pooling.held_fixed, 40)}."

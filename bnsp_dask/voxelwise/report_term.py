@@ -13,7 +13,7 @@ from bnsp_dask.spaces import space_of
 from bnsp_dask.spaces.features import Features
 from bnsp_dask.spaces.space import MappedSpace
 from bnsp_dask.voxelwise import map_tables, plots
-from bnsp_dask.voxelwise.variables import Attributes
+from bnsp_dask.voxelwise.variables import INTERVALS, Attributes
 
 _MOST_ROWS, _MOST_REGIONS = 12, 3
 _CLUSTER_HEADINGS = {
@@ -23,7 +23,7 @@ _CLUSTER_HEADINGS = {
     "peak": "Peak",
     "pip": "Peak probability",
     "qvalue": "Peak q-value",
-    "coefficient": "Contrast",
+    "coefficient": "Coefficient",
     "peak_effect": "Peak effect",
     "mean_effect": "Mean effect",
     "mean_z": "Mean z",
@@ -38,11 +38,14 @@ _REGION_HEADINGS = {
 }
 _FEATURE_HEADINGS = {
     "feature": "Feature",
-    "coefficient": "Contrast",
+    "coefficient": "Coefficient",
     "pip": "Probability",
     "qvalue": "q-value",
-    "effect_mean": "Effect",
+    "effect_mean": "Averaged effect",
     "effect_sd": "Sd",
+    "effect_if_included": "Effect if included",
+    "effect_lower": "95% from",
+    "effect_upper": "to",
     "n_subjects": "Subjects",
 }
 
@@ -50,6 +53,7 @@ _FEATURE_HEADINGS = {
 def describe_term(maps: xr.Dataset, term: str) -> tuple[str, Section]:
     """Give a sentence for the top of the page, and the term's section."""
     names = ["pip", "qvalue", "significant", "cluster", "z_score", "effect_mean", "effect_sd"]
+    names += [entry.name for entry in INTERVALS]
     single = maps[[*(name for name in names if name in maps), "n_subjects"]]
     single = single.sel(term=[term]).isel(coefficient=(maps["term_of"] == term).values).compute()
     significant = single["significant"].values[0]
@@ -62,18 +66,35 @@ def describe_term(maps: xr.Dataset, term: str) -> tuple[str, Section]:
 
 
 def _direction(single: xr.Dataset, term: str) -> str:
-    if single.sizes["coefficient"] > 1:
-        return "where values differ between its levels"
+    attrs = Attributes.of(single)
+    bases = (attrs.coding or {}).get(term)
     signs = single.get("z_score", single["effect_mean"]).values[0][single["significant"].values[0]]
     higher, lower = np.count_nonzero(signs > 0), np.count_nonzero(signs < 0)
-    if reference := Attributes.of(single).reference_levels.get(term):
+    subject, up, down, against = "values", "rise", "fall", f" as {term} increases"
+    if single.sizes["coefficient"] > 1:
+        if bases and len(bases) > 1:
+            others = " and ".join(basis.column for basis in bases[1:])
+            return f"where the effect of {bases[0].column} depends on {others}"
+        if bases and bases[0].function:
+            return f"where values vary with {bases[0].column}"
+        return "where values differ between its levels"
+    if bases == []:
+        subject, up, down, against = "the mean is", "above", "below", " zero"
+    elif term in attrs.settings.contrast:
+        subject, up, down, against = "the contrast is", "positive", "negative", ""
+    elif term in attrs.parents:
+        subject, up, down, against = (
+            f"{single['coefficient'].item()} is",
+            "positive",
+            "negative",
+            "",
+        )
+    elif reference := attrs.reference_levels.get(term):
         level = single["coefficient"].item()[len(term) + 1 : -1]
-        up, down, against = "are higher", "are lower", f"in {level} than in {reference}"
-    else:
-        up, down, against = "rise", "fall", f"as {term} increases"
+        up, down, against = "are higher", "are lower", f" in {level} than in {reference}"
     if higher and lower:
-        return f"where values {up} ({higher:,}) or {down} ({lower:,}) {against}"
-    return f"where values {up if higher else down} {against}"
+        return f"where {subject} {up} ({higher:,}) or {down} ({lower:,}){against}"
+    return f"where {subject} {up if higher else down}{against}"
 
 
 def _without_needless_contrast(frame: pd.DataFrame, term: str) -> pd.DataFrame:

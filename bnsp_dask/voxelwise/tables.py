@@ -8,11 +8,13 @@ import pandas as pd
 import xarray as xr
 
 from bnsp_dask.datasets.truth import truth_table
+from bnsp_dask.design.dependence import COMPONENTS
 from bnsp_dask.errors import BnspError, listing
 from bnsp_dask.io.names import select_columns
 from bnsp_dask.io.writing import file_labels
 from bnsp_dask.options import split_names
 from bnsp_dask.presentation.export import Files
+from bnsp_dask.presentation.subjects import describe_shares
 from bnsp_dask.queries import BaseQueries
 from bnsp_dask.spaces import space_of
 from bnsp_dask.spaces.space import MappedSpace
@@ -32,6 +34,10 @@ _MAPS = {
     "cluster": ("cluster", 0),
     "effect_mean": ("effect", 0),
     "effect_sd": ("sd", 0),
+    "effect_if_included": ("effectifincluded", 0),
+    "effect_lower": ("lower", 0),
+    "effect_upper": ("upper", 0),
+    "variance_share": ("varianceshare", 0),
     "model_size": ("modelsize", 0),
     "n_subjects": ("nsubjects", 0),
     "unfitted": ("unfitted", 0),
@@ -299,7 +305,9 @@ def describe(result: xr.Dataset) -> dict[str, str]:
         fitted += f", {incomplete:,} of them without some subjects"
     rule = "the Bayesian rule"
     if pooling := attrs.pooling:
-        rule = f"pooling over {pooling.smoothing:.3g} mm and {pooling.permutations} permutations"
+        rule = f"{pooling.permutations} {'sign flips' if pooling.flips_signs else 'permutations'}"
+        if pooling.smoothing:
+            rule = f"pooling over {pooling.smoothing:.3g} mm and {rule}"
     counts, clusters = (
         result["significant"].sum("voxel").values,
         result["cluster"].max("voxel").values,
@@ -311,6 +319,7 @@ def describe(result: xr.Dataset) -> dict[str, str]:
     )
     return attrs.describe_design() | {
         "Terms": listing(result["term"].values),
+        "Shares of variance": describe_shares(result),
         "Cautions": "; ".join([*attrs.scan_cautions, *attrs.cautions][:10]),
         "Prior": f"g = {attrs.g:g}, inclusion {attrs.inclusion}",
         "Method": method,
@@ -351,6 +360,9 @@ def export_files(result: xr.Dataset) -> Files:
         rows = map_tables.feature_table(result)
         significant = rows["significant"].astype(object).where(rows["pip"].notna())
         yield f"{space.unit}s.tsv", rows.assign(significant=significant)
+        if "variance_share" in result:
+            shares = result["variance_share"].to_dataset("component").to_dataframe()
+            yield "variance_shares.tsv", shares[[space.marker, *COMPONENTS]]
     for name, needs, table in (
         ("regions", "region", queries.regions),
         ("chain_summary", "acceptance", queries.chain_summary),
@@ -373,10 +385,9 @@ def _map_files(result: xr.Dataset, space: MappedSpace, labels: dict[str, str]) -
         for single in [result[name]] if dim == "voxel" else result[name]:
             stem, sidecar = f"stat-{stat}_statmap", {}
             if dim != "voxel":
-                stem, sidecar = (
-                    f"term-{labels[single[dim].item()]}_{stem}",
-                    {dim.capitalize(): single[dim].item()},
-                )
+                which = single[dim].item()
+                entity = f"desc-{which}" if dim == "component" else f"term-{labels[which]}"
+                stem, sidecar = f"{entity}_{stem}", {dim.capitalize(): which}
             sidecar |= {
                 "Description": single.attrs["description"],
                 "ValueOutsideTheMask": fill,

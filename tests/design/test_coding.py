@@ -29,6 +29,7 @@ def design(table, terms, measured=(), **settings):
     ("made", "scale"),
     [
         ("patient * age", 1),
+        ("(patient + 1) * age", 1),
         ("(2 - patient) * (age - 50)", -1),
         ("(patient - 0.5) * age / 7", 1 / 7),
     ],
@@ -65,7 +66,7 @@ def test_a_subgroup_records_why_and_drops_what_is_constant_in_it(table, caplog):
     assert "not adjusted for: site, site:age" in caplog.text
     assert found.attributes["left_out"] == {
         "no age": 1,
-        'values outside site == "A" and age > 0': 40,
+        'values that fail site == "A" and age > 0': 40,
     }
     table.loc["sub-01", "age"] = -999
     with pytest.raises(BnspError, match="codes for missing"):

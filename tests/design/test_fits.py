@@ -65,22 +65,12 @@ def test_a_spline_is_the_natural_one_and_its_coefficients_are_heights(study, tmp
         cohort, "spline(age, 3)", tmp_path / "f", adjust="poly(volume,2)", **FORCED
     )
     knots = table["age"].quantile([0, 1 / 3, 2 / 3, 1]).tolist()
-    curve = f"cr(age, knots={knots[1:-1]}, constraints='center')"
+    # Without an intercept, patsy's coefficients are the curve's heights at the knots.
+    curve = f"cr(age, knots={knots[1:-1]}) - 1"
     model = smf.ols(f"y ~ {curve} + scale(volume) + I(scale(volume) ** 2)", table).fit()
-    at_knots = model.get_prediction(pd.DataFrame({"age": knots, "volume": 1000.0}))
     assert fit.term.values.tolist() == ["spline(age, 3)"]
-    heights = at_knots.predicted_mean
-    np.testing.assert_allclose(fit.effect_mean[:, 0], heights[1:] - heights[0], rtol=1e-5)
-    rows = np.linalg.lstsq(
-        smf.ols(f"y ~ {curve}", table).exog, fit_columns(table, knots), rcond=None
-    )[0]
-    weights = np.append(np.linalg.pinv(rows[1:])[-1], [0, 0])
-    assert_matches(fit, "spline(age, 3)[3]", model.t_test(np.append(0, weights)), 3)
-
-
-def fit_columns(table, knots):
-    """The natural splines that are one at a knot, and zero at the others, from patsy."""
-    return smf.ols(f"y ~ cr(age, knots={knots[1:-1]}) - 1", table).exog[:, 1:]
+    for knot, rise in enumerate(np.eye(6)[1:4] - np.eye(6)[0], 1):
+        assert_matches(fit, f"spline(age, 3)[{knot}]", model.t_test(rise), 3)
 
 
 def test_the_intercept_is_the_mean_at_the_covariates_means(study, tmp_path):
@@ -106,7 +96,7 @@ def test_a_slice_a_condition_and_an_exclusion_are_one_fit(study, tmp_path):
     sliced = cohort.isel(subject=patients, voxel=[2, 0])
     fits = {
         "an id outside the selection": bnsp.fit_voxelwise(sliced, out=tmp_path / "a", **how),
-        'values outside dx == "patient"': bnsp.fit_voxelwise(
+        'values that fail dx == "patient"': bnsp.fit_voxelwise(
             cohort, out=tmp_path / "b", where='dx == "patient"', **how
         ).isel(voxel=[0, 2]),
         "an id that was excluded": bnsp.fit_voxelwise(
@@ -142,7 +132,7 @@ def test_predictions_reuse_the_fits_knots_levels_and_centres(connectome_cohort, 
     fit = bnsp.fit_network(cohort, "score", tmp_path / "fit", adjust=adjust)
     few = cohort.isel(subject=[4, 7, 31])  # of one site
     xr.testing.assert_allclose(
-        bnsp.predict(fit, few), bnsp.predict(fit, cohort).sel(subject=few["subject"])
+        bnsp.predict(fit, few), bnsp.predict(fit, cohort).sel(subject=few["subject"].values)
     )
     observed = bnsp.open_store(connectome_cohort, "participants")["score"]
     assert (bnsp.predict(fit, cohort).prediction - observed).std() < 2.2

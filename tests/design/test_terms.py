@@ -67,7 +67,8 @@ def test_terms_are_expanded_and_get_their_parents(terms, adjust, expected):
         ("dx:agee", "", "'agee', in 'dx:agee'. Did you mean 'age'"),
         ("I(age**2)", "", "Terms are like"),
         ("poly(age, 1)", "", "from 2 to 5"),
-        ("*:*:*:*:*", "", "the limit is"),
+        ("dx:age:sex:snp1:snp2", "", "over 4 factors"),
+        ("?*:log(*):log(*):log(*)", "", "the limit is 1000"),
     ],
 )
 def test_a_faulty_term_is_refused_with_what_to_write(terms, adjust, message):

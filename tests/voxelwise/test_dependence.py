@@ -116,10 +116,6 @@ def test_a_forced_model_matches_lme4(groups, most_visits, intercepts, rng, tmp_p
     (tmp_path / "fit.R").write_text(_LME4)
     printed = subprocess.check_output(["Rscript", "fit.R", intercepts], cwd=tmp_path, text=True)
     effects, errors, scan = np.split(np.loadtxt(io.StringIO(printed)).T, [3, 6])
-    print(
-        abs(fit.effect_mean.values / effects - 1).max(),
-        abs(fit.effect_sd.values / errors - 1).max(),
-    )
     np.testing.assert_allclose(fit.effect_mean, effects, rtol=0.05)
     np.testing.assert_allclose(fit.effect_sd, errors, rtol=0.05)
     np.testing.assert_allclose(fit.variance_share.sel(component="scan"), scan[0], atol=0.06)

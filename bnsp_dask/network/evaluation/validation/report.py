@@ -32,7 +32,7 @@ def _findings(result: xr.Dataset, scores: pd.DataFrame) -> list[str]:
     metric, chance, guess = attrs.likelihood.headline
     name, ranked = plots.METRICS[metric], scores[metric].sort_values(ascending=False)
     findings = [
-        f"For each of {attrs.subjects_used:,} subjects, {attrs.likelihood.words.trait} was "
+        f"For each of {attrs.sample}, {attrs.likelihood.words.trait} was "
         f"predicted by a fit that had not seen them{subjects.adjusting(attrs)}.",
         f"{name}, from the highest: {listing(f'{m} {value:.2f}' for m, value in ranked.items())}. "
         f"A perfect prediction scores 1, and {guess} scores {chance}.",
@@ -86,7 +86,7 @@ def _methods(result: xr.Dataset) -> list[str]:
     used, groups = procedures(settings.methods), attrs.kept_together
     sentences = [
         f"We predicted {attrs.likelihood.words.trait} from the connectomes of "
-        f"{attrs.subjects_used:,} subjects{subjects.adjusting(attrs)}.",
+        f"{attrs.sample}{subjects.adjusting(attrs)}.",
         f"We used {counted(settings.repeats, 'repeat')} of "
         f"{'stratified ' if attrs.likelihood.classifies else ''}"
         f"{settings.folds}-fold cross-validation"

@@ -2,6 +2,7 @@
 
 import xarray as xr
 
+from bnsp_dask.io.sessions import with_people
 from bnsp_dask.network.evaluation.validation.variables import Attributes
 from bnsp_dask.presentation.export import Files
 
@@ -26,4 +27,4 @@ def export_files(result: xr.Dataset) -> Files:
     yield "scores.tsv", result["score"].to_dataset("metric").to_dataframe().reset_index()
     predictions = result[["fold", "observed", "prediction", "lower", "upper"]]
     table = predictions.to_dataframe(["method", "repeat", "subject"]).reset_index()
-    yield "predictions.tsv", table.rename(columns={"subject": "participant_id"})
+    yield "predictions.tsv", with_people(table, "subject")
