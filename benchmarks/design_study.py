@@ -67,9 +67,9 @@ def twins(rng):
     return Trial(table, values, terms)
 
 
-def visits(rng, slope=0.0):
+def visits(rng, slope=0.0, counts=(1, 6)):
     """People differ in their slopes too, which the model's random intercepts leave out."""
-    table, person, terms = scans_of(rng, rng.integers(1, 6, 50))
+    table, person, terms = scans_of(rng, rng.integers(*counts, 50))
     share = np.where(CORNER, 0.9, 0.6)
     values = share**0.5 * noise(rng, person) + (1 - share) ** 0.5 * noise(
         rng, np.arange(len(table))
@@ -130,6 +130,7 @@ SIMULATED = {
     "noisy-site": noisy_site,
     "interaction": interaction,
     "slope": lambda rng: visits(rng, 0.15),
+    "slope-balanced": lambda rng: visits(rng, 0.15, (4, 5)),
 }
 LINES = {
     **SIMULATED,

@@ -63,12 +63,10 @@ def code_model(
         terms = code_with(table, {name: coding[name] for name in coding if name not in lost})
         parents = {name: parents[name] for name in parents if name not in lost}
     if formula.terms:
-        plain = {(Factor(name),) for name in table if table[name].dtype.kind == "f"}
-        names = set(columns_of(plain.intersection([*formula.terms, *adjust])))
-        candidates = [
-            x for x in participants.table if x in names and not participants.is_measured(x)
-        ]
-        terms, made = centre_products(terms, adjustment, candidates)
+        plain = {term[0] for term in (*formula.terms, *adjust) if len(term) == 1}
+        numeric = table.select_dtypes("number").columns.difference(list(participants.variants))
+        candidates = [x for x in participants.table if x in numeric and Factor(x) in plain]
+        terms, made = centre_products(terms, adjustment, candidates, participants.is_measured)
         parents = _with_ancestors(parents, made, terms)
     others = {name: block for name, block in terms.blocks.items() if terms.coding[name]}
     require_independent(adjustment, others)

@@ -1,7 +1,7 @@
 """Recognising an interaction that was made by hand, as a column that is the product of two."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -19,12 +19,12 @@ _LEAST_VALUES = 5  # with fewer, as of a genotype, any recoding would be a squar
 
 
 def centre_products(
-    terms: Coded, adjustment: Coded, candidates: Sequence[str]
+    terms: Coded, adjustment: Coded, candidates: Sequence[str], is_measured: Callable[[str], bool]
 ) -> tuple[Coded, dict[str, list[str]]]:
     """Make hand-made products into interactions, whatever their factors' codes and centres were.
 
-    `candidates` are the columns that may be one, in the table's order. Gives the terms with such columns
-    centred as `code_with` centres an interaction, and each one's parents.
+    `candidates` are the columns that may be one, in the table's order. One that `is_measured` stays
+    as it is. Gives the terms with the products centred as interactions are, and each one's parents.
     """
     widths, coding = adjustment.widths | terms.widths, adjustment.coding | terms.coding
     owners = np.repeat(list(widths), list(widths.values())).tolist()
@@ -46,10 +46,12 @@ def centre_products(
         name, factors = owners[product], list(dict.fromkeys([owners[a], owners[b]]))
         if name in parents or any(name in _ancestors(each, parents) for each in factors):
             continue
+        parents[name] = factors
+        if is_measured(name):
+            continue
         crossed = centred[:, a] * centred[:, b]
         design = np.column_stack([crossed, centred[:, [a, b]], np.ones(len(matrix))])
         matrix[:, product] = np.linalg.lstsq(design, centred[:, product])[0][0] * crossed
-        parents[name] = factors
         what = f"the product of {owners[a]} and {owners[b]}"
         if product >= first:
             note = f"{name} is {what}, and is taken as their interaction."
@@ -60,7 +62,7 @@ def centre_products(
                 f"it to {named('terms')}. If it is a measure of its own, pass "
                 f"{named('numeric', name)}."
             )
-    of_terms = {name: each for name, each in parents.items() if name in terms.widths}
+    of_terms = {x: parents[x] for x in parents if x in terms.widths and not is_measured(x)}
     return terms._replace(matrix=matrix[:, first:]), of_terms
 
 
