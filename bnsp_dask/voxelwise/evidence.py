@@ -110,25 +110,29 @@ class ScoreTest:
             drawn = signs[self._nesting.family] * self.observed[:, None]
         return self._orthonormal(drawn)
 
-    def z_maps(self, blocks: Iterable[Floats], columns: Floats) -> Floats:
-        """Give z on (voxel, map, column), for columns on (subject, map, column)."""
+    def z_maps(self, blocks: Iterable[Floats], columns: Floats) -> tuple[Floats, Floats]:
+        """Give the z to test, on (voxel, map, column), for columns on (subject, map, column).
+
+        Also gives the first map's plain z, on (voxel, column).
+        """
         flat = np.ascontiguousarray(columns.reshape(len(columns), -1), np.float32)
         weights = flat**2 / np.maximum(np.square(flat).sum(axis=0), 1e-20)
         z: Floats = np.empty((self._noise.ratios.shape[1], *columns.shape[1:]), np.float32)
-        roots, done = self._model_roots(), 0
+        roots, plain, done = self._model_roots(), np.empty_like(z[:, 0]), 0
         for values, present in slices(blocks):
             voxels = slice(done, done := done + values.shape[1])
             residuals = self._residuals(values, present, self._noise.ratios[:, voxels])
             scores: Floats = residuals.T @ flat
             if (gaps := ~present.all(axis=0)).any():
                 scores[gaps] /= np.sqrt(np.maximum(present[:, gaps].T @ weights, 1e-12))
-            scores = scores.reshape(z[voxels].shape)
-            if not self._shuffled:
-                root = self._widened(roots[voxels], residuals)
-                scores = scores * root if root.shape[1] == 1 else scores @ root
+            scores = _times(scores.reshape(z[voxels].shape), roots[voxels])
             dof = np.maximum(present.sum(axis=0) - self._basis.shape[1], 0)
-            z[voxels] = z_scores(scores, dof.astype(np.float32))
-        return z
+            scores = z_scores(scores, dof.astype(np.float32))
+            plain[voxels] = scores[:, 0]
+            if not self._shuffled:
+                scores = _times(scores, self._damping(roots[voxels], residuals))
+            z[voxels] = scores
+        return z, plain
 
     def _residuals(self, values: Floats, present: Mask, ratios: Floats) -> Floats:
         """Give V^-1 r in single precision, scaled so that r' V^-1 r is one."""
@@ -153,8 +157,8 @@ class ScoreTest:
         grams = np.array([gram(self.observed, np.array([x.real, x.imag])) for x in cells])
         return _inverse_root(grams, 1e-14).astype(np.float32)[cell_of]
 
-    def _widened(self, roots: Floats, residuals: Floats) -> Floats:
-        """Shrink the scores where the families' own scores vary far more than the model says.
+    def _damping(self, roots: Floats, residuals: Floats) -> Floats:
+        """Give factors that shrink z where the families' scores vary more than the model says.
 
         Else the null maps of one noisy place would set the threshold for all the others.
         """
@@ -162,9 +166,9 @@ class ScoreTest:
         scale = len(residuals) / _EXCESS
         if len(by_family) == 1:
             excess = np.einsum("cfv,cfv->v", by_family, by_family)[:, None, None] * roots**2
-            return roots / np.sqrt(np.maximum(scale * excess, 1))
+            return np.maximum(scale * excess, 1) ** -0.5
         by_voxel = roots @ np.ascontiguousarray(np.moveaxis(by_family, 2, 0))
-        return roots @ _inverse_root(scale * by_voxel @ by_voxel.mT, 1)
+        return _inverse_root(scale * by_voxel @ by_voxel.mT, 1)
 
     def _orthonormal(self, columns: Floats) -> Floats:
         """Adjust each map's columns, on (subject, map, column), and give them unit variance."""
@@ -174,6 +178,11 @@ class ScoreTest:
         by_map = np.moveaxis(left, 1, 0)
         grams = by_map.mT @ np.moveaxis(self._noise.solve(left), 1, 0)
         return np.moveaxis(by_map @ _inverse_root(grams, 1e-14), 0, 1)
+
+
+def _times(rows: Floats, matrices: Floats) -> Floats:
+    """Multiply each voxel's rows by its matrix. For one column, NumPy's product would be slow."""
+    return rows * matrices if matrices.shape[1] == 1 else rows @ matrices
 
 
 def _inverse_root(matrices: Floats, least: float) -> Floats:

@@ -65,8 +65,6 @@ class ThresholdCounts:
         scores, first_pooled, self._pooled, self._unpooled = _passing(counts)
         if self._maps == 0:
             self._observed, self._observed_pooled = first, first_pooled
-            single = z.shape[2] == 1
-            self.observed_z = z[:, 0, 0].copy() if single else np.linalg.norm(z[:, 0], axis=1)
         self._maps += z.shape[1]
         self._scores += scores
         self._pooled /= null_maps
@@ -126,5 +124,8 @@ def pool_evidence(
         columns = test.null_columns(len(batch), rng)
         if batch[0] == 0:
             columns[:, 0] = test.observed
-        counts.add(test.z_maps(read_blocks(), columns))
-    return counts.qvalues(), counts.observed_z
+        z, plain = test.z_maps(read_blocks(), columns)
+        counts.add(z)
+        if batch[0] == 0:
+            observed = plain[:, 0] if width == 1 else np.linalg.norm(plain, axis=1)
+    return counts.qvalues(), observed

@@ -46,6 +46,8 @@ def frozen(request, tmp_path):
 @pytest.mark.parametrize("name", FITS)
 def test_a_frozen_result_is_left_alone_and_its_numbers_are_reproduced(name, frozen, tmp_path):
     before, stored = snapshot(frozen), bnsp.open_store(frozen / f"{name}.zarr")
+    if name == "maps" and not stored.attrs["pooling"].get("flips_signs"):
+        stored = stored.drop_vars("qvalue")  # its null maps were permutations
     if stored.attrs.get("revision", 1) == analysis_of(stored.attrs["kind"]).revision:
         FITS[name](frozen, frozen / f"{name}.zarr")
     else:

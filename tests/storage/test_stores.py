@@ -83,8 +83,9 @@ def test_overwrite_spares_cohorts_and_what_is_not_ours(image_cohort, tmp_path):
 
 def test_a_changed_dataset_is_not_mistaken_for_its_store(image_cohort, tmp_path):
     cohort = bnsp.open_store(image_cohort)
-    for changed in (cohort.isel(subject=slice(20)), cohort.assign(value=cohort.value * 2)):
-        with pytest.raises(bnsp.BnspError, match="not a whole, unchanged store"):
+    renamed = cohort.assign_coords(subject=cohort["subject"].values[::-1])
+    for changed in (renamed, cohort.assign(value=cohort.value * 2)):
+        with pytest.raises(bnsp.BnspError, match="not a stored cohort"):
             bnsp.fit_voxelwise(changed, "age", tmp_path / "maps.zarr")
 
 
