@@ -8,23 +8,35 @@ from bnsp_dask.datasets.images import genotypes, smooth_noise
 from bnsp_dask.datasets.networks import low_rank_truth, simulate_subjects
 
 
-def write_images(folder, rng, subjects=58, voxels=120_000, terms=24, gaps=0.0):
+def write_images(folder, rng, subjects=58, voxels=120_000, terms=24, gaps=0.0, related=False):
     """Three variants each have an effect of 0.45 sd in a ball. A share `gaps` of the voxels each
-    lack up to five subjects of their own, which is the slowest case."""
+    lack up to five subjects of their own, which is the slowest case. If `related`, two scans in a row
+    are one person's on average, and two people one family's, with shares that vary by voxel."""
     folder.mkdir()
     mask = np.ones((voxels // 2000, 50, 40), bool)
-    variants, index = genotypes(rng, subjects, terms), np.argwhere(mask)
+    person = family = np.arange(subjects)
+    if related:
+        person = np.cumsum(rng.random(subjects) < 0.5)
+        family = np.cumsum(rng.random(subjects) < 0.5)[person]
+    variants, index = genotypes(rng, person[-1] + 1, terms)[person], np.argwhere(mask)
     balls = [np.linalg.norm(index - at, axis=1) < 8 for at in rng.choice(index, 3)]
     effects = 0.45 * (variants[:, :3] - variants[:, :3].mean(0)) / variants[:, :3].std(0)
     gapped = np.flatnonzero(rng.random(voxels) < gaps)
     absent = rng.integers(subjects, size=(5, len(gapped)))
     absent[1:][rng.random(absent[1:].shape) < 0.5] = -1
+    shared = {}
+    ids = [f"sub-{who:04}_ses-{n}" if related else f"sub-{n:04}" for n, who in enumerate(person)]
     for subject in range(subjects):
         values = 10 + smooth_noise(rng, mask, 1)[0] + effects[subject] @ balls
+        for level, unit in enumerate((family, person) if related else ()):
+            if subject == 0 or unit[subject] != unit[subject - 1]:
+                shared[level] = smooth_noise(rng, mask, 1)[0] * (0.3 + index[:, 1 + level] / 30)
+            values += shared[level]
         values[gapped[(absent == subject).any(axis=0)]] = np.nan
         image = nib.Nifti1Image(values.reshape(mask.shape).astype("f4"), np.diag([2.0, 2, 2, 1]))
-        image.to_filename(folder / f"sub-{subject:04}.nii")
-    _write_participants(folder, {f"snp{n}": each for n, each in enumerate(variants.T)})
+        image.to_filename(folder / f"{ids[subject]}.nii")
+    columns = {f"snp{n}": each for n, each in enumerate(variants.T)}
+    _write_participants(folder, columns | {"family_id": family}, ids)
     return "images", folder / "*.nii", "--participants", folder / "participants.tsv"
 
 
@@ -47,8 +59,8 @@ def write_connectomes(folder, rng, subjects, nodes, explained=None):
     ), truth
 
 
-def _write_participants(folder, columns):
+def _write_participants(folder, columns, ids=None):
     table = pd.DataFrame(columns)
-    table.index = pd.Index([f"sub-{n:04}" for n in table.index], name="participant_id")
+    table.index = pd.Index(ids or [f"sub-{n:04}" for n in table.index], name="participant_id")
     table.to_csv(folder / "participants.tsv", sep="\t")
     return list(table.index)

@@ -40,9 +40,9 @@ def ingest(files, folder, *options):
     return run("ingest", *files, "--out", folder / "cohort.zarr", "--overwrite", *options)
 
 
-def fit_voxels(folder, *options):
+def fit_voxels(folder, *options, terms="snp*"):
     cohort, out = folder / "cohort.zarr", folder / "maps.zarr"
-    return run("voxelwise", cohort, "--terms", "snp*", "--out", out, "--overwrite", *options)
+    return run("voxelwise", cohort, "--terms", terms, "--out", out, "--overwrite", *options)
 
 
 def whole_brain(rng, folder):
@@ -58,6 +58,19 @@ def whole_brain(rng, folder):
             rows["one worker"] = fit_voxels(folder, "--workers", 1)
     table = pd.DataFrame(rows).T
     return table.assign(**{"times default": table["seconds"] / table.at["default", "seconds"]})
+
+
+def dependent_scans(rng, folder):
+    """120,000 voxels, of strangers and of as many scans of families, with repeat visits."""
+    rows = {}
+    for scans, voxels in ((60, 2000), (120, 120_000), (500, 120_000)):  # the first compiles
+        for related in (False, True):
+            ingest(write_images(folder / "files", rng, scans, voxels, related=related), folder)
+            shutil.rmtree(folder / "files")
+            for name, terms in (("3 terms", "snp0,snp1,snp2"), ("24 terms", "snp*")):
+                seconds = fit_voxels(folder, terms=terms)["seconds"]
+                rows.setdefault((scans, name), {})["related" if related else "strangers"] = seconds
+    return pd.DataFrame(rows).T[2:].eval("ratio = related / strangers")
 
 
 def biobank(rng, folder):

@@ -36,6 +36,7 @@ class Trial(NamedTuple):
     values: np.ndarray
     terms: str
     truth: np.ndarray | None = None  # where the term `years` has an effect
+    adjust: str = ""
 
 
 def noise(rng, units):
@@ -76,6 +77,17 @@ def visits(rng, slope=0.0, counts=(1, 6)):
     )
     values += table[["years"]].to_numpy() * (slope * BALL + 0.1 * noise(rng, person))
     return Trial(table, values, f"years,{terms}", BALL if slope else None)
+
+
+def ageing(rng):
+    """Years and age differ only between people, who differ far more in a part of the brain."""
+    table, person, _ = scans_of(rng, [3] * 50)
+    table["age"], share = (
+        table["years"] + rng.normal(40, 3, 50)[person],
+        np.where(CORNER, 0.98, 0.5),
+    )
+    values = share**0.5 * noise(rng, person) + (1 - share) ** 0.5 * noise(rng, np.arange(150))
+    return Trial(table, values, "years", adjust="age")
 
 
 def noisy_group(rng):
@@ -126,6 +138,7 @@ def real_twins(rng):
 SIMULATED = {
     "twins": twins,
     "visits": visits,
+    "ageing": ageing,
     "noisy-group": noisy_group,
     "noisy-site": noisy_site,
     "interaction": interaction,
@@ -153,7 +166,7 @@ def fit(trial, as_images, folder, seed):
     else:
         features = pd.DataFrame(trial.values, labels.to_numpy()).add_prefix("point")
         cohort = bnsp.ingest_table(features, table, folder / "cohort")
-    maps = bnsp.fit_voxelwise(cohort, trial.terms, folder / "maps", seed=seed)
+    maps = bnsp.fit_voxelwise(cohort, trial.terms, folder / "maps", adjust=trial.adjust, seed=seed)
     return maps["significant"].to_pandas()
 
 

@@ -14,9 +14,10 @@ from bnsp_dask.design.coding import Coded
 from bnsp_dask.design.dependence import NO_GROUPS, Nesting, names_families, nesting_of
 from bnsp_dask.design.model import code_model
 from bnsp_dask.design.participants import Participants, table_fingerprint
+from bnsp_dask.design.products import unlisted_factors
 from bnsp_dask.design.scans import Verdict
 from bnsp_dask.design.subgroups import reasons_to_leave_out
-from bnsp_dask.design.terms import INTERCEPT, Term, columns_of, read_formula
+from bnsp_dask.design.terms import INTERCEPT, Factor, Term, columns_of, read_formula
 from bnsp_dask.errors import BnspError, Note, listing, named, suggestion
 from bnsp_dask.io.columns import as_levels
 from bnsp_dask.io.ids import person_of
@@ -133,6 +134,11 @@ def make_design(
         lambda name: participants.is_measured(name) or name not in used,
     )
     table = _with_references(table, settings.reference, used)
+    if formula.terms and (factors := unlisted_factors(table, formula, whole[rows], participants)):
+        logger.warning("Added as factors of products among the terms: %s.", listing(factors))
+        formula = formula._replace(terms=[*((Factor(name),) for name in factors), *formula.terms])
+        table = table.join(checked_cells(whole.loc[rows, factors], (), participants.is_measured))
+        used, columns = [*used, *factors], [*columns, *factors]
     model = code_model(table, formula, participants, least_dof)
     nesting = nesting_of(table, groups)
     if groups and nesting.has_relatives and settings.groups is None:

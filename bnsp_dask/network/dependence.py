@@ -4,26 +4,41 @@ Their shares of variance are estimated first, beside a ridge on the edges, and t
 """
 
 import numpy as np
-from scipy import linalg, optimize, special
+from scipy import linalg, optimize, sparse, special
 
 from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.design.coding import redundant_columns
 from bnsp_dask.design.dependence import Nesting, summing_matrix
 
+LEAST_WITHIN = 0.25  # a share of the trait's variance
 _MOST_ROWS = 1200  # are enough to estimate on; each step of the search costs their cube
 _MOST_LATENT = 0.9  # a correlation of latent responses
 
 
-def person_means(nesting: Nesting, noise: Floats, *arrays: Floats) -> list[Floats]:
-    """Average each person's rows by their weights. Their noise level comes first."""
-    total = np.bincount(nesting.person, noise**-2)
-    averaging = summing_matrix(nesting.person, noise**-2 / total[nesting.person])
-    return [np.sqrt(np.bincount(nesting.person) / total), *(averaging @ each for each in arrays)]
+def level_to_average(nesting: Nesting, response: Floats) -> str | None:
+    """Say whether scans are to be averaged within each "family" or "person", or not at all.
+
+    Connectomes always differ between scans. If the trait hardly does, a random intercept would take
+    that for proof that no edge has an effect.
+    """
+    for level, unit in (("family", nesting.family), ("person", nesting.person)):
+        means = np.bincount(unit, response) / np.bincount(unit)
+        if len(means) < (nesting.people if level == "family" else len(unit)):
+            within = np.square(response - means[unit]).sum() / (len(unit) - len(means))
+            if within < LEAST_WITHIN * response.var():
+                return level
+    return None
 
 
-def is_constant_within_people(nesting: Nesting, response: Floats) -> bool:
-    first = np.unique(nesting.person, return_index=True)[1]
-    return nesting.has_visits and bool((response == response[first][nesting.person]).all())
+def averaging_matrix(
+    unit: Integers, response: Floats, weights: Floats, classes: bool
+) -> sparse.csr_array:
+    """Make the matrix that averages each unit's rows or, with `classes`, its commoner one's."""
+    if classes:
+        first = np.unique(unit, return_index=True)[1]
+        votes = np.bincount(unit, response - 0.5) + (response[first] - 0.5) / 2
+        weights = weights * (response == (votes > 0)[unit])
+    return summing_matrix(unit, weights / np.bincount(unit, weights)[unit])
 
 
 def estimate_ratios(

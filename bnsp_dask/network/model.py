@@ -3,13 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.special import polygamma
 
 from bnsp_dask.arrays import Floats, Integers, Mask
-from bnsp_dask.design.dependence import Nesting, shares_of
+from bnsp_dask.design.dependence import COMPONENTS, Nesting, shares_of
 from bnsp_dask.design.noise import MOST_POINTS, noise_levels
 from bnsp_dask.design.robust import wild_values
-from bnsp_dask.network.dependence import estimate_ratios, is_constant_within_people, person_means
+from bnsp_dask.network.dependence import averaging_matrix, estimate_ratios
 from bnsp_dask.network.kernels.state import Data, Prior
 from bnsp_dask.network.likelihoods import Likelihood, Noise, Rows
 from bnsp_dask.network.settings import NetworkSettings
@@ -24,6 +25,21 @@ class Sample(NamedTuple):
     likelihood: Likelihood
     kept: Mask | None = None  # those whose scans count in full, whatever they hold
     nesting: Nesting | None = None  # unless they are independent
+    averaged_within: str | None = None  # "family" or "person"
+
+    def averaging(self, weights: Floats | None = None) -> sparse.csr_array:
+        """Make the matrix that takes the scans to the regression's rows."""
+        assert self.nesting is not None and self.averaged_within is not None
+        unit = getattr(self.nesting, self.averaged_within)
+        weights = np.ones(len(unit)) if weights is None else weights
+        return averaging_matrix(unit, self.response, weights, self.likelihood.classifies)
+
+    @property
+    def fitted_adjustment(self) -> Floats:
+        """The adjustment on the regression's rows."""
+        if self.averaged_within is None:
+            return self.adjustment
+        return (self.averaging() @ self.adjustment).round(10)
 
 
 class Units(NamedTuple):
@@ -96,23 +112,25 @@ def make_model(sample: Sample, settings: NetworkSettings) -> Model:
 
 
 def _rows(sample: Sample, levels: Floats, scales: Floats) -> tuple[Rows, Floats]:
-    """Make the regression, with random intercepts for dependent scans, and give their shares.
-
-    A trait that never changes within a person has no noise between visits, which would force the
-    edges' effects to zero. Each person's scans are then averaged.
-    """
+    """Make the regression, with random intercepts for dependent scans, and give their shares."""
     weights, adjustment, response = sample[:3]
     nesting = sample.nesting or Nesting.independent(len(response))
-    if averaged := is_constant_within_people(nesting, response):
-        levels, weights, adjustment = person_means(nesting, levels, weights, adjustment)
-        first = np.unique(nesting.person, return_index=True)[1]
-        response, nesting = response[first], nesting.among(first)
+    if sample.averaged_within:
+        averaging = sample.averaging(levels**-2)
+        weights, adjustment = averaging @ weights, averaging @ adjustment
+        response, levels = averaging @ response, averaging @ levels
+        if sample.likelihood.classifies:
+            response = response.round()
+        first = np.unique(getattr(nesting, sample.averaged_within), return_index=True)[1]
+        nesting = nesting.among(first)
     ratios: Floats = np.zeros(2)
     if nesting.is_dependent:
         ratios = estimate_ratios(weights / scales, adjustment, response, nesting, levels)
     rows = sample.likelihood.rows(weights, adjustment, response, Noise(levels, nesting, ratios))
     shares = shares_of(rows.ratios)
-    return rows, np.array([shares[0], shares[2], 0]) if averaged else shares
+    if sample.averaged_within:  # what is left of a row is then all of that level's
+        shares[COMPONENTS.index(sample.averaged_within)], shares[-1] = shares[-1], 0
+    return rows, shares
 
 
 def scan_noise(sample: Sample) -> Floats:

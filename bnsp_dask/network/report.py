@@ -166,7 +166,7 @@ def _methods(result: xr.Dataset) -> list[str]:
         f"{subjects.adjusting(attrs)}.",
         f"We left out {counted(unfitted, 'edge')} as constant or incomplete." if unfitted else "",
         *subjects.coding_sentences(attrs),
-        *subjects.random_intercepts(attrs, attrs.scans_averaged),
+        *subjects.random_intercepts(attrs, attrs.averaged_within),
         f"Weights were {attrs.transform + '-transformed and ' if attrs.transform else ''}"
         f"{scaling}.",
         "The prior was "

@@ -1,5 +1,6 @@
 """What a fit and a cross-validation of a trait both start with."""
 
+import logging
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from bnsp_dask.design.coding import redundant_columns, require_independent
 from bnsp_dask.design.dependence import Nesting
 from bnsp_dask.errors import BnspError, listing
 from bnsp_dask.fitting import BaseFit
-from bnsp_dask.network.dependence import is_constant_within_people, person_means
+from bnsp_dask.network.dependence import averaging_matrix, level_to_average
 from bnsp_dask.network.likelihoods import Likelihood, code_trait
 from bnsp_dask.network.memory import task_bytes
 from bnsp_dask.network.model import Sample, usable_edges
@@ -17,6 +18,8 @@ from bnsp_dask.network.settings import NetworkSettings
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.opening import Published
 from bnsp_dask.storage.variables import chunk_count, chunk_slice
+
+logger = logging.getLogger(__name__)
 
 LEAST_DOF = 9
 
@@ -33,25 +36,31 @@ class TraitFit(BaseFit):
             design.table[design.response], settings.positive
         )
         require_independent(design.adjustment, {self.likelihood.trait: self.response[:, None]})
-        self.averages_scans = is_constant_within_people(design.nesting, self.response)
-        if self.averages_scans:
-            self._check_people()
+        self.averaged_within = level_to_average(design.nesting, self.response)
+        if self.averaged_within:
+            self._check_averages()
         if settings.preset == "paper":
             self.require_numeric("the paper's prior")
         self.size = f"{design.subjects:,} subjects, {cohort.space.size:,} edges"
         self.task_bytes = task_bytes(len(design.rows), cohort.space.size, self.likelihood, settings)
 
-    def _check_people(self) -> None:
-        """Check the adjustment again, for a fit that has one row for each person."""
+    def _check_averages(self) -> None:
+        """Check the adjustment again, for a fit that has one row for each family or person."""
         design, adjustment = self.design, self.design.adjustment
-        _, means = person_means(design.nesting, np.ones(design.subjects), adjustment.matrix)
-        cause = f"{design.response} never changes within a person, so their scans are averaged"
+        unit = getattr(design.nesting, str(self.averaged_within))
+        averaging = averaging_matrix(
+            unit, self.response, np.ones(len(unit)), self.likelihood.classifies
+        )
+        means = (averaging @ adjustment.matrix).round(10)
+        level = design.grouped_by if self.averaged_within == "family" else "person"
+        cause = (
+            f"{design.response} hardly varies within a {level}, so each one's scans are averaged"
+        )
         if len(means) < (needed := 1 + means.shape[1] + LEAST_DOF):
-            raise BnspError(
-                f"{cause}. That leaves {len(means)} people, and the model needs {needed}."
-            )
-        if lost := [adjustment.coefficients[n] for n in redundant_columns(means.round(10))]:
+            raise BnspError(f"{cause}. That leaves {len(means)}, and the model needs {needed}.")
+        if lost := [adjustment.coefficients[n] for n in redundant_columns(means)]:
             raise BnspError(f"{cause}. Leave out {listing(lost)}, which then tells no one apart.")
+        logger.info("%s.", cause)
 
     def require_numeric(self, method: str) -> None:
         if self.likelihood.latent:
@@ -71,8 +80,11 @@ class TraitFit(BaseFit):
             raise BnspError("No edge varies between subjects and has a value in all of them.")
 
     def save_subjects(self, draft: Draft) -> None:
-        arrays = {"response": self.response, "adjustment": self.design.adjustment.matrix}
-        arrays |= self.design.nesting._asdict()
+        arrays: dict[str, Any] = {
+            "response": self.response,
+            "adjustment": self.design.adjustment.matrix,
+        }
+        arrays |= self.design.nesting._asdict() | {"averaged_within": self.averaged_within or ""}
         draft.save("subjects", {"rows": self.design.rows, "kept": self.design.kept, **arrays})
 
     @property
@@ -82,7 +94,7 @@ class TraitFit(BaseFit):
             "response": self.likelihood.trait,
             "classes": self.likelihood.classes,
         }
-        trait["scans_averaged"] = self.averages_scans
+        trait["averaged_within"] = self.averaged_within
         return self.design.coding_attributes | trait | {"likelihood_name": self.likelihood.name}
 
 
@@ -91,4 +103,5 @@ def load_sample(draft: Draft, cohort: Published, likelihood: Likelihood) -> Samp
     saved = draft.load("subjects")
     weights = cohort.read("weight", ...)[saved.pop("rows")]
     nesting = Nesting(saved.pop("person"), saved.pop("family"))
+    saved["averaged_within"] = saved["averaged_within"] or None
     return Sample(weights, likelihood=likelihood, nesting=nesting, **saved)

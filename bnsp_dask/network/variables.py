@@ -76,7 +76,7 @@ class TraitAttributes(CodingAttributes):
     settings: NetworkSettings
     response: str
     classes: list[str] | None
-    scans_averaged: bool = False  # within each person, as the trait never changes
+    averaged_within: str | None = None  # each "family" or "person", if the trait hardly varies
     likelihood_name: str | None = None  # format 1 has only the classes to go by
 
     @property

@@ -76,17 +76,20 @@ def coding_sentences(attrs: DesignAttributes) -> list[str]:
     return sentences
 
 
-def random_intercepts(attrs: DesignAttributes, averaged: bool = False) -> list[str]:
+def random_intercepts(attrs: DesignAttributes, averaged_within: str | None = None) -> list[str]:
     """Say which scans were dependent, and what had a random intercept."""
     if not attrs.dependence:
         return []
     assert attrs.people is not None and attrs.groups is not None
     sentences, units = [f"The scans were of {attrs.dependence}."], []
-    if attrs.groups < attrs.people:
+    if averaged_within:
+        level = "group" if averaged_within == "family" else "person"
+        sentences.append(
+            f"We averaged each {level}'s scans, as the trait hardly varied among them."
+        )
+    if attrs.groups < attrs.people and averaged_within != "family":
         units.append("group")
-    if averaged:
-        sentences.append("As the trait never changed within a person, their scans were averaged.")
-    elif attrs.people < attrs.subjects_used:
+    if attrs.people < attrs.subjects_used and not averaged_within:
         units.append("person")
     if units:
         sentences.append(

@@ -94,6 +94,8 @@ def average_models(
         method = choose_method(regressors.term_start, averaging, len(group.voxels))
         group_checks = checks[group.voxels]
         averages = _run_kernel(problem, group.cross, method, rng, group_checks)
+        if regressors.of_mean:
+            _unshrink(averages, group)
         units = group.units(regressors)
         averages.mean[:] *= units
         averages.mean_square[:] *= units**2
@@ -107,7 +109,7 @@ def average_models(
         "pip_error": error[:, starts].T,
         "effect_mean": mean.T,
         "effect_sd": np.sqrt(np.maximum(square - mean**2, 0)).T,
-        **_effects_if_included(inclusion.T, mean.T, square.T, dof),
+        **_effects_if_included(inclusion.T, mean.T, square.T, dof, regressors.most_dof),
         "model_size": np.where(subjects > 0, np.nansum(pip, axis=0), np.nan),
         "n_subjects": subjects,
         "unfitted": np.select([subjects > 0, covered < averaging.least_subjects], [0, 1], 2),
@@ -115,17 +117,26 @@ def average_models(
     }
 
 
+def _unshrink(averages: Averages, group: Group) -> None:
+    """Give the mean a flat prior once it is in. It may lie hundreds of sds from zero."""
+    squares = group.cross**2
+    averages.mean[:] = averages.inclusion * group.cross
+    averages.mean_square[:] = averages.inclusion * (squares + (1 - squares) / (group.dof - 2))
+
+
 def _effects_if_included(
-    inclusion: Floats, mean: Floats, square: Floats, dof: Integers
+    inclusion: Floats, mean: Floats, square: Floats, dof: Integers, most_dof: Floats
 ) -> dict[str, Floats]:
     """Average over only the models that hold each term.
 
-    Each model gives a Student's t. The 95% interval is that of one t with their mean and variance.
+    Each model gives a Student's t. The 95% interval is that of one t like their mixture. With one
+    column and no shrinkage it is that of least squares.
     """
     included = np.where(inclusion > 0, inclusion, np.nan)
     effect, (dofs, at) = mean / included, np.unique(dof.clip(min=3), return_inverse=True)
     sd = np.sqrt(np.maximum(square / included - effect**2, 0))
-    margin = sd * (stdtrit(dofs, 0.975) * np.sqrt(1 - 2 / dofs))[at]
+    quantiles = stdtrit(np.minimum(dofs - 1, most_dof[:, None]), 0.975)
+    margin = sd * (quantiles * np.sqrt((dofs - 2) / (dofs - 1)))[:, at]
     return {
         "effect_if_included": effect,
         "effect_lower": effect - margin,

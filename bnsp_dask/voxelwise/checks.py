@@ -21,12 +21,12 @@ RARE = 5  # subjects
 COMMON_ZEROS = 0.25  # a share of the values
 
 
-def regressor_cautions(regressors: Regressors, design: Design) -> list[str]:
+def regressor_cautions(regressors: Regressors, terms: list[str], design: Design) -> list[str]:
     """List what makes maps harder to read, though not wrong.
 
     Terms that duplicate each other are refused.
     """
-    names = np.array(list(design.terms.widths))
+    names = np.array(terms[: len(regressors.term_start) - 1])
     pairs = {(names[a], names[b]): closeness for a, b, closeness in _close_pairs(regressors)}
     refuse_if_any(
         (" and ".join(pair) for pair, closeness in pairs.items() if 1 - closeness**2 < SINGULAR),

@@ -138,11 +138,10 @@ class Fit(BaseFit):
         )
         checks.require_groups(design, settings.compare)
         self.regressions = plan_regressions(design, settings.contrast)
-        self.contrasts = [next(iter(each.terms)) for each in self.regressions[1:]]
-        self.terms = [*design.terms.widths, *self.contrasts]
+        self.terms = self._by_term([list(each.terms) for each in self.regressions]).tolist()
         self.unweighted = [each.regressors(design) for each in self.regressions]
         self.regressors, self.smoothing = self.unweighted[0], planning.pooling_sd(space, settings)
-        self.design_cautions = checks.regressor_cautions(self.regressors, design)
+        self.design_cautions = checks.regressor_cautions(self.regressors, self.terms, design)
         if self.smoothing is not None:
             behind = self._by_term([families_behind(each) for each in self.unweighted])
             self.design_cautions += checks.flipping_cautions(behind, self.terms, design.nesting)
@@ -168,7 +167,7 @@ class Fit(BaseFit):
 
     @staticmethod
     def _by_term(parts: Sequence[Any]) -> Floats:
-        """Join the first regression's values for its terms, and each other's for its contrast."""
+        """Join the first regression's values for its terms, and each other's for its first."""
         return np.concatenate([parts[0], *(part[:1] for part in parts[1:])])
 
     def check_values(self) -> None:
@@ -248,7 +247,11 @@ class Fit(BaseFit):
     def _lay_out(self, draft: Draft) -> None:
         """Write the labels, and make the empty maps that the options call for."""
         coded, settings, space = self.design.terms, self.settings, self.cohort.space
-        coefficients = [*coded.coefficients, *self.contrasts]
+        owners = np.repeat(list(coded.widths), list(coded.widths.values()))
+        of_terms = {
+            x: np.compress(owners == x, coded.coefficients).tolist() or [x] for x in self.terms
+        }
+        coefficients = [name for each in of_terms.values() for name in each]
         labels: dict[str, Any] = {"term": self.terms, "coefficient": coefficients}
         labels["other_coefficient"] = coefficients
         wanted = [UNFITTED, *INTERVALS, *(entry for entry in VARIABLES if not entry.optional)]
@@ -260,7 +263,7 @@ class Fit(BaseFit):
         if self.design.nesting.is_dependent:
             labels["component"] = COMPONENTS
             wanted += DEPENDENCE
-        term_of = [*np.repeat(list(coded.widths), list(coded.widths.values())), *self.contrasts]
+        term_of = [term for term, each in of_terms.items() for _ in each]
         draft.put(space.labels | labels | {"term_of": term_of})
         sizes = {"voxel": space.size} | {dim: len(values) for dim, values in labels.items()}
         for entry in wanted:

@@ -10,12 +10,11 @@ from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.voxelwise.covariance import Covariance
 from bnsp_dask.voxelwise.evidence import (
     LEAST_TO_FLIP,
-    Noise,
     ReadBlocks,
-    ScoreTest,
     families_behind,
     transformed,
 )
+from bnsp_dask.voxelwise.flipping import ScoreTest
 from bnsp_dask.voxelwise.kernels.thresholds import BINS, count_scores
 from bnsp_dask.voxelwise.screening import Screened
 from bnsp_dask.voxelwise.sums import Regressors
@@ -114,17 +113,13 @@ def pool_evidence(
     held = [*regressors.parents_of(term), *screened.held_fixed.tolist()]
     if (basis := nuisance_basis(regressors, term, held)) is None:
         return np.ones(voxels), np.zeros(voxels)
-    noise = Noise(
-        Covariance(nesting, inverse_noise), np.zeros((2, voxels)) if ratios is None else ratios
-    )
-    test = ScoreTest(regressors.columns[:, regressors.of_term(term)], basis, noise, shuffled)
-    counts, maps, width = ThresholdCounts(smoother), 1 + permutations, test.observed.shape[1]
+    columns = regressors.columns[:, regressors.of_term(term)]
+    ratios = np.zeros((2, voxels)) if ratios is None else ratios
+    test = ScoreTest(columns, basis, Covariance(nesting, inverse_noise), ratios, shuffled)
+    counts, maps, width = ThresholdCounts(smoother), 1 + permutations, columns.shape[1]
     batches = min(math.ceil(maps * width / MAPS_AT_ONCE), maps // 16)
     for batch in np.array_split(range(maps), batches):
-        columns = test.null_columns(len(batch), rng)
-        if batch[0] == 0:
-            columns[:, 0] = test.observed
-        z, plain = test.z_maps(read_blocks(), columns)
+        z, plain = test.z_maps(read_blocks(), test.draw(len(batch), rng, first=batch[0] == 0))
         counts.add(z)
         if batch[0] == 0:
             observed = plain[:, 0] if width == 1 else np.linalg.norm(plain, axis=1)

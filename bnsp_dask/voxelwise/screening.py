@@ -13,9 +13,7 @@ from scipy import sparse, special
 
 from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.design.noise import unit_residuals
-from bnsp_dask.voxelwise.covariance import Covariance
 from bnsp_dask.voxelwise.evidence import (
-    Noise,
     ReadBlocks,
     inverse_noise_levels,
     residualised,
@@ -135,7 +133,7 @@ def _first_maps(
     """Find the terms' and the probes' evidence, with dependent scans whitened alike everywhere."""
     nesting, inverse_noise, white, whiten = weighted.nesting, weighted.inverse_noise, weighted, None
     if ratios is not None:
-        typical = Noise(Covariance(nesting, inverse_noise), ratios).typical
+        typical = np.median(ratios, axis=1)
         whiten = partial(nesting.whiten, inverse_noise=inverse_noise, ratios=typical)
         white = transformed(weighted, whiten)
     probes = residualised(rng.standard_normal((_PROBES, len(inverse_noise), 1)), white.basis)
@@ -155,18 +153,17 @@ def screen_terms(
     """Choose the terms to hold fixed, by forward selection on the pooled maps.
 
     Of two linked terms the better one is taken, or both if neither adds to the other. An
-    interaction is judged given its parents, and brings them with it. The intercept is always held.
+    interaction is judged given its parents, and brings them with it.
     `scan_weights` stand in for the noise levels' inverses where the voxels are too few to tell.
     """
     otherwise = regressors.inverse_noise if scan_weights is None else scan_weights
     inverse_noise = inverse_noise_levels(read_blocks(), regressors.basis, otherwise)
     weighted = transformed(regressors, lambda columns: columns * inverse_noise[:, None])
     weighted = weighted._replace(inverse_noise=inverse_noise)
-    widths, held = np.diff(regressors.term_start), [n for n in [regressors.intercept] if n >= 0]
-    terms = [regressors.of_term(term) for term in range(len(widths))]
-    parents = [regressors.parents_of(term) for term in range(len(widths))]
+    terms = [regressors.of_term(term) for term in range(len(regressors.term_start) - 1)]
+    parents = [regressors.parents_of(term) for term in range(len(terms))]
     maps = _first_maps(weighted, read_blocks, smoother, rng, ratios)
-    maps = maps.given_all(terms[each] for each in held)
+    held: list[int] = []
     costs, spare_dof = _costs(regressors)
     unresolved: list[tuple[int, int]] = []
 

@@ -22,7 +22,7 @@ _ROUNDS = (
     ((20, 0), (10, 0), (5, 0), (0, 3), (3, 0), (0, 2), (1, 0), (0, 1)),
     ((2, 0), (0, 2), (1, 0), (0, 1)),
 )
-_MOST_TERM_COLUMNS = 64
+_MOST_TERM_COLUMNS, _FEW_REPEATS = 64, 3
 
 
 class Shares:
@@ -40,14 +40,15 @@ class Shares:
     def penalties(self) -> Floats:
         """Give the part of minus twice the log likelihood that is the same for all voxels.
 
-        A weak prior, worth one degree of freedom, keeps a few repeats from passing for no noise.
+        A prior, worth at most one degree of freedom, keeps a few repeats from passing for no noise.
         """
         cells = np.moveaxis(self.grid, 0, -1)
         sizes = [
             [np.linalg.slogdet(self.covariance.gram(self.basis, ratios))[1] for ratios in row]
             for row in cells
         ]
-        return np.array(sizes) + np.log1p(self.grid.sum(axis=0))
+        repeats = len(self.basis) - self.covariance.nesting.families
+        return np.array(sizes) + min(_FEW_REPEATS / repeats, 1) * np.log1p(self.grid.sum(axis=0))
 
     def estimate(self, values: Floats, penalties: Floats) -> Floats:
         """Give the ratios on (2, voxel), from values on (subject, voxel) with NaN for missing."""

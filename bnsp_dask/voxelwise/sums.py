@@ -27,7 +27,7 @@ class Regressors(NamedTuple):
     term_start: Integers
     inverse_noise: Floats  # (subject): its row is multiplied by this, and so must its values be
     links: Integers  # (link, 2): an interaction, and a term that it needs
-    intercept: int  # its number among the terms, or -1 if it is in every model
+    of_mean: bool  # whether the intercept is the one term, and so not in the basis
     person: Integers
     family: Integers
 
@@ -44,6 +44,21 @@ class Regressors(NamedTuple):
         """The share of each of the matrix's columns that varies within families."""
         centred = self.nesting.whiten(self.matrix, self.inverse_noise, (1e20, 0))
         return np.square(centred).sum(axis=0)
+
+    @property
+    def most_dof(self) -> Floats:
+        """Each column's degrees of freedom, if it varies mostly between families or people."""
+        dof = np.full(len(self.lengths), np.inf)
+        if self.nesting.is_dependent:
+            for units, ratios in (
+                (self.nesting.people, (0, 1e20)),
+                (self.nesting.families, (1e20, 0)),
+            ):
+                within = self.nesting.whiten(self.matrix, self.inverse_noise, ratios)
+                between = 1 - np.square(within).sum(axis=0)
+                left = units - between[: self.nuisance].sum() - 1
+                dof[between[self.nuisance :] > 0.5] = max(round(left), 1)
+        return dof
 
     def parents_of(self, term: int) -> list[int]:
         return self.links[self.links[:, 0] == term, 1].tolist()
@@ -110,22 +125,22 @@ def make_regressors(
     noise: Floats | None = None,
     *,
     links: Iterable[tuple[int, int]] = (),
-    intercept: int = -1,
+    of_mean: bool = False,
     nesting: Nesting | None = None,
 ) -> Regressors:
     """Build the regressors from the terms' columns, each term's width, and the adjustment.
 
     With each subject's `noise` level, they are those of weighted least squares. All columns are
-    centred, so an `intercept` among the terms is the mean at the covariates' means.
+    centred, but for a term `of_mean`, which is so the mean at the covariates' means.
     """
     scale, starts = np.ones((len(terms), 1)), np.cumsum([0, *widths])
     if noise is not None:
         scale = 1 / noise[:, None]
     fixed, centred = (scale * (each - each.mean(axis=0)) for each in (adjustment, terms))
-    if intercept < 0:
-        fixed = np.hstack([scale, fixed])
+    if of_mean:
+        centred = scale
     else:
-        centred[:, starts[intercept]] = scale[:, 0]
+        fixed = np.hstack([scale, fixed])
     basis = np.linalg.qr(fixed).Q
     adjusted = centred - basis @ (basis.T @ centred)
     lengths = np.linalg.norm(adjusted, axis=0)
@@ -138,7 +153,7 @@ def make_regressors(
         term_start=starts,
         inverse_noise=scale[:, 0],
         links=np.array(list(links), np.int64).reshape(-1, 2),
-        intercept=intercept,
+        of_mean=of_mean,
         **(nesting or Nesting.independent(len(terms)))._asdict(),
     )
 
@@ -157,7 +172,7 @@ def sum_over_subjects(regressors: Regressors, values: Floats, ratios: Floats | N
     highest, lowest = np.fmax.reduce(values).astype(float), np.fmin.reduce(values)
     # The intercept absorbs a shift, which keeps a large mean from swamping the variance. Where it
     # is a term, only constant voxels are shifted, so that they too are left unfitted.
-    shift = np.where((regressors.intercept < 0) | (highest == lowest), highest, 0)
+    shift = np.where((not regressors.of_mean) | (highest == lowest), highest, 0)
     covariance, done, parts = regressors.covariance if ratios.any() else None, 0, []
     for slab in slabs(values):
         voxels, gaps = slice(done, done := done + slab.shape[1]), np.isnan(slab)

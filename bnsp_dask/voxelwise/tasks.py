@@ -39,7 +39,7 @@ class VoxelwiseTasks:
     geometry: tuple[str, ...]  # the coordinates that give neighbours; none if there are none
     space_attributes: dict[str, Any]
     smoothing: float | None  # 0 for a test with no pooling, and None for the Bayesian rule
-    regressions: int  # the first is of all the terms, and each other one of a contrast
+    regressions: int  # the first is of all the terms, and each other one gives one more map
     dependent: bool
 
     def weigh_scans(self, task: int) -> None:
@@ -83,7 +83,7 @@ class VoxelwiseTasks:
         for number, averaging in enumerate(averagings):
             sums = Sums(**self.draft.load(f"sums/{number}-{block}"))
             parts.append(average_models(self._regressors(number), sums, averaging, rng))
-        maps = self._with_contrasts(parts)
+        maps = self._joined(parts)
         if self.dependent:
             fitted = maps["n_subjects"] > 0
             maps["variance_share"] = np.where(fitted, shares_of(sums.ratios.T), np.nan)
@@ -97,7 +97,7 @@ class VoxelwiseTasks:
             compare_with_full(self._regressors(number), values, splits, averaging, rng)
             for number, averaging in enumerate(averagings)
         ]
-        self._write_block(block, self._with_contrasts(parts))
+        self._write_block(block, self._joined(parts))
 
     def screen(self, regression: int) -> None:
         fitted = self.draft.read("n_subjects") > 0
@@ -171,8 +171,8 @@ class VoxelwiseTasks:
             return sparse.eye_array(among.sum(), dtype=np.float32, format="csr")
         return self._space().smoother(among, self.smoothing)
 
-    def _with_contrasts(self, parts: list[dict[str, Floats]]) -> dict[str, Floats]:
-        """Put each contrast's maps, the first of its own regression's, after the terms'."""
+    def _joined(self, parts: list[dict[str, Floats]]) -> dict[str, Floats]:
+        """Put each later regression's first map after those of the first regression's terms."""
         maps = parts[0]
         for name in maps:
             if variable(self.draft.kind, name).dims[0] in ("term", "coefficient"):

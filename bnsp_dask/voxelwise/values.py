@@ -70,11 +70,12 @@ def measure_noise(cohort: CohortValues, regressors: Regressors) -> Floats:
         parts.append(values[:, usable[:: -(-len(usable) // each) or 1]])
     values = np.hstack(parts)
     basis = regressors.basis
-    if regressors.intercept >= 0:
+    if regressors.of_mean:
         basis = np.column_stack([np.full(subjects, subjects**-0.5), basis])
     residuals = unit_residuals(values, ~np.isnan(values), np.ones(subjects), basis)
     explained = np.square(regressors.columns.T @ residuals).sum(axis=1)
     leading = np.argsort(-explained, kind="stable")[: (subjects - regressors.nuisance) // 3]
-    leading = leading[np.ptp(regressors.columns[:, leading], axis=0) > 1e-9]  # not the intercept
+    if regressors.of_mean:
+        leading = leading[:0]
     covariates = np.column_stack([basis[:, 1:], regressors.columns[:, leading]])
     return np.where(cohort.checked, noise_levels(values, covariates), 1)

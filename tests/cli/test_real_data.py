@@ -2,6 +2,7 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import bnsp_dask as bnsp
 
@@ -43,6 +44,27 @@ def test_emotion30s_first_cluster_is_named_by_an_atlas_on_another_grid(cohorts, 
     first = bnsp.fit_voxelwise(cohort, "rvlpfc", tmp_path / "maps.zarr").bnsp.clusters().iloc[0]
     assert np.linalg.norm(first[["x", "y", "z"]].to_numpy(float) - (52, 24, 22)) < 15
     assert "parsopercularis R" in first["regions"]
+
+
+def test_emotion30s_mean_holds_what_a_t_test_finds_at_a_stricter_rate(ingest, tmp_path):
+    cohort = bnsp.open_store(ingest("images", "emotion30", "*.nii.gz"))
+    maps = bnsp.fit_voxelwise(cohort, "intercept", tmp_path / "maps.zarr")
+    fitted = maps.n_subjects.values > 0
+    test = stats.ttest_1samp(cohort.value.where(cohort.value != 0)[:, fitted], 0, nan_policy="omit")
+    strict = stats.false_discovery_control(test.pvalue) <= 0.02
+    found = maps.significant.values[0, fitted]
+    print(strict.sum(), found.sum(), (strict & ~found).sum())
+    assert strict.sum() > 100
+    assert found[strict].mean() > 0.99
+    assert (np.sign(maps.z_score.values[0, fitted]) == np.sign(test.statistic))[strict].all()
+
+
+def test_twins1135_is_one_fit_with_families_and_visits(ingest, tmp_path):
+    cohort = ingest("table", "twins1135", "ses-0?_cortex.tsv")
+    maps = bnsp.fit_voxelwise(cohort, "sex:age,session_id", tmp_path / "maps.zarr")
+    assert maps.attrs["groups"] < maps.attrs["people"] < maps.attrs["subjects_used"]
+    assert maps.significant.sel(term="age").sum() > 50
+    assert (maps.variance_share.median("voxel") > 0.1).all()
 
 
 def test_frontal48_converges_and_finds_no_edge_for_age(command, ingest, tmp_path):

@@ -45,6 +45,22 @@ def test_a_hand_made_product_is_the_interaction(table, made, scale):
         design(table, "patient", adjust="age,made")
 
 
+def test_a_products_unlisted_factor_is_added_but_not_a_ratio_or_an_unused_product(table):
+    table = (
+        table.eval("made = patient * age")
+        .eval("ratio = snp1 / age")
+        .eval("x = (patient + 1) * age")
+    )
+    assert design(table, "patient,made").parents == {"made": ["age", "patient"]}
+    assert list(design(table, "patient,age,snp1").terms.widths) == ["patient", "age", "snp1"]
+
+
+def test_a_product_is_recognised_among_many_paired_scans(rng):
+    table = pd.DataFrame({"post": [0.0, 1] * 260, "dx": rng.integers(0, 2, 260).repeat(2) * 1.0})
+    table = table.eval("both = post * dx").rename(index=str)
+    assert design(table, "*").parents == {"both": ["post", "dx"]}
+
+
 def test_squares_are_recognised_and_recodings_are_not(table):
     table = table.eval("square = age ** 2").assign(carrier=(table["snp1"] > 0) * 1.0)
     table = table.assign(logged=np.log(table["age"]), total=table["snp2"] + table["age"])

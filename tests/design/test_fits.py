@@ -79,6 +79,16 @@ def test_the_intercept_is_the_mean_at_the_covariates_means(study, tmp_path):
     assert_matches(fit, "intercept", smf.ols("y ~ center(age)", table).fit().t_test([1, 0]), 1)
 
 
+def test_a_large_mean_is_not_shrunk_and_hides_no_other_term(study, tmp_path):
+    table = study[1]
+    raised = pd.DataFrame({"y": 100 + table["y"].to_numpy()}, table["participant_id"])
+    cohort = bnsp.ingest_table(raised, table.drop(columns="y"), tmp_path / "cohort")
+    fit = bnsp.fit_voxelwise(cohort, "intercept,site", tmp_path / "fit")
+    assert (fit.pip > 0.99).all()
+    model = smf.ols("y ~ site", table.assign(y=100 + table["y"])).fit()
+    assert_matches(fit, "intercept", model.t_test([1, 1 / 3, 1 / 3]), 1)
+
+
 def test_a_contrast_has_its_own_map_and_an_interaction_keeps_its_parents(study, tmp_path):
     contrast = "site[C] - site[B],site[B] - site[A]"
     fit = bnsp.fit_voxelwise(study[0], "dx:age", tmp_path / "fit", adjust="site", contrast=contrast)
@@ -145,14 +155,31 @@ def test_networks_have_random_intercepts_and_folds_keep_families(trait, rng, tmp
     edges, person = noise[:, 1:], table["person"]
     table["changing"] = edges[:, [0, 1, 7]].sum(axis=1) + noise[:, 0]
     table["steady"] = table["changing"].groupby(person).transform("mean")
+    table.loc[table["person"].duplicated().idxmax(), "steady"] += 0.1
     table["class"] = (table["changing"] > 0) * 1
     matrices = dict(zip(table["participant_id"], symmetric(edges), strict=True))
     cohort = bnsp.ingest_connectomes(matrices, table, tmp_path / "cohort")
     fit = bnsp.fit_network(cohort, trait, tmp_path / "fit")
     assert np.flatnonzero(fit.edge_selected).tolist() == [0, 1, 7]
     np.testing.assert_allclose(fit.edge_mean[[0, 1, 7]], 1, atol=4 * fit.edge_sd.values.max())
-    assert fit.attrs["scans_averaged"] == (trait == "steady")
+    assert fit.attrs["averaged_within"] == ("person" if trait == "steady" else None)
     expected = [0.4, 0.6, 0] if trait == "steady" else [1 / 3] * 3
     np.testing.assert_allclose(fit.variance_share, expected, atol=0.3 if trait == "class" else 0.2)
     tested = bnsp.validate(cohort, trait, tmp_path / "cv", folds=3, methods="bnsp")
     assert (table.assign(fold=tested.fold[0]).groupby("family_id")["fold"].nunique() == 1).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("level", ["person", "family"])
+def test_a_class_that_one_scan_alone_changes_keeps_its_edges(level, rng, tmp_path):
+    table, noise = visits_and_families(rng, 150, 3, 28)
+    unit = table["person" if level == "person" else "family_id"]
+    means = pd.Series(noise[:, [0, 1, 7]].sum(axis=1)).groupby(unit).transform("mean")
+    table["dx"] = (means + 0.5 * rng.normal(size=len(table))[unit] > 0) * 1
+    table.loc[table["person"].duplicated().idxmax(), "dx"] ^= 1
+    matrices = dict(zip(table["participant_id"], symmetric(noise), strict=True))
+    fit = bnsp.fit_network(
+        bnsp.ingest_connectomes(matrices, table, tmp_path / "c"), "dx", tmp_path / "f"
+    )
+    assert fit.attrs["averaged_within"] == level
+    assert np.flatnonzero(fit.edge_selected).tolist() == [0, 1, 7]

@@ -39,29 +39,33 @@ def test_whitening_inverts_the_covariance(seed):
     )
 
 
-@pytest.mark.parametrize("intercept", [-1, 0])
-def test_a_voxel_with_gaps_gets_generalised_least_squares_on_its_own_scans(intercept, rng):
+@pytest.mark.parametrize("of_mean", [False, True])
+def test_a_voxel_with_gaps_gets_generalised_least_squares_on_its_own_scans(of_mean, rng):
     nesting = random_nesting(rng, 15)
     scans = len(nesting.person)
     noise, columns = rng.uniform(1, 2, scans), rng.normal(size=(scans, 4))
     values, ratios = rng.normal(3, 1, (scans, 6)), rng.exponential(1, (2, 6))
     values[:, 1:][rng.random((scans, 5)) < 0.15] = np.nan
     values[nesting.family == 0, 2] = np.nan
-    regressors = make_regressors(
-        columns[:, :3], [1, 2], columns[:, 3:], noise, intercept=intercept, nesting=nesting
-    )
-    forced = Averaging(np.full(2, 1 - 1e-15), "exact", g=1e8)
+    if of_mean:
+        terms, widths, fixed = np.ones((scans, 1)), [1], columns - columns.mean(axis=0)
+    else:
+        terms, widths, fixed = columns[:, :3], [1, 2], columns[:, 3:]
+    regressors = make_regressors(terms, widths, fixed, noise, of_mean=of_mean, nesting=nesting)
+    forced = Averaging(np.full(len(widths), 1 - 1e-15), "exact", g=1e8)
     found = average_models(regressors, sum_over_subjects(regressors, values, ratios), forced, rng)
-    design = np.column_stack([columns - columns.mean(axis=0), np.ones(scans)])
-    design = design if intercept < 0 else design[:, [4, 1, 2, 3]]
+    design, count = (
+        np.column_stack([terms, fixed, np.ones((scans, 0 if of_mean else 1))]),
+        sum(widths),
+    )
     for voxel, has in enumerate(np.isfinite(values).T):
         precision = np.linalg.inv(dense(nesting, noise, ratios[:, voxel])[np.ix_(has, has)])
         inverse = np.linalg.inv(design[has].T @ precision @ design[has])
         effects = inverse @ design[has].T @ precision @ values[has, voxel]
         left = values[has, voxel] - design[has] @ effects
         variance = left @ precision @ left / (has.sum() - regressors.nuisance - 2)
-        np.testing.assert_allclose(found["effect_mean"][:, voxel], effects[:3], rtol=1e-4)
-        errors = np.sqrt(variance * inverse.diagonal()[:3])
+        np.testing.assert_allclose(found["effect_mean"][:, voxel], effects[:count], rtol=1e-4)
+        errors = np.sqrt(variance * inverse.diagonal()[:count])
         np.testing.assert_allclose(found["effect_sd"][:, voxel], errors, rtol=1e-4)
 
 
@@ -78,7 +82,7 @@ def test_the_shares_are_the_best_cell_of_the_restricted_likelihood_or_nearly(rng
         factor = np.linalg.cholesky(dense(nesting, noise, ratios))
         x, y = np.linalg.solve(factor, design), np.linalg.solve(factor, values)
         sizes = 2 * np.log(factor.diagonal()).sum() + np.linalg.slogdet(x.T @ x)[1]
-        return (scans - 3) * np.log(np.linalg.lstsq(x, y)[1]) + sizes + np.log1p(sum(ratios))
+        return (scans - 3) * np.log(np.linalg.lstsq(x, y)[1]) + sizes
 
     best = np.min([deviance(cell) for cell in shares.grid[:, 10:35].reshape(2, -1).T], axis=0)
     found = shares.estimate(values, shares.penalties())

@@ -55,19 +55,16 @@ def assign_folds(
 
 def split_off(sample: Sample, groups: Integers, tested: Mask) -> Split:
     """Set the tested subjects apart, and drop adjustment columns that say nothing without them."""
-    columns = np.ones(sample.adjustment.shape[1], bool)
-    columns[redundant_columns(sample.adjustment[~tested])] = False
-    adjustment = sample.adjustment[:, columns]
-    training = Sample(
-        sample.weights[~tested],
-        adjustment[~tested],
-        sample.response[~tested],
-        sample.likelihood,
-        None if sample.kept is None else sample.kept[~tested],
-        sample.nesting and sample.nesting.among(~tested),
+    training = sample._replace(
+        weights=sample.weights[~tested],
+        adjustment=sample.adjustment[~tested],
+        response=sample.response[~tested],
+        kept=None if sample.kept is None else sample.kept[~tested],
+        nesting=sample.nesting and sample.nesting.among(~tested),
     )
+    adjustment = np.delete(sample.adjustment, redundant_columns(training.fitted_adjustment), axis=1)
     return Split(
-        training,
+        training._replace(adjustment=adjustment[~tested]),
         groups[~tested],
         np.clip(sample.weights[tested], *trusted_range(training.weights)),
         adjustment[tested],

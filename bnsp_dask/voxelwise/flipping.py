@@ -1,0 +1,155 @@
+"""Each voxel's own evidence for a term, and for its sign flips, as z-scores.
+
+A family's score is the term's column, times the residuals without the term, summed over its scans:
+
+    s = x' V^-1 r        correlation = sum of s / sqrt(x' V^-1 x * r' V^-1 r)
+
+If the term has no effect and the noise is symmetric, each s is as likely to have the other sign,
+whatever its variance. So flipping whole families' signs gives null maps (Hemerik et al. 2020), even
+if a group is noisier in a part of the brain, or V is wrong. An independent scan is its own family.
+"""
+
+import functools
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from scipy import sparse
+
+from bnsp_dask.arrays import Floats, Integers, Mask
+from bnsp_dask.design.dependence import summing_matrix
+from bnsp_dask.design.noise import unit_residuals
+from bnsp_dask.voxelwise.covariance import Covariance
+from bnsp_dask.voxelwise.evidence import z_scores
+from bnsp_dask.voxelwise.sums import slabs
+
+_EXCESS = 1.3  # of a variance, which chance or a real effect easily gives
+_STEP = 0.7  # in log(1 + scans to a family * ratio). V sets only the power, so few cells will do
+_MOST_CACHED = 2**24  # numbers
+
+
+class ScoreTest:
+    """The test of a term's columns, given an orthonormal basis of what is held fixed.
+
+    Both are weighted by the scans' noise already. `ratios` are on (2, voxel). If `shuffled`, the
+    subjects are too few to flip. They are then taken to be equally noisy, and permuted (Freedman
+    and Lane 1983).
+    """
+
+    def __init__(
+        self, columns: Floats, basis: Floats, covariance: Covariance, ratios: Floats, shuffled: bool
+    ) -> None:
+        self.columns, self.basis = columns, basis
+        self.covariance, self.shuffled = covariance, shuffled
+        size = len(basis) / covariance.nesting.families
+        steps = np.rint(np.log1p(size * ratios) / _STEP).astype(int)
+        cells, self._cell_of = np.unique(1000 * steps[0] + steps[1], return_inverse=True)
+        self._ratios = np.expm1(_STEP * np.transpose(np.divmod(cells, 1000))) / size
+
+    def draw(self, count: int, rng: np.random.Generator, first: bool) -> Integers:
+        """Draw null maps' signs, or orders, on (subject, map). The `first` map is the observed."""
+        nesting, subjects = self.covariance.nesting, np.arange(len(self.basis))
+        if self.shuffled:
+            drawn = np.column_stack([rng.permutation(subjects) for _ in range(count)])
+        else:
+            drawn = rng.choice([-1, 1], (nesting.families, count))[nesting.family]
+        if first:
+            drawn[:, 0] = subjects if self.shuffled else 1
+        return drawn
+
+    def z_maps(self, blocks: Iterable[Floats], drawn: Integers) -> tuple[Floats, Floats]:
+        """Give the z to test, on (voxel, map, column), and the first map's z before any damping."""
+        width = self.columns.shape[1]
+        z = np.empty((len(self._cell_of), drawn.shape[1], width), np.float32)
+        plain = np.empty_like(z[:, 0])
+
+        @functools.lru_cache(max(_MOST_CACHED // (drawn.size * width + self.basis.size), 1))
+        def prepared(cell: int) -> _Cell:
+            return _Cell(self, self._ratios[cell], drawn)
+
+        for cell, voxels, values in self._by_cell(blocks):
+            z[voxels], plain[voxels] = prepared(cell).z_maps(values)
+        return z, plain
+
+    def _by_cell(self, blocks: Iterable[Floats]) -> Iterator[tuple[int, Integers, Floats]]:
+        """Give a cell, the numbers of a few of its voxels, and their values."""
+        done = 0
+        for block in blocks:
+            cells = self._cell_of[done : done + block.shape[1]]
+            for cell in np.unique(cells).tolist():
+                chosen = np.flatnonzero(cells == cell)
+                parts = slabs(block if len(chosen) == len(cells) else block.take(chosen, axis=1))
+                voxels = np.array_split(done + chosen, len(parts))
+                yield from ((cell, *each) for each in zip(voxels, parts, strict=True))
+            done += len(cells)
+
+
+class _Cell:
+    """The maps' columns for the voxels that share a V. All is adjusted under that same V."""
+
+    def __init__(self, test: ScoreTest, ratios: Floats, drawn: Integers) -> None:
+        self._test, self._ratios, solved = test, ratios, test.basis
+        if ratios.any():
+            solved = test.covariance.solve(test.basis, ratios)
+        self._to_coefficients = np.linalg.solve(test.basis.T @ solved, solved.T)
+        observed = self._orthonormal(test.columns[:, None])[:, 0]
+        maps = observed[drawn] if test.shuffled else drawn[..., None] * observed[:, None]
+        self._shape = maps.shape[1:]
+        self._columns = self._orthonormal(maps).reshape(len(maps), -1).astype(np.float32)
+        self._summing: list[sparse.csr_array] = [
+            summing_matrix(test.covariance.nesting.family, each)
+            for each in observed.T.astype(np.float32)
+        ]
+
+    def z_maps(self, values: Floats) -> tuple[Floats, Floats]:
+        present = ~np.isnan(values)
+        residuals = self._residuals(values, present)
+        scores = residuals.T @ self._columns
+        if (gaps := ~present.all(axis=0)).any():
+            squares = self._columns**2
+            shares = present[:, gaps].T @ squares / np.maximum(squares.sum(axis=0), 1e-20)
+            scores[gaps] /= np.sqrt(np.maximum(shares, 1e-12))
+        dof = np.maximum(present.sum(axis=0) - self._test.basis.shape[1], 0).astype(np.float32)
+        z = z_scores(scores.reshape(-1, *self._shape), dof)
+        return z if self._test.shuffled else self._damped(z, residuals), z[:, 0]
+
+    def _residuals(self, values: Floats, present: Mask) -> Floats:
+        """Give V^-1 r in single precision, scaled so that r' V^-1 r is one."""
+        covariance, basis = self._test.covariance, self._test.basis
+        residuals = unit_residuals(values, present, covariance.inverse_noise, basis)
+        if not self._ratios.any():
+            return residuals
+        coefficients = self._to_coefficients.astype(np.float32) @ residuals
+        residuals -= basis.astype(np.float32) @ coefficients
+        residuals *= present
+        solved = covariance.solve(residuals, self._ratios, present).astype(np.float32)
+        solved /= np.sqrt(np.maximum(np.einsum("sv,sv->v", residuals, solved), 1e-20))
+        return solved
+
+    def _damped(self, z: Floats, residuals: Floats) -> Floats:
+        """Shrink z where the families' scores vary far more than the model says.
+
+        Else the null maps of one noisy place would set the threshold for all the others. No flip
+        changes the factor, so the level is safe.
+        """
+        by_family = np.stack([each @ residuals for each in self._summing])
+        scale = len(residuals) / _EXCESS
+        if len(by_family) == 1:
+            excess = scale * np.einsum("cfv,cfv->v", by_family, by_family)
+            return z / np.sqrt(np.maximum(excess, 1))[:, None, None]
+        by_voxel = np.ascontiguousarray(np.moveaxis(by_family, 2, 0))
+        return z @ _inverse_root(scale * by_voxel @ by_voxel.mT, 1)
+
+    def _orthonormal(self, columns: Floats) -> Floats:
+        """Adjust each map's columns, on (subject, map, column), and give them unit variance."""
+        flat = columns.reshape(len(columns), -1)
+        left = solved = flat - self._test.basis @ (self._to_coefficients @ flat)
+        if self._ratios.any():
+            solved = self._test.covariance.solve(left, self._ratios)
+        by_map, solved = (np.moveaxis(x.reshape(columns.shape), 1, 0) for x in (left, solved))
+        return np.moveaxis(by_map @ _inverse_root(by_map.mT @ solved, 1e-14), 0, 1)
+
+
+def _inverse_root(matrices: Floats, least: float) -> Floats:
+    """Give symmetric inverse square roots, which turn no column towards another."""
+    sizes, axes = np.linalg.eigh(matrices)
+    return axes / np.sqrt(np.maximum(sizes, least))[:, None] @ axes.mT
