@@ -10,8 +10,8 @@ from bnsp_dask.datasets.networks import low_rank_truth, simulate_subjects
 
 def write_images(folder, rng, subjects=58, voxels=120_000, terms=24, gaps=0.0, related=False):
     """Three variants each have an effect of 0.45 sd in a ball. A share `gaps` of the voxels each
-    lack up to five subjects of their own, which is the slowest case. If `related`, two scans in a row
-    are one person's on average, and two people one family's, with shares that vary by voxel."""
+    lack up to five subjects of their own, which is the slowest case. If `related`, a person has two
+    scans on average, and a family two people, with shares of variance that vary by voxel."""
     folder.mkdir()
     mask = np.ones((voxels // 2000, 50, 40), bool)
     person = family = np.arange(subjects)

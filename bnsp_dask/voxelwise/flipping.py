@@ -87,17 +87,26 @@ class _Cell:
     """The maps' columns for the voxels that share a V. All is adjusted under that same V."""
 
     def __init__(self, test: ScoreTest, ratios: Floats, drawn: Integers) -> None:
-        self._test, self._ratios, solved = test, ratios, test.basis
-        if ratios.any():
-            solved = test.covariance.solve(test.basis, ratios)
+        self._test, self._ratios = test, ratios
+        solved = self._solve(test.basis)
         self._to_coefficients = np.linalg.solve(test.basis.T @ solved, solved.T)
         observed = self._orthonormal(test.columns[:, None])[:, 0]
         maps = observed[drawn] if test.shuffled else drawn[..., None] * observed[:, None]
-        self._shape = maps.shape[1:]
-        self._columns = self._orthonormal(maps).reshape(len(maps), -1).astype(np.float32)
+        maps = self._orthonormal(maps)
+        self._columns = maps.reshape(len(maps), -1).astype(np.float32)
+        # At worst the term's own subjects are the noisy ones: D has each family's leverage on it.
+        family, weighted = test.covariance.nesting.family, self._solve(observed)
+        leverages = np.bincount(family, (observed * weighted).sum(axis=1)).astype(float)[
+            family, None
+        ]
+        self._for_unequal_noise = self._restoring(maps, observed, leverages).astype(np.float32)
+        # Adjusting then takes a part of their score out of the residuals: this, for each unit.
+        taken = solved @ (self._to_coefficients @ (leverages * observed))
+        self._taken = (taken @ np.linalg.inv(weighted.T @ (leverages * observed))).astype(
+            np.float32
+        )
         self._summing: list[sparse.csr_array] = [
-            summing_matrix(test.covariance.nesting.family, each)
-            for each in observed.T.astype(np.float32)
+            summing_matrix(family, each) for each in observed.T.astype(np.float32)
         ]
 
     def z_maps(self, values: Floats) -> tuple[Floats, Floats]:
@@ -109,8 +118,14 @@ class _Cell:
             shares = present[:, gaps].T @ squares / np.maximum(squares.sum(axis=0), 1e-20)
             scores[gaps] /= np.sqrt(np.maximum(shares, 1e-12))
         dof = np.maximum(present.sum(axis=0) - self._test.basis.shape[1], 0).astype(np.float32)
-        z = z_scores(scores.reshape(-1, *self._shape), dof)
-        return z if self._test.shuffled else self._damped(z, residuals), z[:, 0]
+        z = z_scores(scores.reshape(len(dof), len(self._for_unequal_noise), -1), dof)
+        plain = z[:, 0].copy()
+        if not self._test.shuffled:
+            noisy, damping = self._damping(residuals)
+            scores = scores.reshape(z.shape)[noisy]
+            scores = np.einsum("vmc,mcd->vmd", scores, self._for_unequal_noise, optimize=True)
+            z[noisy] = np.einsum("vmc,vcd->vmd", z_scores(scores, dof[noisy]), damping)
+        return z, plain
 
     def _residuals(self, values: Floats, present: Mask) -> Floats:
         """Give V^-1 r in single precision, scaled so that r' V^-1 r is one."""
@@ -125,28 +140,50 @@ class _Cell:
         solved /= np.sqrt(np.maximum(np.einsum("sv,sv->v", residuals, solved), 1e-20))
         return solved
 
-    def _damped(self, z: Floats, residuals: Floats) -> Floats:
-        """Shrink z where the families' scores vary far more than the model says.
+    def _damping(self, residuals: Floats) -> tuple[Mask, Floats]:
+        """Find where the families' scores vary far more than the model says, and how to shrink z.
 
-        Else the null maps of one noisy place would set the threshold for all the others. No flip
-        changes the factor, so the level is safe.
+        Else the null maps of one noisy place would set the threshold for all the others. The
+        factors must not favour the observed map, so what adjusting took from it is put back.
         """
         by_family = np.stack([each @ residuals for each in self._summing])
-        scale = len(residuals) / _EXCESS
+        by_family += np.stack([each @ self._taken for each in self._summing]) @ by_family.sum(
+            axis=1
+        )
         if len(by_family) == 1:
-            excess = scale * np.einsum("cfv,cfv->v", by_family, by_family)
-            return z / np.sqrt(np.maximum(excess, 1))[:, None, None]
-        by_voxel = np.ascontiguousarray(np.moveaxis(by_family, 2, 0))
-        return z @ _inverse_root(scale * by_voxel @ by_voxel.mT, 1)
+            excess = np.einsum("cfv,dfv->vcd", by_family, by_family)
+        else:
+            by_voxel = np.ascontiguousarray(np.moveaxis(by_family, 2, 0))
+            excess = by_voxel @ by_voxel.mT
+        excess *= len(residuals) / _EXCESS
+        noisy = np.linalg.eigvalsh(excess)[:, -1] > 1
+        return noisy, _inverse_root(excess[noisy], 1)
 
     def _orthonormal(self, columns: Floats) -> Floats:
         """Adjust each map's columns, on (subject, map, column), and give them unit variance."""
         flat = columns.reshape(len(columns), -1)
-        left = solved = flat - self._test.basis @ (self._to_coefficients @ flat)
-        if self._ratios.any():
-            solved = self._test.covariance.solve(left, self._ratios)
-        by_map, solved = (np.moveaxis(x.reshape(columns.shape), 1, 0) for x in (left, solved))
-        return np.moveaxis(by_map @ _inverse_root(by_map.mT @ solved, 1e-14), 0, 1)
+        left = (flat - self._test.basis @ (self._to_coefficients @ flat)).reshape(columns.shape)
+        roots = _inverse_root(self._grams(left, left), 1e-14)
+        return np.moveaxis(np.moveaxis(left, 1, 0) @ roots, 0, 1)
+
+    def _restoring(self, maps: Floats, observed: Floats, leverages: Floats) -> Floats:
+        """Give the matrix that gives each map the observed one's variance, if the noise is as D.
+
+        Adjusting a flipped column moves weight off the noisy subjects, and so shortens its tails.
+        """
+        both = np.concatenate([observed[:, None], maps], axis=1)
+        roots = _inverse_root(self._grams(both * leverages[..., None], both), 1e-14)
+        return roots[1:] @ np.linalg.inv(roots[0])
+
+    def _grams(self, left: Floats, right: Floats) -> Floats:
+        """Give left' V^-1 right for each map, of columns on (subject, map, column)."""
+        return np.moveaxis(left, 0, 2) @ np.moveaxis(self._solve(right), 1, 0)
+
+    def _solve(self, columns: Floats) -> Floats:
+        if not (self._ratios.any() and columns.size):
+            return columns
+        flat = columns.reshape(len(columns), -1)
+        return self._test.covariance.solve(flat, self._ratios).reshape(columns.shape)
 
 
 def _inverse_root(matrices: Floats, least: float) -> Floats:
