@@ -14,7 +14,7 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 from dask.system import CPU_COUNT
-from scipy import stats
+from scipy import sparse, stats
 
 from benchmarks.real_data import folder_of
 from bnsp_dask.datasets.images import genotypes, smooth_noise
@@ -27,6 +27,7 @@ from bnsp_dask.voxelwise.averaging import Averaging, average_models
 from bnsp_dask.voxelwise.pooling import permutation_count, pool_evidence
 from bnsp_dask.voxelwise.screening import screen_terms
 from bnsp_dask.voxelwise.sums import make_regressors, sum_over_subjects
+from bnsp_dask.voxelwise.tasks import LIKELY
 
 LEVEL = 0.1
 GRID = np.moveaxis(np.indices((28, 28, 12)), 0, -1)
@@ -169,6 +170,18 @@ def bayesian(trial, rng, paper=False):
     ]
 
 
+def unpooled(trial, rng):
+    regressors, alone = design_of(trial), sparse.eye_array(trial.values.shape[1], format="csr")
+    screened = screen_terms(regressors, lambda: [trial.values], alone, rng)
+    count = permutation_count(LEVEL, pooled=False)
+    return [
+        pool_evidence(regressors, screened, term, lambda: [trial.values], alone, count, rng)[0]
+        if np.nanmin(bayes) < 1 - LIKELY
+        else np.ones(len(bayes))
+        for term, bayes in enumerate(bayesian(trial, rng))
+    ]
+
+
 def least_squares(trial, rng, smooth=False):
     values = (smoother(trial, 1.0) @ trial.values.T).T if smooth else trial.values
     regressors = np.column_stack([*trial.terms, np.ones(len(values))])
@@ -180,7 +193,7 @@ def least_squares(trial, rng, smooth=False):
 
 def rules_of(line):
     if line == "tracts77":
-        return {"default": bayesian}
+        return {"default": unpooled}
     if line != "trial":
         return {"default": pooled}
     return {

@@ -40,7 +40,7 @@ class Averaging(NamedTuple):
 
 def make_problem(regressors: Regressors, group: Group, averaging: Averaging) -> Problem:
     """The kernels' design and prior, for one group of voxels."""
-    g, widths = averaging.g_for(group.subjects), np.diff(regressors.term_start)
+    g, widths = averaging.g_for(group.subjects), regressors.widths
     log_term_factor = -widths / 2 * np.log1p(g)
     sizes, log_eligible_factor = np.arange(len(widths) + 1), np.zeros(len(widths))
     if isinstance(averaging.inclusion, str):
@@ -99,7 +99,9 @@ def average_models(
         units = group.units(regressors)
         averages.mean[:] *= units
         averages.mean_square[:] *= units**2
-        moments[:, group.voxels] = np.where(np.repeat(group.testable, widths), averages, np.nan)
+        moments[:, group.voxels] = averages
+        if not group.testable.all():
+            moments[:, group.voxels[:, None], ~np.repeat(group.testable, widths)] = np.nan
         subjects[group.voxels], checks[group.voxels] = group.subjects, group_checks
         dof[group.voxels] = group.dof
     covered = len(regressors.matrix) - np.bitwise_count(sums.missing).sum(axis=1, dtype=int)
@@ -164,9 +166,22 @@ def _run_kernel(
 
 
 def _enumerate(problem: Problem, cross: Floats) -> Averages:
-    inverse = np.linalg.pinv(problem.gram, rtol=1e-10, hermitian=True)
-    most_explained = np.minimum(np.einsum("vc,vc->v", cross @ inverse, cross), 1)
-    # Parents go first, each after its own. Then the kernel is fastest with single columns last.
+    """Run the exact kernel, with the terms in an order that suits it."""
+    ordered, columns = problem, None
+    if len(problem.links) or len(problem.gram) > len(problem.log_term_factor):
+        ordered, columns = _in_walking_order(problem)
+        cross = cross.take(columns, axis=1)
+    sizes, axes = np.linalg.eigh(ordered.gram)
+    explained = np.square(cross @ axes) @ (1 / np.where(sizes > 1e-10 * sizes[-1], sizes, np.inf))
+    averages = empty_averages(*cross.shape)
+    average_exactly(ordered, cross, 1 - problem.shrinkage * np.minimum(explained, 1), averages)
+    if columns is None:
+        return averages
+    return Averages(*(part.take(np.argsort(columns), axis=1) for part in averages))
+
+
+def _in_walking_order(problem: Problem) -> tuple[Problem, Integers]:
+    """Put parents first, each after its own, and single columns last. Gives the columns' order."""
     widths = np.diff(problem.term_start)
     needs, needed = (np.bincount(each, minlength=len(widths)) for each in problem.links.T)
     ranks = np.where(needed, needs, MOST_EXACT_TERMS + MOST_EXACT_COLUMNS - widths)
@@ -179,7 +194,4 @@ def _enumerate(problem: Problem, cross: Floats) -> Averages:
         links=np.argsort(terms)[problem.links],
         log_eligible_factor=problem.log_eligible_factor[terms],
     )
-    averages = empty_averages(*cross.shape)
-    least_unexplained = 1 - problem.shrinkage * most_explained
-    average_exactly(ordered, cross.take(columns, axis=1), least_unexplained, averages)
-    return Averages(*(part.take(np.argsort(columns), axis=1) for part in averages))
+    return ordered, columns

@@ -278,8 +278,10 @@ class Fit(BaseFit):
         if tasks.dependent:
             runner.run(draft, Stage("Preparing for dependent scans", 1, tasks.lay_out_shares))
         runner.run(draft, Stage("Reading voxels", blocks, tasks.sum_block))
-        for number in range(learning.ROUNDS if self.settings.prior == "learned" else 0):
-            averagings = self._learn(runner, tasks, averagings, number)
+        if self.settings.prior == "learned":
+            runner.run(draft, Stage("Sampling voxels", len(averagings), tasks.deal_sample))
+            for number in range(learning.ROUNDS):
+                averagings = self._learn(runner, tasks, averagings, number)
         priors = [
             np.full(len(regression.terms), 0.5)
             if isinstance(each.inclusion, str)

@@ -24,7 +24,7 @@ from bnsp_dask.voxelwise.sums import slabs
 
 _EXCESS = 1.3  # of a variance, which chance or a real effect easily gives
 _STEP = 0.7  # in log(1 + scans to a family * ratio). V sets only the power, so few cells will do
-_MOST_CACHED = 2**24  # numbers
+_MOST_CACHED, _JOINED = 2**24, 2**22  # numbers
 
 
 class ScoreTest:
@@ -73,7 +73,7 @@ class ScoreTest:
     def _by_cell(self, blocks: Iterable[Floats]) -> Iterator[tuple[int, Integers, Floats]]:
         """Give a cell, the numbers of a few of its voxels, and their values."""
         done = 0
-        for block in blocks:
+        for block in _joined(blocks) if len(self._ratios) > 1 else blocks:
             cells = self._cell_of[done : done + block.shape[1]]
             for cell in np.unique(cells).tolist():
                 chosen = np.flatnonzero(cells == cell)
@@ -184,6 +184,18 @@ class _Cell:
             return columns
         flat = columns.reshape(len(columns), -1)
         return self._test.covariance.solve(flat, self._ratios).reshape(columns.shape)
+
+
+def _joined(blocks: Iterable[Floats]) -> Iterator[Floats]:
+    """Join small blocks, so that each cell has enough voxels to be worth a pass."""
+    waiting: list[Floats] = []
+    for block in blocks:
+        waiting.append(block)
+        if sum(each.size for each in waiting) >= _JOINED:
+            yield np.hstack(waiting) if len(waiting) > 1 else block
+            waiting = []
+    if waiting:
+        yield np.hstack(waiting)
 
 
 def _inverse_root(matrices: Floats, least: float) -> Floats:

@@ -72,6 +72,10 @@ class Regressors(NamedTuple):
         return self.matrix[:, self.nuisance :]
 
     @property
+    def widths(self) -> Integers:
+        return self.term_start[1:] - self.term_start[:-1]
+
+    @property
     def crowded(self) -> bool:
         """Whether columns are so many for the subjects that they are nearly collinear by chance."""
         subjects, size = self.matrix.shape
@@ -199,7 +203,8 @@ def fittable_groups(regressors: Regressors, sums: Sums, least_subjects: int) -> 
         for voxels in by_pattern.values():
             missing = np.unpackbits(sums.missing[voxels[0]], count=len(matrix)).astype(bool)
             if (subjects := int((~missing).sum())) >= least_subjects:
-                products = whole - _lost_with(missing, matrix, covariance, ratios)
+                lost = _lost_with(missing, matrix, covariance, ratios) if missing.any() else 0
+                products = whole - lost
                 group = _project_out(regressors, sums, np.array(voxels), subjects, products)
                 if len(group.voxels) and group.testable.any():
                     yield group
@@ -209,7 +214,7 @@ def _lost_with(
     missing: Mask, matrix: Floats, covariance: Covariance | None, ratios: Floats
 ) -> Floats:
     """Give what some rows add to the Gram matrix. If dependent, they change their families' too."""
-    if covariance is None or not missing.any():
+    if covariance is None:
         return matrix[missing].T @ matrix[missing]
     family = covariance.nesting.family
     rows = np.bincount(family, missing)[family] > 0
@@ -234,7 +239,7 @@ def _project_out(
     varies = residual_squares > _NOTHING_LEFT * sums.squares[voxels]
     voxels, of_values = voxels[varies], of_values[varies]
     value_lengths = np.sqrt(residual_squares[varies])
-    widths = np.diff(regressors.term_start)
+    widths = regressors.widths
     testable = (gram.diagonal()[regressors.term_start[:-1]] > _NOTHING_LEFT) & (widths <= dof - 2)
     for term in np.flatnonzero(testable & (widths > 1)).tolist():
         span = regressors.of_term(term)

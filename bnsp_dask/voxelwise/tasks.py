@@ -65,18 +65,21 @@ class VoxelwiseTasks:
 
     def learn(self, averagings: list[Averaging], round_number: int, task: int) -> None:
         """Fit a task's share of the sampled voxels, and save their pips for learning the prior."""
-        step = min(LEARNING_TASKS, self.cohort.blocks)
-        blocks = range(task % step, self.cohort.blocks, step)
-        sharing = len(range(task % step, LEARNING_TASKS, step))
         rng, pips = self._generator("learn", round_number, task), {}
         for number, averaging in enumerate(averagings):
-            parts = [self.draft.load(f"sample/{number}-{block}").values() for block in blocks]
-            sums = Sums(*map(np.concatenate, zip(*parts, strict=True)))
-            sums = sums.of_voxels(np.arange(task // step, len(sums.squares), sharing))
+            sums = Sums(**self.draft.load(f"dealt/{number}-{task}"))
             pips[str(number)] = average_models(self._regressors(number), sums, averaging, rng)[
                 "pip"
             ]
         self.draft.save(f"learning/{round_number}-{task}", pips)
+
+    def deal_sample(self, regression: int) -> None:
+        """Share out the sampled voxels, with like ones together: each cell has a fixed cost."""
+        blocks = range(self.cohort.blocks)
+        parts = [self.draft.load(f"sample/{regression}-{block}").values() for block in blocks]
+        sums = Sums(*map(np.concatenate, zip(*parts, strict=True)))
+        for task, voxels in enumerate(np.array_split(np.lexsort(sums.ratios.T), LEARNING_TASKS)):
+            self.draft.save(f"dealt/{regression}-{task}", sums.of_voxels(voxels)._asdict())
 
     def fit_block(self, averagings: list[Averaging], block: int) -> None:
         rng, parts = self._generator("voxels", block), []
