@@ -96,7 +96,7 @@ class DesignAttributes(ResultAttributes):
             changed = f", changed by {used['changed_by']}" if used["changed_by"] else ""
             table = f"the cohort's{changed} ({used['fingerprint'][:12]})"
         return describe_subjects(self.subjects_used, self.left_out, self.variants) | {
-            "Dependent scans": self.dependence and f"of {self.dependence}",
+            "Dependent scans": self.dependence and f"{self.subjects_used:,} of {self.dependence}",
             "Noisy scans": f"{less:,} weigh less" if (less := self.scans_weighing_less) else "",
             "Participants table": table,
             "Adjusted for": listing(self.adjusted_for),

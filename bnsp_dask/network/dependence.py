@@ -12,6 +12,7 @@ from bnsp_dask.design.dependence import Nesting, summing_matrix
 
 LEAST_WITHIN = 0.25  # a share of the trait's variance
 _MOST_ROWS = 1200  # are enough to estimate on; each step of the search costs their cube
+_LARGE_FAMILY = 20  # scans
 _MOST_LATENT = 0.9  # a correlation of latent responses
 
 
@@ -89,9 +90,12 @@ def estimate_ratios(
 
 
 def _informative_rows(nesting: Nesting) -> Integers:
-    """Choose at most `_MOST_ROWS` rows, by whole families, and those of one scan last."""
-    alone = np.bincount(nesting.family)[nesting.family] == 1
-    return np.sort(np.lexsort((nesting.person, nesting.family, alone))[:_MOST_ROWS])
+    """Choose at most `_MOST_ROWS` rows: of families at random, and only some of a whole site's."""
+    sizes, order = np.bincount(nesting.family), np.lexsort(nesting)
+    places = np.argsort(order) - (np.cumsum(sizes) - sizes)[nesting.family]
+    spare = (sizes[nesting.family] == 1) | (places >= max(_MOST_ROWS // len(sizes), _LARGE_FAMILY))
+    turns = np.random.default_rng(0).permutation(len(sizes))[nesting.family]
+    return np.sort(np.lexsort((places, turns, spare))[:_MOST_ROWS])
 
 
 def latent_ratios(ratios: Floats, prevalence: float) -> Floats:

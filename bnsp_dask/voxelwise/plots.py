@@ -67,7 +67,7 @@ def slices(result: StoreLike, term: str, variable: str | None = None) -> Figure:
     signed = len(coefficients) == 1
     labels = {
         "z_score": "z-score" if signed else "z-score, over all its columns",
-        "effect_mean": f"Effect (image units per unit\nof {short(coefficients[0])})",
+        "effect_mean": f"Effect, in image units:\n{short(coefficients[0])}",
         "pip": "Inclusion probability",
     }
     choices = [name for name in labels if name in maps and (signed or name != "effect_mean")]
@@ -132,7 +132,7 @@ def profiles(result: StoreLike, term: str) -> Figure:
         axes.axhline(0, color="black", linewidth=0.6)
         axes.vlines(np.arange(len(mean)), mean - sd, mean + sd, color="#BBD7EA", linewidth=1)
         _dots(axes, mean, significant)
-        axes.set_ylabel(f"Effect ± sd (feature units\nper {short(coefficient)})", fontsize=9)
+        axes.set_ylabel(f"Effect ± sd, in feature units:\n{short(coefficient)}", fontsize=9)
     label_features([top, *rest], space)
     figure.legend(handles=top.lines[:2], loc="outside upper right", ncols=2, frameon=False)
     cut = f"; {len(shown)} of {len(levels)} contrasts" if len(shown) < len(levels) else ""

@@ -3,6 +3,7 @@
 import xarray as xr
 
 from bnsp_dask.design.robust import WILD
+from bnsp_dask.design.terms import INTERCEPT
 from bnsp_dask.errors import listing
 from bnsp_dask.presentation import subjects
 from bnsp_dask.presentation.content import counted
@@ -71,6 +72,11 @@ def _design(attrs: Attributes) -> list[str]:
         sentences.append(
             "An interaction entered only with its parents, and its prior probability was "
             "conditional on theirs (Chipman 1996)."
+        )
+    if (attrs.coding or {}).get(INTERCEPT) == []:
+        sentences.append(
+            "The intercept, or mean at the covariates' means, was fitted apart from the other "
+            "terms, and not shrunk."
         )
     if attrs.settings.contrast:
         sentences.append(

@@ -148,7 +148,12 @@ def _in_images(single: xr.Dataset, term: str) -> tuple[str, list[Any]]:
 def _in_features(single: xr.Dataset, term: str) -> tuple[str, list[Any]]:
     groups = pd.Series(Features.of(single).groups)[single["significant"].values[0]].value_counts()
     features = map_tables.feature_table(single).query("significant")
+    if "z_score" in single:  # the least q-value is shared by all the strong features
+        strength = pd.Series(-np.abs(single["z_score"].values[0]), single["feature"].values)
+        features = features.sort_values("feature", key=lambda x: x.map(strength), kind="stable")
     features = features.sort_values("qvalue", kind="stable")
+    if "effect_lower" in features:
+        features = features.drop(columns=["effect_mean", "effect_sd"])
     place = f"The clearest is {features['feature'].iloc[0]}."
     if 1 < len(groups) <= groups.sum() / 2:
         leading = (f"{name} ({count})" for name, count in groups.items())

@@ -53,9 +53,8 @@ def test_emotion30s_mean_holds_what_a_t_test_finds_at_a_stricter_rate(ingest, tm
     test = stats.ttest_1samp(cohort.value.where(cohort.value != 0)[:, fitted], 0, nan_policy="omit")
     strict = stats.false_discovery_control(test.pvalue) <= 0.02
     found = maps.significant.values[0, fitted]
-    print(strict.sum(), found.sum(), (strict & ~found).sum())
     assert strict.sum() > 100
-    assert found[strict].mean() > 0.99
+    assert found[strict].all()
     assert (np.sign(maps.z_score.values[0, fitted]) == np.sign(test.statistic))[strict].all()
 
 

@@ -106,6 +106,7 @@ def test_an_append_that_dies_leaves_the_earlier_cohort_usable(key, tmp_path, mon
 
 
 @pytest.mark.parametrize("ingest", [images, connectomes, features])
+@pytest.mark.slow
 def test_the_order_of_arrival_changes_nothing(ingest, tmp_path):
     whole = ingest(tmp_path / "whole", np.s_[:])
     for rows in (np.s_[200:], np.s_[1:200:2], np.s_[:200:2]):

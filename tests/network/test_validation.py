@@ -70,6 +70,7 @@ def test_nothing_of_a_tested_subject_reaches_the_fit(rng, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_rare_edge_and_an_unseen_levels_name_do_not_sway_predictions(rng, tmp_path):
     table, weights = participants(rng, 40), rng.normal(size=(40, 10))
     table["y"] = weights[:, 0] + 3 * (table["site"] == "B") + rng.normal(size=40)

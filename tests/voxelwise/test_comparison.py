@@ -42,6 +42,7 @@ def textbook(terms, fixed, y, tested, model, g):
 
 
 @pytest.mark.parametrize(("count", "tolerance"), [(4, 1e-8), (11, None)])
+@pytest.mark.slow
 def test_criteria_scores_and_the_full_model_match_brute_force(count, tolerance, rng):
     terms, fixed = rng.normal(size=(50, count)), np.column_stack([np.ones(50), rng.normal(size=50)])
     y, tested = 20 + 3 * fixed[:, 1] + terms[:, 0] + 2 * rng.normal(size=50), np.arange(50) % 5 == 0

@@ -26,6 +26,7 @@ def test_the_planted_corner_is_found_in_the_users_units(voxelwise_result):
     assert maps.prior_probability.drop_sel(term="age").max() < 0.01
 
 
+@pytest.mark.slow
 def test_one_worker_gives_what_two_do(image_cohort, voxelwise_result, tmp_path):
     alone = bnsp.fit_voxelwise(
         image_cohort, "age,site,snp*", tmp_path / "one.zarr", method="informed", workers=1

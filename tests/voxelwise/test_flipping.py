@@ -1,0 +1,69 @@
+"""The level of the test where noise is unequal or dependent, in a quarter of 400 features."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from bnsp_dask.design.dependence import Nesting
+from bnsp_dask.voxelwise import pooling
+from bnsp_dask.voxelwise.screening import screen_terms
+from bnsp_dask.voxelwise.shares import Shares
+from bnsp_dask.voxelwise.sums import make_regressors
+
+pytestmark = pytest.mark.slow
+
+LEVEL, REPEATS = 0.1, 120
+BOUND = LEVEL + 2.5 * np.sqrt(LEVEL * (1 - LEVEL) / REPEATS)
+PART = np.arange(400) < 100
+
+
+def noisy_group(rng):
+    group = np.arange(58)[:, None] < 10
+    values = rng.normal(size=(58, 400)) * (1 + 2 * (group & PART))
+    return group * 1.0, rng.normal(size=(58, 4)), values, None
+
+
+def random_slopes(rng):
+    person = np.repeat(range(40), rng.integers(1, 6, 40))
+    years = rng.uniform(0, 4, (len(person), 1))
+    values = rng.normal(size=(40, 400))[person] * (1 + years * PART)
+    values += rng.normal(size=values.shape)
+    values[rng.random(values.shape) < 0.05] = np.nan
+    return years, years[:, :0], values, Nesting(person, person)
+
+
+def ageing(rng):
+    """Years and age are the same within a person, and in a part people differ far more."""
+    person, years = np.repeat(range(50), 3), np.tile([[0.0], [1], [2]], (50, 1))
+    values = rng.normal(size=(50, 400))[person] * (1 + 6 * PART) + rng.normal(size=(150, 400))
+    return years, years + rng.normal(0, 3, (50, 1))[person], values, Nesting(person, person)
+
+
+def share_with_findings(scenario, repeats, dependent=True):
+    found, alone = [], sparse.eye_array(400, dtype="float32", format="csr")
+    for rng in map(np.random.default_rng, range(repeats)):
+        term, adjustment, values, nesting = scenario(rng)
+        nesting, ratios = nesting if dependent else None, None
+        regressors = make_regressors(term, [1], adjustment, nesting=nesting)
+        if nesting:
+            shares = Shares(regressors)
+            ratios = shares.estimate(values, shares.penalties())
+        read = [values].copy
+        screened = screen_terms(regressors, read, alone, rng, ratios)
+        qvalues, _ = pooling.pool_evidence(regressors, screened, 0, read, alone, 200, rng, ratios)
+        found.append((qvalues <= LEVEL).any())
+    return np.mean(found)
+
+
+@pytest.mark.parametrize("scenario", [noisy_group, random_slopes, ageing])
+def test_the_level_holds(scenario):
+    assert share_with_findings(scenario, REPEATS) < BOUND
+
+
+def test_permuting_a_noisy_group_is_caught(monkeypatch):
+    monkeypatch.setattr(pooling, "LEAST_TO_FLIP", np.inf)
+    assert share_with_findings(noisy_group, 30) > 2 * BOUND
+
+
+def test_taking_visits_for_strangers_is_caught():
+    assert share_with_findings(ageing, 30, dependent=False) > 2 * BOUND
