@@ -23,6 +23,12 @@ def noisy_group(rng):
     return group * 1.0, rng.normal(size=(58, 4)), values, None
 
 
+def twins(rng):
+    family = np.arange(60) // 2
+    values = rng.normal(size=(30, 400))[family] * (1 + PART) + rng.normal(size=(60, 400))
+    return rng.normal(size=(30, 1))[family], values[:, :0], values, Nesting(np.arange(60), family)
+
+
 def random_slopes(rng):
     person = np.repeat(range(40), rng.integers(1, 6, 40))
     years = rng.uniform(0, 4, (len(person), 1))
@@ -55,7 +61,7 @@ def share_with_findings(scenario, repeats, dependent=True):
     return np.mean(found)
 
 
-@pytest.mark.parametrize("scenario", [noisy_group, random_slopes, ageing])
+@pytest.mark.parametrize("scenario", [noisy_group, twins, random_slopes, ageing])
 def test_the_level_holds(scenario):
     assert share_with_findings(scenario, REPEATS) < BOUND
 
@@ -65,5 +71,5 @@ def test_permuting_a_noisy_group_is_caught(monkeypatch):
     assert share_with_findings(noisy_group, 30) > 2 * BOUND
 
 
-def test_taking_visits_for_strangers_is_caught():
-    assert share_with_findings(ageing, 30, dependent=False) > 2 * BOUND
+def test_taking_twins_for_strangers_is_caught():
+    assert share_with_findings(twins, 30, dependent=False) > 2 * BOUND
