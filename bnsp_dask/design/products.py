@@ -17,8 +17,9 @@ logger = logging.getLogger(__name__)
 MOST_TRIED = 50  # one of a product's two factors must be among the model's first so many columns
 _MOST_OTHERS = 200  # and the other in the model, or among the first so many of the table's others
 _MOST_ROWS, _LEAST_ROWS = 512, 12
+_LEAST_BITS = 25  # a column that says less, as a rare variant does, may fit a product by chance
 _ROUNDING = 1e-4  # of what the two factors leave of a column, the share that their product may
-_LEAST_CARRIERS = 2.5  # a product that rests on fewer subjects may be a rare variant, by chance
+_LEAST_CARRIERS = 2.5  # on whom the product itself must rest, for the same reason
 _LEAST_VALUES = 5  # with fewer, as of a genotype, any recoding would be a square
 
 
@@ -35,10 +36,11 @@ def centre_products(
     matrix = np.hstack([adjustment.matrix, terms.matrix])
     plain = [n for n, name in enumerate(owners) if len(coding[name]) == 1]
     centred, first = matrix - matrix.mean(axis=0), len(adjustment.coefficients)
-    sample = centred[:, plain]
     possible = np.array([owners[n] in candidates for n in plain])
     parents: dict[str, list[str]] = {}
-    found = [[plain[n] for n in each] for each in _products(sample, possible, MOST_TRIED)]
+    found = [
+        [plain[n] for n in each] for each in _products(centred[:, plain], possible, MOST_TRIED)
+    ]
 
     def doubt(numbers: list[int]) -> tuple[bool, bool, int]:
         """Rank the readings. If a has two values and c is a times b, then b is a times c too."""
@@ -126,7 +128,8 @@ def _products(columns: Floats, possible: Mask, tried: int) -> Iterator[tuple[int
         return
     # Every so many rows would be the same visit of each person.
     columns = columns[np.random.default_rng(0).permutation(len(columns))[:_MOST_ROWS]]
-    numbers, units = np.flatnonzero(possible), _unit(columns - columns.mean(axis=0))
+    numbers = [n for n in np.flatnonzero(possible) if _bits(columns[:, n]) >= _LEAST_BITS]
+    units = _unit(columns - columns.mean(axis=0))
     for a, factor in enumerate(units.T[:tried]):
         others = _unit(units - np.outer(factor, factor @ units))
         crossed = _unit(factor[:, None] * units)
@@ -140,6 +143,12 @@ def _products(columns: Floats, possible: Mask, tried: int) -> Iterator[tuple[int
         unexplained = 1 - np.square(crossed.T @ others[:, numbers]) / np.maximum(left, 1e-8)
         for b, at in np.argwhere(unexplained < _ROUNDING):
             yield numbers[at], a, b
+
+
+def _bits(column: Floats) -> float:
+    """Measure the information in which subject has which of a column's values."""
+    counts = np.unique(column, return_counts=True)[1]
+    return float(counts @ np.log2(len(column) / counts))
 
 
 def _unit(columns: Floats) -> Floats:

@@ -13,7 +13,6 @@ import functools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-from scipy import sparse
 
 from bnsp_dask.arrays import Floats, Integers, Mask
 from bnsp_dask.design.dependence import summing_matrix
@@ -94,20 +93,16 @@ class _Cell:
         maps = observed[drawn] if test.shuffled else drawn[..., None] * observed[:, None]
         maps = self._orthonormal(maps)
         self._columns = maps.reshape(len(maps), -1).astype(np.float32)
-        # At worst the term's own subjects are the noisy ones: D has each family's leverage on it.
+        # At worst, a family's variance is in proportion to its leverage on the term.
         family, weighted = test.covariance.nesting.family, self._solve(observed)
-        leverages = np.bincount(family, (observed * weighted).sum(axis=1)).astype(float)[
-            family, None
-        ]
+        by_family: Floats = np.bincount(family, (observed * weighted).sum(axis=1)).astype(float)
+        leverages = by_family[family, None]
         self._for_unequal_noise = self._restoring(maps, observed, leverages).astype(np.float32)
-        # Adjusting then takes a part of their score out of the residuals: this, for each unit.
+        # Adjusting then takes this out of the residuals, for each unit of the score.
         taken = solved @ (self._to_coefficients @ (leverages * observed))
-        self._taken = (taken @ np.linalg.inv(weighted.T @ (leverages * observed))).astype(
-            np.float32
-        )
-        self._summing: list[sparse.csr_array] = [
-            summing_matrix(family, each) for each in observed.T.astype(np.float32)
-        ]
+        taken = taken @ np.linalg.inv(weighted.T @ (leverages * observed))
+        self._summing = [summing_matrix(family, each) for each in observed.T.astype(np.float32)]
+        self._taken = np.stack([each @ taken for each in self._summing]).astype(np.float32)
 
     def z_maps(self, values: Floats) -> tuple[Floats, Floats]:
         present = ~np.isnan(values)
@@ -147,9 +142,7 @@ class _Cell:
         factors must not favour the observed map, so what adjusting took from it is put back.
         """
         by_family = np.stack([each @ residuals for each in self._summing])
-        by_family += np.stack([each @ self._taken for each in self._summing]) @ by_family.sum(
-            axis=1
-        )
+        by_family += self._taken @ by_family.sum(axis=1)
         if len(by_family) == 1:
             excess = np.einsum("cfv,dfv->vcd", by_family, by_family)
         else:
@@ -167,7 +160,7 @@ class _Cell:
         return np.moveaxis(np.moveaxis(left, 1, 0) @ roots, 0, 1)
 
     def _restoring(self, maps: Floats, observed: Floats, leverages: Floats) -> Floats:
-        """Give the matrix that gives each map the observed one's variance, if the noise is as D.
+        """Give the matrix that gives each map the observed one's variance, under that worst noise.
 
         Adjusting a flipped column moves weight off the noisy subjects, and so shortens its tails.
         """

@@ -67,11 +67,10 @@ def test_squares_are_recognised_and_recodings_are_not(table):
     assert design(table, "square,age,snp*,carrier,logged,total").parents == {"square": ["age"]}
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_no_product_is_seen_among_random_variants(seed):
-    rng = np.random.default_rng(seed)
-    counts = rng.binomial(2, rng.uniform(0.05, 0.5, 100), (40, 100)).astype(float)
-    table = pd.DataFrame(counts, map(str, range(40))).add_prefix("snp")
+@pytest.mark.parametrize("subjects", [14, 20, 30, 40, 58])
+def test_no_product_is_seen_among_random_variants(subjects, rng):
+    counts = rng.binomial(2, rng.uniform(0.05, 0.5, 100), (subjects, 100)).astype(float)
+    table = pd.DataFrame(counts, map(str, range(subjects))).add_prefix("snp")
     assert not design(table.loc[:, table.nunique() > 1], "snp*").parents
 
 
