@@ -50,8 +50,9 @@ def test_emotion30s_mean_holds_what_a_t_test_finds_at_a_stricter_rate(ingest, tm
     cohort = bnsp.open_store(ingest("images", "emotion30", "*.nii.gz"))
     maps = bnsp.fit_voxelwise(cohort, "intercept", tmp_path / "maps.zarr")
     fitted = maps.n_subjects.values > 0
-    test = stats.ttest_1samp(cohort.value.where(cohort.value != 0)[:, fitted], 0, nan_policy="omit")
-    strict = stats.false_discovery_control(test.pvalue) <= 0.02
+    values = np.ma.masked_invalid(cohort.value.where(cohort.value != 0).values[:, fitted])
+    test = stats.mstats.ttest_1samp(values.astype(float), 0)
+    strict = stats.false_discovery_control(np.asarray(test.pvalue)) <= 0.02
     found = maps.significant.values[0, fitted]
     assert strict.sum() > 100
     assert found[strict].all()
