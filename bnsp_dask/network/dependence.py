@@ -13,6 +13,7 @@ from bnsp_dask.design.dependence import Nesting, summing_matrix
 LEAST_WITHIN = 0.25  # a share of the trait's variance
 _MOST_ROWS = 1200  # are enough to estimate on; each step of the search costs their cube
 _LARGE_FAMILY = 20  # scans
+_MOST_SITES, _PEOPLE_TO_A_SITE = 30, 4  # a few large groups would leave too few averages to fit
 _MOST_LATENT = 0.9  # a correlation of latent responses
 
 
@@ -22,9 +23,14 @@ def level_to_average(nesting: Nesting, response: Floats) -> str | None:
     Connectomes always differ between scans. If the trait hardly does, a random intercept would take
     that for proof that no edge has an effect.
     """
-    for level, unit in (("family", nesting.family), ("person", nesting.person)):
-        means = np.bincount(unit, response) / np.bincount(unit)
-        if len(means) < (nesting.people if level == "family" else len(unit)):
+    are_sites = (
+        nesting.families <= _MOST_SITES and nesting.people > _PEOPLE_TO_A_SITE * nesting.families
+    )
+    levels = {"family": nesting.has_relatives and not are_sites, "person": nesting.has_visits}
+    for level, applies in levels.items():
+        if applies:
+            unit = getattr(nesting, level)
+            means = np.bincount(unit, response) / np.bincount(unit)
             within = np.square(response - means[unit]).sum() / (len(unit) - len(means))
             if within < LEAST_WITHIN * response.var():
                 return level

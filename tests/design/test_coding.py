@@ -5,9 +5,11 @@ import pandas as pd
 import pytest
 
 from bnsp_dask import BnspError
+from bnsp_dask.design.dependence import Nesting
 from bnsp_dask.design.design import make_design
 from bnsp_dask.design.new_subjects import code_fold
 from bnsp_dask.design.participants import Participants
+from bnsp_dask.network.dependence import level_to_average
 from bnsp_dask.options import DesignSettings, split_names
 from tests.cohorts import participants
 
@@ -120,3 +122,9 @@ def test_a_fold_learns_knots_levels_and_centres_from_its_training_subjects(table
     np.testing.assert_allclose(matrix[~tested], alone.matrix)
     assert unseen == ["site[A]"]
     assert set(matrix[tested, alone.coefficients.index("site[C]")]) == {0.5}
+
+
+@pytest.mark.parametrize(("size", "level"), [(2, "family"), (20, None)])
+def test_a_trait_that_twins_share_is_averaged_but_not_one_that_a_few_sites_do(size, level, rng):
+    group = np.arange(60) // size
+    assert level_to_average(Nesting(np.arange(60), group), group + rng.normal(0, 0.1, 60)) == level

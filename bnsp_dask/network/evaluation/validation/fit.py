@@ -152,9 +152,12 @@ class Fit(TraitFit):
                 raise BnspError(
                     f"The groups are too uneven to fill every fold. Lower {named('folds')}."
                 )
-            if training.sum() < needed or len(np.unique(groups[training])) < 2:
+            rows = training.sum()
+            if self.averaged_within:
+                rows = len(np.unique(getattr(self.design.nesting, self.averaged_within)[training]))
+            if rows < needed or len(np.unique(groups[training])) < 2:
                 raise BnspError(
-                    f"Too few subjects: a fold would leave {training.sum()} to fit, and that needs "
+                    f"Too few subjects: a fold would leave {rows} to fit, and that needs "
                     f"{needed}, from at least two groups. Raise {named('folds')}."
                 )
             if np.ptp(self.response[training]) == 0:
