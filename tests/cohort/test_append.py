@@ -7,6 +7,8 @@ import bnsp_dask as bnsp
 from bnsp_dask.storage.location import Location
 from tests.cohorts import AFFINE, as_images, participants, snapshot, symmetric
 
+pytestmark = pytest.mark.slow
+
 TABLE = participants(np.random.default_rng(0), 270)
 TABLE["participant_id"] = [f"sub-{n:03}" for n in range(270)]
 SUBJECTS = list(TABLE["participant_id"])
@@ -106,7 +108,6 @@ def test_an_append_that_dies_leaves_the_earlier_cohort_usable(key, tmp_path, mon
 
 
 @pytest.mark.parametrize("ingest", [images, connectomes, features])
-@pytest.mark.slow
 def test_the_order_of_arrival_changes_nothing(ingest, tmp_path):
     whole = ingest(tmp_path / "whole", np.s_[:])
     for rows in (np.s_[200:], np.s_[1:200:2], np.s_[:200:2]):

@@ -11,6 +11,8 @@ import bnsp_dask as bnsp
 from bnsp_dask.cohort.opening import open_cohort
 from bnsp_dask.options import TableChanges
 
+pytestmark = pytest.mark.slow
+
 CASES = Path(__file__).parents[1] / "cases"
 
 

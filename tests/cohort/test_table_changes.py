@@ -9,6 +9,8 @@ from bed_reader import to_bed
 import bnsp_dask as bnsp
 from tests.cohorts import ids, participants
 
+pytestmark = pytest.mark.slow
+
 TABLE = participants(np.random.default_rng(0), 30).assign(scanner=np.arange(30) % 3)
 FEATURES = pd.DataFrame(np.random.default_rng(1).normal(size=(30, 5)), ids(30)).add_prefix("f")
 
@@ -58,7 +60,6 @@ def test_a_subject_with_no_row_is_left_out_and_a_table_of_strangers_is_refused(f
         fit("b", TABLE, "age", participants=TABLE.assign(participant_id=range(100, 130)))
 
 
-@pytest.mark.slow
 def test_a_variants_coding_changes_at_the_fit(fit, rng, tmp_path):
     labels = {"iid": ids(30), "sid": ["rs1"], "allele_1": ["A"], "allele_2": ["G"]}
     to_bed(tmp_path / "g.bed", rng.permutation(np.arange(30.0) % 3)[:, None], properties=labels)

@@ -79,6 +79,7 @@ def test_the_intercept_is_the_mean_at_the_covariates_means(study, tmp_path):
     assert_matches(fit, "intercept", smf.ols("y ~ center(age)", table).fit().t_test([1, 0]), 1)
 
 
+@pytest.mark.slow
 def test_a_large_mean_is_not_shrunk_and_hides_no_other_term(study, tmp_path):
     table = study[1]
     raised = pd.DataFrame({"y": 100 + table["y"].to_numpy()}, table["participant_id"])
@@ -89,6 +90,7 @@ def test_a_large_mean_is_not_shrunk_and_hides_no_other_term(study, tmp_path):
     assert_matches(fit, "intercept", model.t_test([1, 1 / 3, 1 / 3]), 1)
 
 
+@pytest.mark.slow
 def test_a_contrast_has_its_own_map_and_an_interaction_keeps_its_parents(study, tmp_path):
     contrast = "site[C] - site[B],site[B] - site[A]"
     fit = bnsp.fit_voxelwise(study[0], "dx:age", tmp_path / "fit", adjust="site", contrast=contrast)
@@ -100,6 +102,7 @@ def test_a_contrast_has_its_own_map_and_an_interaction_keeps_its_parents(study, 
     assert (pip.loc["dx:age"] <= pip.loc[["dx", "age"]].min() + 1e-12).all()
 
 
+@pytest.mark.slow
 def test_a_slice_a_condition_and_an_exclusion_are_one_fit(study, tmp_path):
     (cohort, table), how = study, {"terms": "age", "adjust": "site", **FORCED}
     patients = (table["dx"] == "patient").to_numpy()
@@ -165,7 +168,8 @@ def test_networks_have_random_intercepts_and_folds_keep_families(trait, rng, tmp
     assert fit.attrs["averaged_within"] == ("person" if trait == "steady" else None)
     expected = [0.4, 0.6, 0] if trait == "steady" else [1 / 3] * 3
     np.testing.assert_allclose(fit.variance_share, expected, atol=0.3 if trait == "class" else 0.2)
-    tested = bnsp.validate(cohort, trait, tmp_path / "cv", folds=3, methods="bnsp")
+    method = "baseline" if trait == "class" else "bnsp"  # a probit's cost is cubic in the scans
+    tested = bnsp.validate(cohort, trait, tmp_path / "cv", folds=3, methods=method)
     assert (table.assign(fold=tested.fold[0]).groupby("family_id")["fold"].nunique() == 1).all()
 
 

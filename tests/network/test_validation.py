@@ -49,6 +49,7 @@ def test_a_binary_trait_gets_stratified_repeats(command, connectome_cohort, tmp_
     assert list(np.bincount(result.fold[1][result.observed == 1])) == [10, 10, 10]
 
 
+@pytest.mark.slow
 def test_nothing_of_a_tested_subject_reaches_the_fit(rng, tmp_path):
     table, weights = participants(rng, 30), rng.normal(size=(30, 21))
     table["y"] = weights[:, 0] + rng.normal(size=30)

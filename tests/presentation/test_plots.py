@@ -16,6 +16,8 @@ from bnsp_dask.spaces import space_of
 from bnsp_dask.voxelwise.report import MOST_TERMS_DRAWN
 from tests.presentation.pages import ODD_NAMES
 
+pytestmark = pytest.mark.slow
+
 
 def words(figure):
     figure.draw_without_rendering()
@@ -123,7 +125,6 @@ def test_a_plot_of_the_wrong_result_names_the_right_one(maps, feature_result, va
             draw()
 
 
-@pytest.mark.slow
 def test_a_page_of_the_densest_maps_is_under_20_megabytes(rng):
     """White noise at 1 mm, with gaps that show the template, compresses worst."""
     volume, affine = template()
@@ -151,7 +152,6 @@ print(dict(matplotlib.rcParams) == before, plt.get_fignums(), callable(bnsp.repo
 """
 
 
-@pytest.mark.slow
 def test_the_users_matplotlib_is_left_as_it_was(voxelwise_result, tmp_path):
     arguments = [sys.executable, "-c", _UNTOUCHED, voxelwise_result, tmp_path / "report.html"]
     assert subprocess.check_output(arguments, text=True).strip() == "True [] True"

@@ -13,6 +13,7 @@ from bnsp_dask.storage.location import Location
 from tests.cohorts import snapshot, symmetric
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.filterwarnings("ignore::bnsp_dask.ConvergenceWarning"),
     pytest.mark.skipif(os.name != "posix", reason="the permissions are POSIX's"),
 ]
@@ -62,7 +63,6 @@ def test_only_the_chosen_columns_are_read_and_copied(study):
         bnsp.ingest_table(study / "features.csv", study / "table.csv", study / "c", columns="aeg")
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bnsp_dask.StatisticalWarning")
 @pytest.mark.parametrize("analysis", ["voxelwise", "network", "validate"])
 def test_no_id_is_in_attributes_exports_or_reports_unless_asked_for(analysis, study):

@@ -20,7 +20,7 @@ from bnsp_dask.voxelwise.settings import VoxelwiseSettings
 from tests.cohorts import as_images, rewrite_attributes, snapshot, symmetric
 from tests.projects import CHECKOUT, write_project
 
-pytestmark = pytest.mark.filterwarnings("ignore::bnsp_dask.StatisticalWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::bnsp_dask.StatisticalWarning")]
 
 SHORT = {"chains": 2, "warmup": 10, "draws": 10}
 # The calls that made the frozen results.
@@ -58,7 +58,6 @@ def test_a_frozen_result_is_left_alone_and_its_numbers_are_reproduced(name, froz
     xr.testing.assert_allclose(again, stored, rtol=1e-4, atol=1e-6)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", FITS)
 def test_a_frozen_result_is_exported_and_reported(name, frozen, tmp_path):
     assert len(bnsp.export(frozen / f"{name}.zarr", tmp_path / "export")) >= 3
@@ -154,7 +153,6 @@ def test_a_new_option_leaves_a_result_done_and_a_new_method_is_told(frozen, next
     assert snapshot(frozen) == before
 
 
-@pytest.mark.slow
 def test_a_pipeline_keeps_its_result_for_a_new_option_and_adds_one_for_a_new_method(
     next_release, tmp_path, caplog
 ):
