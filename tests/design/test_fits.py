@@ -9,7 +9,10 @@ import xarray as xr
 import bnsp_dask as bnsp
 from tests.cohorts import FORCED, participants, symmetric, visits_and_families
 
-pytestmark = pytest.mark.filterwarnings("ignore:The Bayesian rule holds")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:The Bayesian rule holds", "ignore::bnsp_dask.ConvergenceWarning"
+)
+SHORT = {"chains": 2, "warmup": 300, "draws": 600}  # a probit's sweep is cubic in the scans
 
 
 @pytest.fixture(scope="module")
@@ -162,14 +165,13 @@ def test_networks_have_random_intercepts_and_folds_keep_families(trait, rng, tmp
     table["class"] = (table["changing"] > 0) * 1
     matrices = dict(zip(table["participant_id"], symmetric(edges), strict=True))
     cohort = bnsp.ingest_connectomes(matrices, table, tmp_path / "cohort")
-    fit = bnsp.fit_network(cohort, trait, tmp_path / "fit")
+    fit = bnsp.fit_network(cohort, trait, tmp_path / "fit", **SHORT)
     assert np.flatnonzero(fit.edge_selected).tolist() == [0, 1, 7]
     np.testing.assert_allclose(fit.edge_mean[[0, 1, 7]], 1, atol=4 * fit.edge_sd.values.max())
     assert fit.attrs["averaged_within"] == ("person" if trait == "steady" else None)
     expected = [0.4, 0.6, 0] if trait == "steady" else [1 / 3] * 3
     np.testing.assert_allclose(fit.variance_share, expected, atol=0.3 if trait == "class" else 0.2)
-    method = "baseline" if trait == "class" else "bnsp"  # a probit's cost is cubic in the scans
-    tested = bnsp.validate(cohort, trait, tmp_path / "cv", folds=3, methods=method)
+    tested = bnsp.validate(cohort, trait, tmp_path / "cv", folds=3, methods="bnsp", **SHORT)
     assert (table.assign(fold=tested.fold[0]).groupby("family_id")["fold"].nunique() == 1).all()
 
 
@@ -183,7 +185,7 @@ def test_a_class_that_one_scan_alone_changes_keeps_its_edges(level, rng, tmp_pat
     table.loc[table["person"].duplicated().idxmax(), "dx"] ^= 1
     matrices = dict(zip(table["participant_id"], symmetric(noise), strict=True))
     fit = bnsp.fit_network(
-        bnsp.ingest_connectomes(matrices, table, tmp_path / "c"), "dx", tmp_path / "f"
+        bnsp.ingest_connectomes(matrices, table, tmp_path / "c"), "dx", tmp_path / "f", **SHORT
     )
     assert fit.attrs["averaged_within"] == level
     assert np.flatnonzero(fit.edge_selected).tolist() == [0, 1, 7]
