@@ -167,6 +167,7 @@ def test_the_templates_run(template, command, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:so few subjects decide age")  # once one age is far out
 def test_a_changed_table_reads_no_image_and_redoes_only_what_used_the_change(
     project, tmp_path, monkeypatch
 ):

@@ -103,8 +103,9 @@ def test_a_hole_in_one_carrier_of_a_rare_allele_is_no_discovery(rng, tmp_path):
     cohort = bnsp.ingest_images(as_images(values, table["participant_id"]), table, tmp_path / "c")
     hole = (cohort.value[0] == 0).values
     assert hole.sum() == 125
-    with pytest.warns(
-        bnsp.StatisticalWarning, match="only 2 subjects differ from the rest in rare"
+    with (
+        pytest.warns(bnsp.StatisticalWarning, match="only 2 subjects differ from the rest in rare"),
+        pytest.warns(bnsp.StatisticalWarning, match="so few subjects decide rare"),
     ):
         maps = bnsp.fit_voxelwise(cohort, "age,rare", tmp_path / "missing").sel(term="rare")
         fooled = bnsp.fit_voxelwise(cohort, "age,rare", tmp_path / "value", zeros="value")
