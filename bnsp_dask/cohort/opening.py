@@ -22,7 +22,7 @@ from bnsp_dask.errors import named, refuse_if_any
 from bnsp_dask.io.ids import bare, person_of
 from bnsp_dask.io.names import matching
 from bnsp_dask.io.paths import on_disk
-from bnsp_dask.options import DesignSettings, TableChanges
+from bnsp_dask.options import DesignSettings, FitChanges, TableChanges
 from bnsp_dask.spaces import SPACES, space_of
 from bnsp_dask.spaces.space import Space
 from bnsp_dask.storage.location import Location
@@ -132,7 +132,9 @@ def cohort_with(
     changes = changes or TableChanges()
     participants = changed_participants(table, attributes, changes, columns)
     sources = store.location, *map(Location.of, on_disk(changes.participants))
-    keep, exclude = (_find_subjects(table.index, changes, each) for each in ("keep", "exclude"))
+    chosen = changes if isinstance(changes, FitChanges) else FitChanges()
+    keep = _find_subjects(table.index, chosen.keep, "keep")
+    exclude = _find_subjects(table.index, chosen.exclude, "exclude")
     unwanted = dict.fromkeys(exclude, EXCLUDED)
     return Cohort(participants, space, attributes, store, sources, keep=keep, unwanted=unwanted)
 
@@ -143,14 +145,16 @@ def possible_columns_of(settings: Any) -> list[str]:
     return [*possible_columns(settings.model_terms), *where, *filter(None, [settings.groups])]
 
 
-def _find_subjects(subjects: pd.Index, changes: TableChanges, option: str) -> list[str]:
+def _find_subjects(subjects: pd.Index, ids: Sequence[str], option: str) -> list[str]:
     """Find the scans that an option names, by their own labels or by their person's id."""
+    if not ids:
+        return []
     scans = defaultdict(list)
-    for who in subjects if getattr(changes, option, ()) else ():
+    for who in subjects:
         for name in {bare(who), bare(person_of(who))}:
             scans[name].append(who)
     found = {}
-    for wanted in getattr(changes, option, ()):
+    for wanted in ids:
         names = [bare(wanted)] if bare(wanted) in scans else filter(matching([bare(wanted)]), scans)
         found[wanted] = [who for name in names for who in scans[name]]
     refuse_if_any(

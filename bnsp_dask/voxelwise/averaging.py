@@ -84,7 +84,7 @@ def average_models(
 
     What cannot be fitted or tested is NaN.
     """
-    voxels, widths = len(sums.squares), np.diff(regressors.term_start)
+    voxels, widths = len(sums.squares), regressors.widths
     starts = regressors.term_start[:-1]
     inclusion, mean, square, error = moments = np.full((4, voxels, widths.sum()), np.nan)
     subjects, dof = np.zeros((2, voxels), int)

@@ -22,7 +22,7 @@ from bnsp_dask.voxelwise.sums import Regressors
 
 def task_bytes(subjects: int, space: Space, regressors: Regressors, sd: float | None) -> int:
     """Estimate the largest task's memory: a block of the values and, to pool, some whole maps."""
-    columns, widest = len(regressors.lengths), int(np.diff(regressors.term_start).max())
+    columns, widest = len(regressors.lengths), int(regressors.widths.max())
     block = min(space.size, CHUNKS["voxel"]) * (12 * subjects + 100 * columns)
     if sd is None:
         return block + 100 * space.size

@@ -202,7 +202,7 @@ def screen_terms(
 
 def _costs(regressors: Regressors) -> tuple[Floats, float]:
     """Give the degrees of freedom between families that each term uses, and those to spare."""
-    between = 1 - regressors.within_families
+    between = 1 - regressors.share_within("family")
     costs = np.add.reduceat(between[regressors.nuisance :], regressors.term_start[:-1])
     room = regressors.nesting.families - between[: regressors.nuisance].sum()
     return costs.round(6), round(_MOST_OF_DOF * room, 6)

@@ -121,7 +121,7 @@ def _fixed_effects(regressors: Regressors) -> Floats:
     Terms that vary within families come first: they use up none of that room.
     """
     nesting, columns, loadings = regressors.nesting, regressors.columns, regressors.inverse_noise
-    within = regressors.within_families[regressors.nuisance :]
+    within = regressors.share_within("family")[regressors.nuisance :]
     order = np.argsort(-within.round(1), kind="stable")[
         : min(_MOST_TERM_COLUMNS, len(columns) // 3)
     ]

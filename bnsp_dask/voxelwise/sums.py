@@ -1,7 +1,7 @@
 """What the kernels need of a block of voxels, each on the subjects that it has."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -39,23 +39,22 @@ class Regressors(NamedTuple):
     def covariance(self) -> Covariance:
         return Covariance(self.nesting, self.inverse_noise)
 
-    @property
-    def within_families(self) -> Floats:
-        """The share of each of the matrix's columns that varies within families."""
-        centred = self.nesting.whiten(self.matrix, self.inverse_noise, (1e20, 0))
-        return np.square(centred).sum(axis=0)
+    def share_within(self, level: Literal["family", "person"]) -> Floats:
+        """Give the share of each of the matrix's columns that varies within families or people."""
+        # Whitening for an endless variance takes away each one's mean.
+        ratios = (1e20, 0) if level == "family" else (0, 1e20)
+        return np.square(self.nesting.whiten(self.matrix, self.inverse_noise, ratios)).sum(axis=0)
 
     @property
     def most_dof(self) -> Floats:
         """Each column's degrees of freedom, if it varies mostly between families or people."""
         dof = np.full(len(self.lengths), np.inf)
         if self.nesting.is_dependent:
-            for units, ratios in (
-                (self.nesting.people, (0, 1e20)),
-                (self.nesting.families, (1e20, 0)),
+            for units, within in (
+                (self.nesting.people, self.share_within("person")),
+                (self.nesting.families, self.share_within("family")),
             ):
-                within = self.nesting.whiten(self.matrix, self.inverse_noise, ratios)
-                between = 1 - np.square(within).sum(axis=0)
+                between = 1 - within
                 left = units - between[: self.nuisance].sum() - 1
                 dof[between[self.nuisance :] > 0.5] = max(round(left), 1)
         return dof
