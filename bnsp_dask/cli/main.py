@@ -35,6 +35,7 @@ def main(arguments: list[str] | None = None) -> None:
     logger.setLevel(logging.INFO)
     logger.addHandler(notes)
     logging.getLogger("asyncio").addFilter(_is_no_lost_connection)
+    logging.getLogger("tornado.application").addFilter(_is_no_early_cancel)
     # Schedulers end a job with SIGTERM, and our own jobs and leases should go with it.
     on_term = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -128,6 +129,12 @@ def _print_traceback(error: BaseException) -> None:
 def _is_no_lost_connection(record: logging.LogRecord) -> bool:
     """Drop the traceback that aiohttp leaves when a server goes away. Our own error says so."""
     return not (record.exc_info and isinstance(record.exc_info[1], ConnectionError))
+
+
+def _is_no_early_cancel(record: logging.LogRecord) -> bool:
+    """Drop the traceback that Dask leaves if an interrupt comes before its call has begun."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not (isinstance(error, NameError) and "sync.<locals>.cancel" in record.getMessage())
 
 
 class _Notes(logging.Handler):
