@@ -1,4 +1,4 @@
-"""What every space has, and what those with neighbours add."""
+"""What every space has, and what those that lie in the brain add."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -15,6 +15,8 @@ from bnsp_dask.errors import BnspError, listing, suggestion
 from bnsp_dask.spaces.zeros import Zeros
 from bnsp_dask.storage.variables import Variable
 
+SCALES = (1, 2, 4)  # over which neighbours are pooled, in steps between points
+
 
 class Space(ABC):
     """The points at which a cohort has values. It may have a class `Queries`, for `.bnsp`."""
@@ -29,7 +31,9 @@ class Space(ABC):
     values: ClassVar[Variable]  # a cohort's, on subject and the points' dimension
     attribute_names: ClassVar[tuple[str, ...]]  # of the root attributes that belong to it
     one_unit: ClassVar[bool] = True  # whether all points' values are in the same unit
+    distance_unit: ClassVar[str] = "mm"
     zeros: ClassVar[Zeros] = "value"  # what an exact zero is, unless the user says
+    geometry: ClassVar[tuple[str, ...]] = ()  # the coordinates that neighbours are found from
 
     def __init__(self, labels: Mapping[Any, Any], attributes: Mapping[Any, Any]) -> None:
         names = (entry.name for entry in self.coordinates if entry.name in labels)
@@ -57,20 +61,36 @@ class Space(ABC):
     def describe(self, cohort: xr.Dataset) -> dict[str, str]:
         """Give the space's lines of `bnsp info`."""
 
+    def scales(self, sd: float | None) -> list[float]:
+        """List the sds over which neighbours are pooled: `sd` alone, or the space's own few.
+
+        There are none if no point has a neighbour. An sd that is too wide is refused.
+        """
+        return []
+
+    def poolers(self, among: Mask, sd: float | None) -> list[sparse.csr_array]:
+        """Make the matrices that pool some points at each of the `scales`.
+
+        Each applies to what the one before it gave, so that a wide scale needs few neighbours.
+        """
+        return []
+
+    def count_neighbours(self, sd: float | None) -> int:
+        """Count the points that the `poolers` together pool into one."""
+        return 0
+
+    def adjacency(self, among: Mask, connectivity: int) -> sparse.csr_array:
+        """Make the matrix that is not zero where two of some points touch."""
+        return sparse.eye_array(int(among.sum()), format="csr")
+
 
 class MappedSpace(Space):
-    """A space whose points have neighbours: it can pool evidence, form clusters and write maps."""
+    """A space whose points have places in the brain: it can form clusters and write maps."""
 
-    geometry: ClassVar[tuple[str, ...]]  # the coordinates that neighbours are found from
     position: ClassVar[tuple[str, ...]]  # the coordinates that say where a peak is
     extent_name: ClassVar[str]  # the column for a cluster's size in physical units
     extent_unit: ClassVar[str]
     map_ending: ClassVar[str]
-
-    @property
-    @abstractmethod
-    def spacing(self) -> float:
-        """The typical distance between neighbours, in mm."""
 
     @abstractmethod
     def extent(self, points: Integers) -> float:
@@ -83,21 +103,6 @@ class MappedSpace(Space):
     @abstractmethod
     def connection_in_words(self, connectivity: int) -> str:
         """Say how the points of a cluster hang together, as an adjective."""
-
-    @abstractmethod
-    def count_neighbours(self, sd: float) -> int:
-        """Count the points that `smoother` pools into one, or refuse an sd that is too wide."""
-
-    @abstractmethod
-    def smoother(self, among: Mask, sd: float) -> sparse.csr_array:
-        """Make the matrix that pools some points by a Gaussian of `sd` mm.
-
-        Its rows have unit length, so independent values keep their variance.
-        """
-
-    @abstractmethod
-    def adjacency(self, among: Mask, connectivity: int) -> sparse.csr_array:
-        """Make the matrix that is not zero where two of some points touch."""
 
     @abstractmethod
     def map_file(self, values: Floats, fill: float) -> bytes:

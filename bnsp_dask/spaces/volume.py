@@ -13,7 +13,7 @@ from bnsp_dask.arrays import Floats, Integers, Mask
 from bnsp_dask.errors import BnspError, listing, named
 from bnsp_dask.io.atlas import UNLABELLED
 from bnsp_dask.io.volumes import Grid, to_image
-from bnsp_dask.spaces.space import MappedSpace, select_maps
+from bnsp_dask.spaces.space import SCALES, MappedSpace, select_maps
 from bnsp_dask.storage.variables import data, label
 
 _REACH = 2.01  # of the Gaussian, in sds
@@ -86,7 +86,7 @@ class VolumeQueries:
             Any variable on (..., voxel).
         fill : float, default None
             The value outside the mask, and where nothing was fitted. By default the first is 0, or
-            1 for ``qvalue``, and the second is NaN.
+            1 for q-values and p-values, and the second is NaN.
         **labels
             A label for each of its other dimensions, such as ``term="age"``.
 
@@ -113,7 +113,7 @@ class VolumeQueries:
                 )
         inside = values.values.ravel()
         if fill is None:
-            fill = float(variable == "qvalue")
+            fill = float(variable == "qvalue" or variable.startswith("familywise_p"))
         else:
             inside = np.nan_to_num(inside, nan=fill)
         return to_image(inside, tuple(volume.index.T), volume.grid, fill)
@@ -170,11 +170,17 @@ class Volume(MappedSpace):
     def connection_in_words(self, connectivity: int) -> str:
         return f"{connectivity}-connected"
 
-    def count_neighbours(self, sd: float) -> int:
-        return len(self._gaussian(sd)[0])
+    def scales(self, sd: float | None) -> list[float]:
+        self._gaussian(sd or self.spacing)
+        return [sd] if sd else [self.spacing * scale for scale in SCALES]
 
-    def smoother(self, among: Mask, sd: float) -> sparse.csr_array:
-        return self._stencil(among, *self._gaussian(sd))
+    def poolers(self, among: Mask, sd: float | None) -> list[sparse.csr_array]:
+        """Each wider scale spreads the narrowest one's steps further apart."""
+        steps, heights = self._gaussian(sd or self.spacing)
+        return [self._stencil(among, steps * scale, heights) for scale in ((1,) if sd else SCALES)]
+
+    def count_neighbours(self, sd: float | None) -> int:
+        return len(self._gaussian(sd or self.spacing)[0]) * len(self.scales(sd))
 
     def adjacency(self, among: Mask, connectivity: int) -> sparse.csr_array:
         touching = ndimage.generate_binary_structure(3, {6: 1, 18: 2, 26: 3}[connectivity])

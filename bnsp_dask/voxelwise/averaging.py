@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.special import betaln, logit, stdtrit
+from scipy.special import betaln, logit
 
 from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.voxelwise.kernels.birth_death import average_birth_death
@@ -21,18 +21,23 @@ TOLERANCE = 0.015
 EXACT_IS_FASTER = 17
 MOST_EXACT_TERMS = 26
 MOST_EXACT_COLUMNS = 64
+_FLAT_G = 1e7
 
 
 class Averaging(NamedTuple):
     """How to fit a voxel, whichever subjects it has."""
 
-    inclusion: Floats | Literal["beta-binomial"]  # each term's prior probability
+    inclusion: Floats | Literal["beta-binomial", "learned"]  # each term's prior probability
     method: Method = "auto"
     g: float = 0.0  # if zero, the voxel's subjects or `least_g`, whichever is more
     least_g: float = 0.0
     least_subjects: int = 1
     prefer_exact: bool = False  # for `auto`, even where it is the slower
     diagnostics: bool = False
+
+    @property
+    def is_learned(self) -> bool:
+        return isinstance(self.inclusion, str) and self.inclusion == "learned"
 
     def g_for(self, subjects: int) -> float:
         return self.g or max(float(subjects), self.least_g)
@@ -43,10 +48,12 @@ def make_problem(regressors: Regressors, group: Group, averaging: Averaging) -> 
     g, widths = averaging.g_for(group.subjects), regressors.widths
     log_term_factor = -widths / 2 * np.log1p(g)
     sizes, log_eligible_factor = np.arange(len(widths) + 1), np.zeros(len(widths))
-    if isinstance(averaging.inclusion, str):
+    log_size_factor = np.zeros(len(sizes))
+    if averaging.is_learned:  # each voxel's factors are the whole prior
+        g, log_term_factor = _FLAT_G, np.zeros(len(widths))
+    elif isinstance(averaging.inclusion, str):
         log_size_factor = betaln(1 + sizes, 1 + len(widths) - sizes)
     else:
-        log_size_factor = np.zeros(len(sizes))
         log_term_factor += logit(averaging.inclusion)
         interactions = regressors.links[:, 0]
         # One that cannot be tested is always out, and that must not count against its parents.
@@ -77,46 +84,46 @@ def choose_method(term_start: Integers, averaging: Averaging, voxels: int = WIDT
     return "exact" if wanted and few_enough_to_enumerate(term_start) else "informed"
 
 
-def average_models(
-    regressors: Regressors, sums: Sums, averaging: Averaging, rng: np.random.Generator
-) -> dict[str, Floats]:
-    """Average over models at each voxel, giving a result's variables with voxels last.
+class Moments(NamedTuple):
+    """A block's posterior, on (voxel, column) in the users' units. NaN is not fitted or tested."""
 
-    What cannot be fitted or tested is NaN.
-    """
+    inclusion: Floats
+    mean: Floats
+    square: Floats
+    error: Floats  # of the inclusion probability
+    checks: Floats  # (voxel, 0 or 2): the birth-death chain's
+
+
+def average_models(
+    regressors: Regressors,
+    sums: Sums,
+    averaging: Averaging,
+    rng: np.random.Generator,
+    log_factors: Floats | None = None,
+) -> Moments:
+    """Average over models at each voxel. A learned prior needs `log_factors`, on (voxel, term)."""
     voxels, widths = len(sums.squares), regressors.widths
-    starts = regressors.term_start[:-1]
-    inclusion, mean, square, error = moments = np.full((4, voxels, widths.sum()), np.nan)
-    subjects, dof = np.zeros((2, voxels), int)
+    moments = np.full((4, voxels, widths.sum()), np.nan)
     checks = np.full((voxels, 2 if averaging.diagnostics else 0), np.nan)
+    log_factors = np.zeros((voxels, len(widths))) if log_factors is None else log_factors
     for group in fittable_groups(regressors, sums, averaging.least_subjects):
         problem = make_problem(regressors, group, averaging)
         method = choose_method(regressors.term_start, averaging, len(group.voxels))
-        group_checks = checks[group.voxels]
-        averages = _run_kernel(problem, group.cross, method, rng, group_checks)
+        group_checks, factors = (
+            checks[group.voxels],
+            np.ascontiguousarray(log_factors[group.voxels]),
+        )
+        averages = _run_kernel(problem, group.cross, factors, method, rng, group_checks)
         if regressors.of_mean:
             _unshrink(averages, group)
         units = group.units(regressors)
         averages.mean[:] *= units
         averages.mean_square[:] *= units**2
-        moments[:, group.voxels] = averages
+        moments[:, group.voxels], checks[group.voxels] = averages, group_checks
         if not group.testable.all():
             moments[:, group.voxels[:, None], ~np.repeat(group.testable, widths)] = np.nan
-        subjects[group.voxels], checks[group.voxels] = group.subjects, group_checks
-        dof[group.voxels] = group.dof
-    covered = len(regressors.matrix) - np.bitwise_count(sums.missing).sum(axis=1, dtype=int)
-    pip = np.minimum(inclusion[:, starts].T, 1)
-    return {
-        "pip": pip,
-        "pip_error": error[:, starts].T,
-        "effect_mean": mean.T,
-        "effect_sd": np.sqrt(np.maximum(square - mean**2, 0)).T,
-        **_effects_if_included(inclusion.T, mean.T, square.T, dof, regressors.most_dof),
-        "model_size": np.where(subjects > 0, np.nansum(pip, axis=0), np.nan),
-        "n_subjects": subjects,
-        "unfitted": np.select([subjects > 0, covered < averaging.least_subjects], [0, 1], 2),
-        **dict(zip(("acceptance", "frequency_correlation"), checks.T, strict=False)),
-    }
+    inclusion, mean, square, error = moments
+    return Moments(np.minimum(inclusion, 1), mean, square, error, checks)
 
 
 def _unshrink(averages: Averages, group: Group) -> None:
@@ -126,62 +133,50 @@ def _unshrink(averages: Averages, group: Group) -> None:
     averages.mean_square[:] = averages.inclusion * (squares + (1 - squares) / (group.dof - 2))
 
 
-def _effects_if_included(
-    inclusion: Floats, mean: Floats, square: Floats, dof: Integers, most_dof: Floats
-) -> dict[str, Floats]:
-    """Average over only the models that hold each term.
-
-    Each model gives a Student's t. The 95% interval is that of one t like their mixture. With one
-    column and no shrinkage it is that of least squares.
-    """
-    included = np.where(inclusion > 0, inclusion, np.nan)
-    effect, (dofs, at) = mean / included, np.unique(dof.clip(min=3), return_inverse=True)
-    sd = np.sqrt(np.maximum(square / included - effect**2, 0))
-    quantiles = stdtrit(np.minimum(dofs - 1, most_dof[:, None]), 0.975)
-    margin = sd * (quantiles * np.sqrt((dofs - 2) / (dofs - 1)))[:, at]
-    return {
-        "effect_if_included": effect,
-        "effect_lower": effect - margin,
-        "effect_upper": effect + margin,
-    }
-
-
 def _run_kernel(
-    problem: Problem, cross: Floats, method: Method, rng: np.random.Generator, checks: Floats
+    problem: Problem,
+    cross: Floats,
+    log_factors: Floats,
+    method: Method,
+    rng: np.random.Generator,
+    checks: Floats,
 ) -> Averages:
     averages = empty_averages(*cross.shape)
     if method == "birth-death":
-        average_birth_death(problem, cross, rng, averages, checks)
+        average_birth_death(problem, cross, log_factors, rng, averages, checks)
         return averages
     # Enumeration multiplies the terms' factors without logs, so they must stay in range.
-    in_range = (np.abs(problem.log_term_factor) - problem.log_eligible_factor).sum() < 600
+    largest = np.abs(problem.log_term_factor + log_factors).sum(axis=1).max()
+    in_range = largest - problem.log_eligible_factor.sum() < 600
     if method == "exact" and in_range:
-        return _enumerate(problem, cross)
-    average_informed(problem, cross, TOLERANCE, rng, averages)
+        return _enumerate(problem, cross, log_factors)
+    average_informed(problem, cross, log_factors, TOLERANCE, rng, averages)
     unsettled = ~(averages.inclusion_error.max(axis=1) <= TOLERANCE)
     if unsettled.any() and in_range and few_enough_to_enumerate(problem.term_start):
-        for sampled, known in zip(averages, _enumerate(problem, cross[unsettled]), strict=True):
+        exact = _enumerate(problem, cross[unsettled], log_factors[unsettled])
+        for sampled, known in zip(averages, exact, strict=True):
             sampled[unsettled] = known
     return averages
 
 
-def _enumerate(problem: Problem, cross: Floats) -> Averages:
+def _enumerate(problem: Problem, cross: Floats, log_factors: Floats) -> Averages:
     """Run the exact kernel, with the terms in an order that suits it."""
     ordered, columns = problem, None
     if len(problem.links) or len(problem.gram) > len(problem.log_term_factor):
-        ordered, columns = _in_walking_order(problem)
-        cross = cross.take(columns, axis=1)
+        ordered, terms, columns = _in_walking_order(problem)
+        cross, log_factors = cross.take(columns, axis=1), log_factors.take(terms, axis=1)
     sizes, axes = np.linalg.eigh(ordered.gram)
     explained = np.square(cross @ axes) @ (1 / np.where(sizes > 1e-10 * sizes[-1], sizes, np.inf))
     averages = empty_averages(*cross.shape)
-    average_exactly(ordered, cross, 1 - problem.shrinkage * np.minimum(explained, 1), averages)
+    least_unexplained = 1 - problem.shrinkage * np.minimum(explained, 1)
+    average_exactly(ordered, cross, log_factors, least_unexplained, averages)
     if columns is None:
         return averages
     return Averages(*(part.take(np.argsort(columns), axis=1) for part in averages))
 
 
-def _in_walking_order(problem: Problem) -> tuple[Problem, Integers]:
-    """Put parents first, each after its own, and single columns last. Gives the columns' order."""
+def _in_walking_order(problem: Problem) -> tuple[Problem, Integers, Integers]:
+    """Put parents first, each after its own, and single columns last. Gives the two orders too."""
     widths = np.diff(problem.term_start)
     needs, needed = (np.bincount(each, minlength=len(widths)) for each in problem.links.T)
     ranks = np.where(needed, needs, MOST_EXACT_TERMS + MOST_EXACT_COLUMNS - widths)
@@ -194,4 +189,4 @@ def _in_walking_order(problem: Problem) -> tuple[Problem, Integers]:
         links=np.argsort(terms)[problem.links],
         log_eligible_factor=problem.log_eligible_factor[terms],
     )
-    return ordered, columns
+    return ordered, terms, columns

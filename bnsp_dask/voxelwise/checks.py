@@ -17,6 +17,7 @@ from bnsp_dask.voxelwise.screening import Screened
 from bnsp_dask.voxelwise.sums import Regressors
 
 LINKED = 0.8  # a correlation
+_MOST_PAIRS = 5  # that are named one by one
 RARE = 5  # subjects
 COMMON_ZEROS = 0.25  # a share of the values
 
@@ -24,18 +25,28 @@ COMMON_ZEROS = 0.25  # a share of the values
 def regressor_cautions(regressors: Regressors, terms: list[str], design: Design) -> list[str]:
     """List what makes maps harder to read, though not wrong.
 
-    Terms that duplicate each other are refused.
+    Terms that repeat each other in part, as in one level, are refused.
     """
-    names = np.array(terms[: len(regressors.term_start) - 1])
-    pairs = {(names[a], names[b]): closeness for a, b, closeness in _close_pairs(regressors)}
+    names, pairs = np.array(terms[: len(regressors.widths)]), _close_pairs(regressors)
     refuse_if_any(
-        (" and ".join(pair) for pair, closeness in pairs.items() if 1 - closeness**2 < SINGULAR),
-        "These terms repeat each other, wholly or in one level. Leave out one of each pair:",
+        (
+            f"{names[a]} and {names[b]}"
+            for a, b, (most, least) in pairs
+            if 1 - most**2 < SINGULAR <= 1 - least**2
+        ),
+        "These terms repeat each other in part, as in one level. Leave out one of each pair:",
     )
     cautions = [
-        f"{a} and {b} are linked (correlation {closeness:.2f}), and may share one effect's evidence"
-        for (a, b), closeness in pairs.items()
+        f"{names[a]} and {names[b]} are linked (correlation {most:.2f}), and may share one "
+        "effect's evidence"
+        for a, b, (most, _) in pairs
     ]
+    if len(pairs) > _MOST_PAIRS:
+        linked = names[np.unique([pair[:2] for pair in pairs])]
+        cautions = [
+            f"{len(linked)} terms are each linked to another, by a correlation above {LINKED}, and "
+            f"may share one effect's evidence: {listing(linked)}"
+        ]
     if not regressors.crowded and (collinear := collinear_terms(regressors)).any():
         cautions.append(f"{listing(names[collinear])} are collinear, or nearly so")
     columns = dict.fromkeys(basis.column for term in design.terms.coding.values() for basis in term)
@@ -70,38 +81,39 @@ def require_groups(design: Design, compare: bool) -> None:
         )
 
 
-def screening_cautions(screened: Screened, names: list[str]) -> list[str]:
-    cautions = [
-        f"{names[a]} or {names[b]} has an effect, but the data cannot tell which, so neither map "
-        "is credited with it; leave one out to map the pair"
-        for a, b in screened.unresolved
-    ]
-    if len(screened.no_room):
+def screening_cautions(screened: Screened, names: list[str], passed: Mask) -> list[str]:
+    """Name the linked sets that have passed their test, and the terms that could not be held."""
+    cautions = []
+    for lead in screened.held_fixed[passed[screened.held_fixed]]:
+        (members,) = np.nonzero(screened.lead == lead)
+        if len(members) > 1:
+            likeliest = members[np.argsort(-screened.set_probability[members], kind="stable")]
+            cautions.append(
+                f"one of {listing(names[n] for n in likeliest)} has an effect, but the data cannot "
+                "tell which, so they share one map"
+            )
+    if len(no_room := screened.no_room[passed[screened.no_room]]):
         cautions.append(
-            f"there are too few subjects to hold {listing(names[n] for n in screened.no_room)} "
+            f"there are too few subjects to hold {listing(names[n] for n in no_room)} "
             "fixed, so terms correlated with that may show its effect"
         )
     return cautions
 
 
-def _close_pairs(regressors: Regressors) -> list[tuple[int, int, float]]:
-    """Find linked terms by their largest canonical correlation, which ignores levels' coding."""
+def _close_pairs(regressors: Regressors) -> list[tuple[int, int, tuple[float, float]]]:
+    """Find linked terms, with their largest and least canonical correlations."""
     terms, leads = range(len(regressors.term_start) - 1), regressors.term_start[:-1]
     columns = np.hstack(
         [np.linalg.qr(regressors.columns[:, regressors.of_term(term)]).Q for term in terms]
     )
-    gram = columns.T @ columns
+    gram, pairs = columns.T @ columns, []
     bounds = np.add.reduceat(np.add.reduceat(gram**2, leads), leads, axis=1)
-    candidates = np.argwhere(np.triu(bounds > LINKED**2, 1))
-    closeness = [
-        float(np.linalg.norm(gram[regressors.of_term(a), regressors.of_term(b)], 2))
-        for a, b in candidates
-    ]
-    return [
-        (a, b, correlation)
-        for (a, b), correlation in zip(candidates, closeness, strict=True)
-        if correlation > LINKED
-    ]
+    for a, b in np.argwhere(np.triu(bounds > LINKED**2, 1)).tolist():
+        block = gram[regressors.of_term(a), regressors.of_term(b)]
+        sizes = np.abs(block[0]) if block.size == 1 else np.linalg.svd(block, compute_uv=False)
+        if sizes[0] > LINKED:
+            pairs.append((a, b, (sizes[0], sizes[-1] if block.shape[0] == block.shape[1] else 0.0)))
+    return pairs
 
 
 def _rare_levels(column: pd.Series) -> list[str]:

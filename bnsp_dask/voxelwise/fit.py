@@ -2,14 +2,12 @@
 
 import logging
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bnsp_dask.arrays import Floats
 from bnsp_dask.cohort.opening import Cohort
 from bnsp_dask.design.dependence import COMPONENTS
 from bnsp_dask.errors import BnspError, listing, named
@@ -17,30 +15,33 @@ from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.fitting import BaseFit, run_analysis
 from bnsp_dask.io.tables import TableLike
 from bnsp_dask.options import documented
-from bnsp_dask.spaces.space import MappedSpace
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.location import PathLike
 from bnsp_dask.storage.opening import StoreLike
 from bnsp_dask.storage.variables import as_list
-from bnsp_dask.voxelwise import checks, learning, planning
-from bnsp_dask.voxelwise.averaging import Averaging, choose_method
+from bnsp_dask.voxelwise import checks, planning
+from bnsp_dask.voxelwise.averaging import choose_method
 from bnsp_dask.voxelwise.comparison import MODELS, TEST_SHARES
 from bnsp_dask.voxelwise.evidence import families_behind
-from bnsp_dask.voxelwise.pooling import permutation_count
-from bnsp_dask.voxelwise.regressions import plan_regressions
-from bnsp_dask.voxelwise.screening import Screened
+from bnsp_dask.voxelwise.posterior import averaged_terms
+from bnsp_dask.voxelwise.regressions import by_term, plan_regressions
 from bnsp_dask.voxelwise.settings import ANALYSIS, VoxelwiseSettings
+from bnsp_dask.voxelwise.stages import Stages
 from bnsp_dask.voxelwise.sums import fittable_groups, sum_over_subjects
-from bnsp_dask.voxelwise.tasks import LEARNING_TASKS, VoxelwiseTasks
+from bnsp_dask.voxelwise.tasks import Tasks
 from bnsp_dask.voxelwise.values import CohortValues
 from bnsp_dask.voxelwise.variables import (
     COMPARISON,
     DEPENDENCE,
     DIAGNOSTICS,
+    ESTIMATES,
+    FAMILYWISE,
     INTERVALS,
-    POOLING,
+    STANDARDIZED,
     UNFITTED,
     VARIABLES,
+    VOXEL_PRIOR,
+    Z_SCORE,
     Attributes,
     Pooling,
 )
@@ -75,6 +76,8 @@ def fit_voxelwise(
     connectivity: int = 26,
     min_cluster: int = 20,
     split_signs: bool = True,
+    familywise: bool = False,
+    permutations: int = 5000,
     diagnostics: bool = False,
     compare: bool = False,
     seed: int = 0,
@@ -93,8 +96,8 @@ def fit_voxelwise(
 ) -> xr.Dataset:
     """Average over all subsets of the terms at each voxel, and map where each term matters.
 
-    Each voxel's values are regressed on every subset under Zellner's g-prior. Each term's map is
-    then thresholded at a false discovery rate. The same call resumes an interrupted fit.
+    Each term is first tested for an effect anywhere. Its prior at each voxel is learned from the
+    neighbours, and its map thresholded at a false discovery rate. The same call resumes a fit.
 
     Parameters
     ----------
@@ -103,8 +106,8 @@ def fit_voxelwise(
     Returns
     -------
     xarray.Dataset
-        The maps. ``z_score`` needs the test, ``variance_share`` dependent scans, and those after
-        it `diagnostics` or `compare`.
+        The maps. Those from ``term_qvalue`` on are there only where they apply: the paper's preset
+        has no tests, and others need a learned prior, dependent scans or an option.
 
         {variables}
 
@@ -138,12 +141,12 @@ class Fit(BaseFit):
         )
         checks.require_groups(design, settings.compare)
         self.regressions = plan_regressions(design, settings.contrast)
-        self.terms = self._by_term([list(each.terms) for each in self.regressions]).tolist()
+        self.terms = by_term([list(each.terms) for each in self.regressions]).tolist()
         self.unweighted = [each.regressors(design) for each in self.regressions]
-        self.regressors, self.smoothing = self.unweighted[0], planning.pooling_sd(space, settings)
+        self.regressors, self.scales = self.unweighted[0], planning.pooling_scales(space, settings)
         self.design_cautions = checks.regressor_cautions(self.regressors, self.terms, design)
-        if self.smoothing is not None:
-            behind = self._by_term([families_behind(each) for each in self.unweighted])
+        if settings.tests_terms or settings.familywise:
+            behind = by_term([families_behind(each) for each in self.unweighted])
             self.design_cautions += checks.flipping_cautions(behind, self.terms, design.nesting)
         self.cautions = [f"{caution}." for caution in self.design_cautions]
         self.averagings = [planning.choose_averaging(each, settings) for each in self.unweighted]
@@ -157,18 +160,11 @@ class Fit(BaseFit):
             ~design.kept & settings.weighs_scans,
             cohort.voxels,
         )
-        self.task_bytes = planning.task_bytes(
-            len(design.rows), space, self.regressors, self.smoothing
-        )
+        self.task_bytes = planning.task_bytes(len(design.rows), space, self.regressors, settings)
         self.size = (
             f"{design.subjects:,} subjects, {len(self.terms)} terms, {space.size:,} voxels "
             f"in {self.values.blocks} blocks"
         )
-
-    @staticmethod
-    def _by_term(parts: Sequence[Any]) -> Floats:
-        """Join the first regression's values for its terms, and each other's for its first."""
-        return np.concatenate([parts[0], *(part[:1] for part in parts[1:])])
 
     def check_values(self) -> None:
         values, least = self.values, self.averagings[0].least_subjects
@@ -186,14 +182,12 @@ class Fit(BaseFit):
     def run(self, runner: Runner, draft: Draft) -> Attributes:
         self._lay_out(draft)
         space = self.cohort.space
-        geometry = space.geometry if isinstance(space, MappedSpace) else ()
-        tasks = VoxelwiseTasks(
+        tasks = Tasks(
             cohort=self.values,
             draft=draft,
             settings=self.settings,
-            geometry=geometry,
+            geometry=space.geometry,
             space_attributes=space.attributes,
-            smoothing=self.smoothing,
             regressions=len(self.regressions),
             dependent=self.design.nesting.is_dependent,
         )
@@ -204,15 +198,16 @@ class Fit(BaseFit):
         for number, each in enumerate(self.regressions):
             draft.save(f"regressors/{number}", each.regressors(self.design, noise)._asdict())
         weighing_less = self.design.record_weights(draft, noise)
-        self._run_stages(runner, tasks)
+        screened = Stages(runner, tasks, self.unweighted).run(self.averagings)[0]
+        averaged = averaged_terms(self.regressors, self.averagings[0], screened)
         cautions, pooling = list(self.design_cautions), None
-        if self.smoothing is not None:
-            screened = Screened(**draft.load("screened/0"))
-            cautions += checks.screening_cautions(screened, self.terms)
+        if self.settings.tests_terms:
+            passed = draft.read("term_qvalue") <= self.settings.fdr
+            cautions += checks.screening_cautions(screened, self.terms, passed)
             pooling = Pooling(
-                smoothing=self.smoothing,
-                permutations=permutation_count(self.settings.fdr, bool(self.smoothing)),
-                flips_signs=True,
+                smoothing=min(self.scales, default=0),
+                scales=self.scales,
+                permutations=self.settings.permutations,
                 held_fixed=[self.terms[term] for term in screened.held_fixed],
             )
         if self.settings.compare and np.isnan(draft.read("dic", 0)).all():
@@ -229,14 +224,16 @@ class Fit(BaseFit):
             g=self.averagings[0].g_for(self.design.subjects),
             parents=self.design.parents,
             inclusion=self.settings.prior,
-            method=choose_method(self.regressors.term_start, self.averagings[0]),
+            method=choose_method(
+                np.cumsum([0, *self.regressors.widths[averaged]]), self.averagings[0]
+            ),
             pooling=pooling,
             cautions=cautions,
         )
 
     def _cleaning(self, draft: Draft) -> dict[str, Any]:
         """Count the wild values that were set aside, and the zeros that were fitted."""
-        blocks = [draft.load(f"cleaning/{block}") for block in range(self.values.blocks)]
+        blocks = [draft.load(f"read/{block}") for block in range(self.values.blocks)]
         wild = pd.Series(sum(each["wild"] for each in blocks), self.design.table.index)
         if wild.any():
             worst = wild[wild > 0].sort_values(ascending=False, kind="stable")
@@ -254,8 +251,16 @@ class Fit(BaseFit):
         coefficients = [name for each in of_terms.values() for name in each]
         labels: dict[str, Any] = {"term": self.terms, "coefficient": coefficients}
         labels["other_coefficient"] = coefficients
-        wanted = [UNFITTED, *INTERVALS, *(entry for entry in VARIABLES if not entry.optional)]
-        wanted += POOLING if self.smoothing is not None else ()
+        wanted = [
+            UNFITTED,
+            *INTERVALS,
+            *STANDARDIZED,
+            *ESTIMATES,
+            *(entry for entry in VARIABLES if not entry.optional),
+        ]
+        wanted += [Z_SCORE] if settings.tests_terms else []
+        wanted += [VOXEL_PRIOR] if settings.prior == "learned" else []
+        wanted += FAMILYWISE if settings.familywise else ()
         wanted += DIAGNOSTICS if settings.diagnostics else ()
         if settings.compare:
             labels |= {"model": MODELS, "test_share": TEST_SHARES}
@@ -268,52 +273,9 @@ class Fit(BaseFit):
         sizes = {"voxel": space.size} | {dim: len(values) for dim, values in labels.items()}
         for entry in wanted:
             draft.create(entry.path, sizes)
-        columns = self._by_term([each.columns.T for each in self.unweighted])
+        columns = by_term([each.columns.T for each in self.unweighted])
         draft.put({"design_correlation": columns @ columns.T})
-        for number, regressors in enumerate(self.unweighted):
-            draft.save(f"unweighted/{number}", regressors._asdict())
-
-    def _run_stages(self, runner: Runner, tasks: VoxelwiseTasks) -> None:
-        draft, averagings, blocks = tasks.draft, self.averagings, self.values.blocks
-        if tasks.dependent:
-            runner.run(draft, Stage("Preparing for dependent scans", 1, tasks.lay_out_shares))
-        runner.run(draft, Stage("Reading voxels", blocks, tasks.sum_block))
-        if self.settings.prior == "learned":
-            runner.run(draft, Stage("Sampling voxels", len(averagings), tasks.deal_sample))
-            for number in range(learning.ROUNDS):
-                averagings = self._learn(runner, tasks, averagings, number)
-        priors = [
-            np.full(len(regression.terms), 0.5)
-            if isinstance(each.inclusion, str)
-            else each.inclusion
-            for each, regression in zip(averagings, self.regressions, strict=True)
-        ]
-        draft.put({"prior_probability": self._by_term(priors)})
-        runner.run(draft, Stage("Fitting voxels", blocks, partial(tasks.fit_block, averagings)))
-        if self.smoothing is not None:
-            runner.run(draft, Stage("Screening terms", len(averagings), tasks.screen))
-        runner.run(draft, Stage("Selecting voxels", len(self.terms), tasks.select))
-        if self.settings.compare:
-            runner.run(
-                draft, Stage("Comparing models", blocks, partial(tasks.compare_block, averagings))
-            )
-
-    def _learn(
-        self, runner: Runner, tasks: VoxelwiseTasks, averagings: list[Averaging], number: int
-    ) -> list[Averaging]:
-        """Run one round of learning each regression's prior."""
-        quick = [
-            each._replace(method="auto", prefer_exact=False, diagnostics=False)
-            for each in averagings
-        ]
-        task, draft = partial(tasks.learn, quick, number), tasks.draft
-        runner.run(draft, Stage(f"Learning the prior, {number + 1}", LEARNING_TASKS, task))
-        parts, improved = [draft.load(f"learning/{number}-{n}") for n in range(LEARNING_TASKS)], []
-        for at, (each, regressors) in enumerate(zip(averagings, self.unweighted, strict=True)):
-            pip = np.hstack([part[str(at)] for part in parts])
-            rates = learning.improve(np.asarray(each.inclusion), pip, regressors.links)
-            improved.append(each._replace(inclusion=rates))
-        return improved
+        draft.save("unweighted", self.regressors._asdict())
 
 
 def _accuracy(draft: Draft, blocks: int) -> dict[str, Any]:

@@ -6,9 +6,10 @@ has its own too, as the g-prior would take a large mean for noise, and so hide t
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bnsp_dask.arrays import Floats
 from bnsp_dask.design.coding import redundant_columns
@@ -24,10 +25,11 @@ class Regression(NamedTuple):
     adjustment: Floats
     parents: dict[str, list[str]]
     of_mean: bool = False
+    of_contrast: bool = False
 
     def regressors(self, design: Design, noise: Floats | None = None) -> Regressors:
         number = {name: n for n, name in enumerate(self.terms)}
-        return make_regressors(
+        regressors = make_regressors(
             np.hstack(list(self.terms.values())),
             [block.shape[1] for block in self.terms.values()],
             self.adjustment,
@@ -36,6 +38,9 @@ class Regression(NamedTuple):
             of_mean=self.of_mean,
             nesting=design.nesting,
         )
+        if self.of_contrast:  # its coefficient is a difference already
+            regressors.steps[0] = 1
+        return regressors
 
 
 def plan_regressions(design: Design, contrasts: Sequence[str]) -> list[Regression]:
@@ -68,4 +73,14 @@ def _for_contrast(design: Design, terms: dict[str, Floats], contrast: Contrast) 
     fixed, column = design.adjustment.blocks, contrast.column
     along, rest = contrast.split((terms if column in terms else fixed).pop(column))
     parents = {name: [x for x in needed if x != column] for name, needed in design.parents.items()}
-    return Regression({contrast.name: along} | terms, np.hstack([*fixed.values(), rest]), parents)
+    return Regression(
+        {contrast.name: along} | terms,
+        np.hstack([*fixed.values(), rest]),
+        parents,
+        of_contrast=True,
+    )
+
+
+def by_term(parts: Sequence[Any]) -> NDArray[Any]:
+    """Join the first regression's values for its terms, and each other's for its first."""
+    return np.concatenate([parts[0], *(part[:1] for part in parts[1:])])

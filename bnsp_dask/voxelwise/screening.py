@@ -1,203 +1,130 @@
-"""Which terms matter anywhere. Each term's map is tested with these held fixed.
+"""Which terms may matter anywhere. Only these get a test and a learned prior.
 
-Left in the noise, a real effect would leak into every term correlated with it, and pooling would
-make the leak look significant. Adjusting for all terms would cost too many degrees of freedom.
+Each is then measured with the others held fixed. Left in the noise, a real effect would leak into
+every term correlated with it, and adjusting for all terms would cost too many degrees of freedom.
+All terms share one set of null maps here, and so the time is linear in their number.
 """
 
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from bnsp_dask.arrays import Floats, Integers
-from bnsp_dask.design.noise import unit_residuals
-from bnsp_dask.voxelwise.evidence import (
-    ReadBlocks,
-    inverse_noise_levels,
-    residualised,
-    slices,
-    transformed,
-    z_scores,
-)
+from bnsp_dask.numerics.discoveries import benjamini_hochberg
+from bnsp_dask.voxelwise.correlation_maps import CorrelationMaps
+from bnsp_dask.voxelwise.linkage import linked_set
+from bnsp_dask.voxelwise.neighbours import MAPS_AT_ONCE, Neighbours
 from bnsp_dask.voxelwise.sums import Regressors
+from bnsp_dask.voxelwise.term_test import strengths, tail_pvalues
 
-_PROBES = 16  # random covariates, whose pooled maps show the variance of a null one
-_LEVEL = 0.1
+LENIENT = 0.25  # a q-value, for these p-values are rough
 _MOST_OF_DOF = 0.5
-_RIVAL = 0.5  # a correlation
 
 
 class Screened(NamedTuple):
-    """What screening found, which each term's pooled test needs."""
+    held_fixed: Integers  # terms that may matter, and their parents
+    no_room: Integers  # terms that may matter, but would use up the degrees of freedom
+    pvalues: Floats  # (term): rough, and only of use for the other terms
+    lead: Integers  # (term): the held term that stands for its linked set, or else itself
+    set_probability: Floats  # (term): that it is the one in its set with the effect
 
-    inverse_noise: Floats  # (subject): one over its noise level
-    held_fixed: Integers  # terms
-    unresolved: Integers  # (pair, 2): terms of which one or the other matters
-    no_room: Integers  # terms that matter, but would use up the degrees of freedom
+    @classmethod
+    def nothing(cls, terms: int) -> "Screened":
+        none = np.zeros(0, int)
+        return cls(none, none, np.ones(terms), np.arange(terms), np.ones(terms))
 
+    def candidates(self, regressors: Regressors) -> list[int]:
+        """List the terms that may matter, with their parents."""
+        terms = [*self.held_fixed.tolist(), *self.no_room.tolist()]
+        return sorted({each for term in terms for each in (term, *regressors.parents_of(term))})
 
-class _Maps(NamedTuple):
-    """Every column's evidence at every voxel, given some terms."""
-
-    smoother: sparse.csr_array
-    cross: Floats  # (voxel, column)
-    gram: Floats
-    unexplained: Floats  # (voxel): the share of its variance that the given terms leave
-    dof: Floats
-
-    def is_estimable(self, term: slice) -> bool:
-        return bool(np.linalg.eigvalsh(self.gram[term, term])[0] > 1e-6)
-
-    def given(self, term: slice) -> "_Maps":
-        of_values, of_columns = self._projected(term), self.gram[:, term] @ self._root(term)
-        return self._replace(
-            cross=self.cross - of_values @ of_columns.T.astype(np.float32),
-            gram=self.gram - of_columns @ of_columns.T,
-            unexplained=np.maximum(self.unexplained - np.square(of_values).sum(axis=1), 1e-6),
-            dof=np.maximum(self.dof - of_values.shape[1], 0),
+    def without(self, failed: Iterable[int], regressors: Regressors) -> "Screened":
+        """Let go of terms that their own tests found nothing for, unless another needs them."""
+        kept = set(self.candidates(regressors)) - set(failed)
+        kept |= {parent for term in kept for parent in regressors.parents_of(term)}
+        held, no_room = (x[np.isin(x, list(kept))] for x in (self.held_fixed, self.no_room))
+        linked = np.isin(self.lead, held)
+        lead = np.where(linked, self.lead, np.arange(len(linked)))
+        return Screened(
+            held, no_room, self.pvalues, lead, np.where(linked, self.set_probability, 1)
         )
 
-    def given_all(self, terms: Iterable[slice]) -> "_Maps":
-        """Condition on those of some terms that are not given already."""
-        maps = self
-        for term in terms:
-            maps = maps.given(term) if maps.is_estimable(term) else maps
-        return maps
-
-    def pooled_squares(self, term: slice) -> Floats:
-        partial = self._projected(term) / np.sqrt(self.unexplained)[:, None]
-        return np.square(self.smoother @ z_scores(partial[:, None], self.dof)[:, 0]).sum(axis=1)
-
-    def null_variance(self) -> float:
-        probes = (slice(at, at + 1) for at in range(len(self.gram) - _PROBES, len(self.gram)))
-        means = [self.pooled_squares(probe).mean() for probe in probes if self.is_estimable(probe)]
-        return float(np.mean(means))
-
-    def strength(self, term: slice, variance: float) -> float:
-        """The sum of the statistics that Benjamini-Hochberg selects, taking them as chi-squared."""
-        if not self.is_estimable(term):
-            return 0.0
-        squares, width = self.pooled_squares(term) / variance, term.stop - term.start
-        largest = -np.sort(-squares[squares > special.chdtri(width, _LEVEL)])
-        ranks = np.arange(1, len(largest) + 1)
-        passing = ranks[special.chdtrc(width, largest) <= _LEVEL * ranks / len(squares)]
-        return float(largest[: passing.max(initial=0)].sum())
-
-    def canonical_correlation(self, term: slice, other: slice) -> float:
-        cross = self._root(term).T @ self.gram[term, other] @ self._root(other)
-        return float(np.linalg.norm(cross, 2))
-
-    def _root(self, term: slice) -> Floats:
-        return np.linalg.inv(np.linalg.cholesky(self.gram[term, term])).T
-
-    def _projected(self, term: slice) -> Floats:
-        return self.cross[:, term] @ self._root(term).astype(np.float32)
-
-
-def correlate(
-    blocks: Iterable[Floats],
-    weighted: Regressors,
-    whiten: Callable[[Floats], Floats] | None,
-    columns: Floats,
-) -> tuple[Floats, Floats]:
-    """Partial correlations on (voxel, column), and each voxel's degrees of freedom.
-
-    The columns are unit vectors, weighted, whitened and orthogonal to the adjustment already.
-    """
-    columns, basis = np.ascontiguousarray(columns, np.float32), weighted.basis
-    white_basis = np.linalg.qr(whiten(basis)).Q if whiten else basis
-    correlations, dof = [], []
-    for values, present in slices(blocks):
-        residuals = unit_residuals(values, present, weighted.inverse_noise, basis)
-        if whiten:
-            residuals = whiten(residuals)
-            residuals -= white_basis @ (white_basis.T @ residuals)
-            residuals /= np.maximum(np.linalg.norm(residuals, axis=0), 1e-12)
-        cross, gaps = residuals.T.astype(np.float32, copy=False) @ columns, ~present.all(axis=0)
-        if gaps.any() and not whiten:
-            cross[gaps] /= np.sqrt(np.maximum(present[:, gaps].T @ columns**2, 1e-12))
-        correlations.append(cross)
-        dof.append(np.maximum(present.sum(axis=0) - basis.shape[1], 0))
-    return np.concatenate(correlations), np.concatenate(dof).astype(np.float32)
-
-
-def _first_maps(
-    weighted: Regressors,
-    read_blocks: ReadBlocks,
-    smoother: sparse.csr_array,
-    rng: np.random.Generator,
-    ratios: Floats | None,
-) -> _Maps:
-    """Find the terms' and the probes' evidence, with dependent scans whitened alike everywhere."""
-    nesting, inverse_noise, white, whiten = weighted.nesting, weighted.inverse_noise, weighted, None
-    if ratios is not None:
-        typical = np.median(ratios, axis=1)
-        whiten = partial(nesting.whiten, inverse_noise=inverse_noise, ratios=typical)
-        white = transformed(weighted, whiten)
-    probes = residualised(rng.standard_normal((_PROBES, len(inverse_noise), 1)), white.basis)
-    columns = np.column_stack([white.columns, probes[..., 0].T])
-    cross, dof = correlate(read_blocks(), weighted, whiten, columns)
-    return _Maps(smoother, cross, columns.T @ columns, np.ones(len(cross), np.float32), dof)
+    def held_for(self, term: int, regressors: Regressors) -> list[int]:
+        """List what a term is measured beside: its parents, and the held terms but its own."""
+        own = (term, self.lead[term], *regressors.children_of(term))
+        held = (*regressors.parents_of(term), *self.held_fixed.tolist())
+        return [each for each in dict.fromkeys(held) if each not in own]
 
 
 def screen_terms(
     regressors: Regressors,
-    read_blocks: ReadBlocks,
-    smoother: sparse.csr_array,
-    rng: np.random.Generator,
-    ratios: Floats | None = None,
-    scan_weights: Floats | None = None,
+    blocks: Iterable[Floats],
+    poolers: Sequence[sparse.csr_array],
+    ratios: Floats,
+    level: float,
+    first_held: bool = False,
 ) -> Screened:
-    """Choose the terms to hold fixed, by forward selection on the pooled maps.
+    """Choose the terms to hold fixed by forward selection, and find each one's linked set.
 
-    Of two linked terms the better one is taken, or both if neither adds to the other. An
-    interaction is judged given its parents, and brings them with it.
-    `scan_weights` stand in for the noise levels' inverses where the voxels are too few to tell.
+    An interaction is judged given its parents, and brings them with it.
     """
-    otherwise = regressors.inverse_noise if scan_weights is None else scan_weights
-    inverse_noise = inverse_noise_levels(read_blocks(), regressors.basis, otherwise)
-    weighted = transformed(regressors, lambda columns: columns * inverse_noise[:, None])
-    weighted = weighted._replace(inverse_noise=inverse_noise)
-    terms = [regressors.of_term(term) for term in range(len(regressors.term_start) - 1)]
-    parents = [regressors.parents_of(term) for term in range(len(terms))]
-    maps = _first_maps(weighted, read_blocks, smoother, rng, ratios)
-    held: list[int] = []
-    costs, spare_dof = _costs(regressors)
-    unresolved: list[tuple[int, int]] = []
+    maps, terms = CorrelationMaps.read(regressors, blocks, ratios), len(regressors.widths)
+    level, (costs, room) = max(level, LENIENT), _costs(regressors)
+    held = [0] if first_held else []
 
-    def strength(term: int, *others: int) -> float:
-        given = maps.given_all(terms[each] for each in (*parents[term], *others))
-        return given.strength(terms[term], variance)
-
-    def cost(term: int) -> float:
-        return float(costs[[each for each in (*parents[term], term) if each not in held]].sum())
+    def affordable(term: int) -> bool:
+        return costs[list({*held, term, *regressors.parents_of(term)})].sum().round(6) <= room
 
     while True:
-        variance = maps.null_variance()
-        strengths = np.array([0.0 if n in held else strength(n) for n in range(len(terms))])
-        affordable = [cost(term) <= spare_dof for term in range(len(terms))]
-        if not (eligible := np.where(affordable, strengths, 0)).any():
-            lists = (held, np.reshape(unresolved, (-1, 2)), np.flatnonzero(strengths))
-            return Screened(inverse_noise, *(np.array(each, int) for each in lists))
-        best = int(eligible.argmax())
-        # If the best adds nothing to a rival, either could be the real one. Each is then tested
-        # with the other held fixed, and neither is credited with what they share.
-        rivals = [
-            term
-            for term in np.flatnonzero(eligible).tolist()
-            if term not in (best, *parents[best])
-            and best not in parents[term]
-            and maps.canonical_correlation(terms[best], terms[term]) > _RIVAL
-            and not strength(best, term)
-        ]
-        unresolved += [(best, rival) for rival in rivals]
-        for term in (best, *rivals):
-            if cost(term) <= spare_dof:
-                spare_dof -= cost(term)
-                added = [each for each in (*parents[term], term) if each not in held]
-                held, maps = held + added, maps.given_all(terms[each] for each in added)
+        judge = _Judge(maps.given(held), poolers)
+        pvalues, before = np.zeros(terms), len(held)
+        hopeful = [term for term in range(terms) if term not in held]
+        # Only the hopeful terms are judged again after each choice, and all once none is left.
+        while hopeful:
+            pvalues[hopeful] = judge.pvalues(maps.given(held), hopeful)
+            qvalues = benjamini_hochberg(pvalues)
+            hopeful = [term for term in hopeful if qvalues[term] <= level]
+            if not (eligible := list(filter(affordable, hopeful))):
+                break
+            best = min(eligible, key=lambda term: pvalues[term])
+            held += [each for each in (*regressors.parents_of(best), best) if each not in held]
+            pvalues[held], hopeful = 0, [term for term in hopeful if term not in held]
+        if len(held) == before:
+            break
+    lead, probability = np.arange(terms), np.ones(terms)
+    for at in range(int(first_held), len(held)):
+        taken = [*held, *hopeful, *np.flatnonzero(lead != np.arange(terms))]
+        members, shares = linked_set(maps, held, held[at], taken, judge.neighbours)
+        if members[0] != held[at]:
+            pvalues[held[at]], held[at] = pvalues[members[0]], members[0]
+        lead[members], probability[members] = members[0], shares
+    return Screened(np.array(held, int), np.array(hopeful, int), pvalues, lead, probability)
+
+
+class _Judge:
+    """The null maps of random columns, given some terms. They take the noise to be equal."""
+
+    def __init__(self, maps: CorrelationMaps, poolers: Sequence[sparse.csr_array]) -> None:
+        self._maps, self._null = maps, dict[int, Floats]()
+        self.neighbours = Neighbours.measure(poolers, maps.probes())
+
+    def pvalues(self, maps: CorrelationMaps, terms: list[int]) -> Floats:
+        pvalues = dict.fromkeys(terms, 1.0)
+        for batch, z in maps.in_batches(terms):
+            null = self._null_statistics(z.shape[2])
+            observed = strengths(self.neighbours.statistics(z), null)
+            pvalues.update(zip(batch, tail_pvalues(observed, strengths(null, null)), strict=True))
+        return np.array(list(pvalues.values()))
+
+    def _null_statistics(self, width: int) -> Floats:
+        if width not in self._null:
+            # The same for any seed, as they decide only which terms are looked at closely.
+            rng, at_once = np.random.default_rng(0), max(MAPS_AT_ONCE // width, 8)
+            batches = (self._maps.random(at_once, width, rng) for _ in range(0, 128, at_once))
+            self._null[width] = np.concatenate([self.neighbours.statistics(z) for z in batches], -1)
+        return self._null[width]
 
 
 def _costs(regressors: Regressors) -> tuple[Floats, float]:

@@ -1,5 +1,7 @@
 """Clusters of significant voxels, and selecting again from the stored q-values."""
 
+import math
+
 import numpy as np
 import xarray as xr
 
@@ -7,7 +9,7 @@ from bnsp_dask.arrays import Floats, Integers, Mask
 from bnsp_dask.errors import BnspError, StatisticalWarning, named, warn
 from bnsp_dask.spaces import space_of
 from bnsp_dask.spaces.space import MappedSpace
-from bnsp_dask.voxelwise.pooling import permutation_count
+from bnsp_dask.voxelwise.screening import LENIENT
 from bnsp_dask.voxelwise.settings import VoxelwiseSettings
 from bnsp_dask.voxelwise.variables import Attributes
 
@@ -22,8 +24,13 @@ def number_clusters(
 def select_at(maps: xr.Dataset, fdr: float) -> dict[str, xr.DataArray]:
     """Give `significant` and `cluster` at another level, lazily."""
     attrs, space = Attributes.of(maps), space_of(maps)
-    if attrs.pooling:
+    if attrs.pooling and attrs.pooling.scales is None:
         _check_permutations(attrs.pooling.permutations, fdr)
+    elif attrs.pooling and fdr > max(LENIENT, attrs.fitted_fdr or attrs.settings.fdr):
+        caution = (
+            f"Terms with a q-value above {LENIENT} have no map. A fit at {fdr:g} may find more."
+        )
+        warn(StatisticalWarning(caution))
     changed = {"significant": maps["qvalue"] <= fdr}
     if isinstance(space, MappedSpace):
         changed["cluster"] = xr.apply_ufunc(
@@ -39,15 +46,16 @@ def select_at(maps: xr.Dataset, fdr: float) -> dict[str, xr.DataArray]:
 
 
 def _check_permutations(count: int, fdr: float) -> None:
+    """Check a level against format 1's q-values, which were counted on null maps."""
     if fdr < (least := 1 / (count + 1)):
         raise BnspError(
             f"With {count} permutations no q-value is below {least:.2g}, so nothing could be "
-            f"selected at {fdr:g}. Fit again with {named('fdr', float(fdr))}, which permutes more."
+            f"selected at {fdr:g}. Fit again with {named('fdr', float(fdr))}."
         )
-    if count < (wanted := permutation_count(fdr)):
+    if count < (wanted := math.ceil(10 / fdr)):
         caution = (
-            f"These q-values rest on {count} permutations. A fit at {fdr:g} would use {wanted}, "
-            "and may select a little more."
+            f"These q-values rest on {count} permutations, where {fdr:g} needs {wanted}. A new fit "
+            "may select more."
         )
         warn(StatisticalWarning(caution))
 

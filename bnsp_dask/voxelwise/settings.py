@@ -16,12 +16,17 @@ class VoxelwiseSettings(DesignSettings):
         min_length=1,
     )
     contrast: Names = option((), "Contrasts between levels to map, as in site[C] - site[B].")
-    fdr: float = option(0.10, "False discovery rate of each term's map.", ge=0.001, lt=1)
+    fdr: float = option(
+        0.10, "False discovery rate across the terms, and in each one's map.", ge=0.001, lt=1
+    )
     preset: Literal["default", "paper"] = option(
         "default", "Whose priors, search and selection rule to use."
     )
     g: float | None = option(
-        None, "Zellner's g. By default n; under the paper's preset max(n, terms²).", gt=0, le=1e8
+        None,
+        "Zellner's g. By default learned with the prior, or n; the paper's is max(n, terms²).",
+        gt=0,
+        le=1e8,
     )
     inclusion: Literal["learned", "beta-binomial"] | Probability | None = option(
         None, "A term's prior probability. By default learned; under the paper's preset 0.5."
@@ -38,12 +43,18 @@ class VoxelwiseSettings(DesignSettings):
         "Weigh noisy scans less, and omit wild values. By default on, unless the prior is given.",
     )
     spatial: bool | None = option(
-        None, "Pool evidence over neighbours. By default on; under the paper's preset off."
+        None, "Let neighbours set a voxel's prior. By default on; under the paper's preset off."
     )
-    smoothing: float | None = option(None, "Sd of the pooling, in mm. By default one voxel.", gt=0)
+    smoothing: float | None = option(
+        None, "Pool at this one sd, in mm or a tract's points. By default 1, 2 and 4 voxels.", gt=0
+    )
     connectivity: Literal[6, 18, 26] = option(26, "Neighbours that join a voxel's cluster.")
     min_cluster: int = option(20, "Fewest voxels in a cluster.", ge=1)
     split_signs: bool = option(True, "Keep opposite effects in separate clusters.")
+    familywise: bool = option(False, "Add familywise p-values by TFCE, within and across terms.")
+    permutations: int = option(
+        5000, "Null maps for those p-values, and the most for a term's test.", ge=99, le=1_000_000
+    )
     diagnostics: bool = option(False, "Store the birth-death chain's diagnostics.")
     compare: bool = option(False, "Compare fit and prediction with the full model.")
 
@@ -55,6 +66,16 @@ class VoxelwiseSettings(DesignSettings):
     def prior(self) -> str | float:
         """The prior on inclusion that applies."""
         return self.inclusion or (0.5 if self.preset == "paper" else "learned")
+
+    @property
+    def pools(self) -> bool:
+        """Whether to use the neighbours, if there are any."""
+        return self.preset != "paper" if self.spatial is None else self.spatial
+
+    @property
+    def tests_terms(self) -> bool:
+        """Otherwise the prior is given, and the paper's Bayesian rule selects by `pip` alone."""
+        return self.pools or self.prior == "learned"
 
     @property
     def weighs_scans(self) -> bool:
@@ -74,5 +95,6 @@ ANALYSIS = Analysis(
     changes=(
         f"zeros that adjoin a voxel's values are values, {SCANS_AND_CODES}",
         f"the test flips signs and serves tables too, products are interactions, {DEPENDENCE}",
+        "neighbours set each voxel's prior, and errors are controlled across terms",
     ),
 )

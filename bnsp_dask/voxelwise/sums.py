@@ -27,6 +27,7 @@ class Regressors(NamedTuple):
     term_start: Integers
     inverse_noise: Floats  # (subject): its row is multiplied by this, and so must its values be
     links: Integers  # (link, 2): an interaction, and a term that it needs
+    steps: Floats  # (column): the change that a standardised effect is for
     of_mean: bool  # whether the intercept is the one term, and so not in the basis
     person: Integers
     family: Integers
@@ -62,6 +63,9 @@ class Regressors(NamedTuple):
     def parents_of(self, term: int) -> list[int]:
         return self.links[self.links[:, 0] == term, 1].tolist()
 
+    def children_of(self, term: int) -> list[int]:
+        return self.links[self.links[:, 1] == term, 0].tolist()
+
     @property
     def basis(self) -> Floats:
         return self.matrix[:, : self.nuisance]
@@ -82,6 +86,24 @@ class Regressors(NamedTuple):
 
     def of_term(self, term: int) -> slice:
         return slice(self.term_start[term], self.term_start[term + 1])
+
+    def columns_of(self, terms: Iterable[int]) -> Integers:
+        starts = self.term_start.tolist()
+        return np.array([at for term in terms for at in range(*starts[term : term + 2])], int)
+
+    def among(self, terms: list[int], sums: "Sums") -> tuple["Regressors", "Sums"]:
+        """Keep some terms, in their order and with all their parents, here and in their sums."""
+        columns = self.columns_of(terms)
+        kept = np.append(np.arange(self.nuisance), self.nuisance + columns)
+        fewer = self._replace(
+            matrix=self.matrix.take(kept, axis=1),
+            gram=self.gram[np.ix_(kept, kept)],
+            lengths=self.lengths[columns],
+            term_start=np.cumsum([0, *self.widths[terms]]),
+            links=np.searchsorted(terms, self.links[np.isin(self.links[:, 0], terms)]),
+            steps=self.steps[columns],
+        )
+        return fewer, sums._replace(products=sums.products.take(kept, axis=1))
 
 
 class Sums(NamedTuple):
@@ -148,6 +170,7 @@ def make_regressors(
     adjusted = centred - basis @ (basis.T @ centred)
     lengths = np.linalg.norm(adjusted, axis=0)
     matrix = np.column_stack([basis, adjusted / lengths])
+    two_valued = ((terms == terms.min(axis=0)) | (terms == terms.max(axis=0))).all(axis=0)
     return Regressors(
         matrix=matrix,
         gram=matrix.T @ matrix,
@@ -156,6 +179,7 @@ def make_regressors(
         term_start=starts,
         inverse_noise=scale[:, 0],
         links=np.array(list(links), np.int64).reshape(-1, 2),
+        steps=np.where(two_valued, np.ptp(terms, axis=0), terms.std(axis=0)) + of_mean,
         of_mean=of_mean,
         **(nesting or Nesting.independent(len(terms)))._asdict(),
     )

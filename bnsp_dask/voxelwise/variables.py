@@ -24,12 +24,36 @@ _PLACES = [entry for space in SPACES if "voxel" in space.values.dims for entry i
 UNFITTED = _map(
     "unfitted", "voxel", "0 if fitted; 1 if too few subjects have it; 2 if nothing varies", "int32"
 )
-POOLING = (_whole_map("z_score", "term voxel", "The voxel's own evidence in the test", "float32"),)
+TERM_TESTS = (
+    data("term_qvalue", "term", "Least rate, across terms, at which the term matters anywhere"),
+    data("linked_set", "term", "Likeliest of the linked terms whose map it shares, if any", "str"),
+    data("set_probability", "term", "That it is the one in that set with the effect; else 1"),
+)
+Z_SCORE = _map("z_score", "term voxel", "The voxel's own evidence: that estimate's z", "float32")
+VOXEL_PRIOR = _map("voxel_prior", "term voxel", "Prior probability, from the neighbours", "float32")
+LEARNED_G = data("learned_g", "term", "Mean square of its effects, in standard errors, if learned")
+FAMILYWISE = (
+    _whole_map("familywise_p", "term voxel", "P-value by TFCE, corrected within the term's map"),
+    _whole_map("familywise_p_across_terms", "term voxel", "The same, corrected over all maps"),
+)
 _effect = functools.partial(_map, dims="coefficient voxel", dtype="float32")
 INTERVALS = (
     _effect("effect_if_included", meaning="Effect in the models that hold the term"),
     _effect("effect_lower", meaning="Lower end of that effect's 95% interval"),
     _effect("effect_upper", meaning="Upper end of that interval"),
+)
+STANDARDIZED = (
+    _effect(
+        "standardized_effect",
+        meaning="That effect in residual sds: between two values or levels, and else per sd",
+    ),
+    _effect("standardized_lower", meaning="Lower end of its 95% interval"),
+    _effect("standardized_upper", meaning="Upper end of its 95% interval"),
+)
+ESTIMATES = (
+    _effect("estimate", meaning="Least-squares effect, beside the terms that are held fixed"),
+    _effect("standard_error", meaning="Standard error of that estimate"),
+    _effect("dof", meaning="Its degrees of freedom"),
 )
 DEPENDENCE = (
     label("component", "component", "Source of variance: family, person or scan"),
@@ -72,7 +96,7 @@ VARIABLES = (
     _map(
         "prior_probability",
         "term",
-        "Prior inclusion probability; an interaction's is given its parents",
+        "Prior inclusion probability, or its mean; an interaction's is given its parents",
     ),
     _map("pip", "term voxel", "Posterior inclusion probability"),
     _map("pip_error", "term voxel", "Monte Carlo standard error of pip; 0 if exact", "float32"),
@@ -87,20 +111,26 @@ VARIABLES = (
         "Model-averaged effect, in image units per unit of the covariate",
     ),
     _map("effect_sd", "coefficient voxel", "Standard deviation of that effect"),
-    *(entry._replace(optional=True) for entry in INTERVALS),  # not in format 1
+    *(
+        entry._replace(optional=True) for entry in INTERVALS + STANDARDIZED + ESTIMATES
+    ),  # not in format 1
     _map("model_size", "voxel", "Mean number of terms in the model"),
     _map("n_subjects", "voxel", "Subjects fitted at the voxel; 0 if it was not fitted", "int32"),
     UNFITTED._replace(optional=True),  # format 1 has no causes
-    *(entry._replace(optional=True) for entry in POOLING + DEPENDENCE + DIAGNOSTICS + COMPARISON),
+    *(entry._replace(optional=True) for entry in (*TERM_TESTS, Z_SCORE, VOXEL_PRIOR, LEARNED_G)),
+    *(
+        entry._replace(optional=True)
+        for entry in FAMILYWISE + DEPENDENCE + DIAGNOSTICS + COMPARISON
+    ),
     *PARTICIPANT_VARIABLES,
     SCAN_WEIGHT,
 )
 
 
 class Pooling(BaseModel):
-    smoothing: float  # 0 for a table's features, which are tested one by one
+    smoothing: float  # the least of the scales, or 0
+    scales: list[float] | None = None  # format 1 pooled at one, in a test that stood apart from pip
     permutations: int
-    flips_signs: bool = False  # format 1 permuted the subjects
     held_fixed: list[str]
 
 

@@ -11,6 +11,7 @@ from bnsp_dask.numerics.linalg import dot
 from bnsp_dask.voxelwise.kernels.conditionals import (
     Conditionals,
     new_conditionals,
+    set_voxel_factors,
     update_conditionals,
 )
 from bnsp_dask.voxelwise.kernels.problem import Averages, Problem
@@ -47,7 +48,12 @@ def new_path(size: int) -> Path:
 
 @kernel
 def average_birth_death(
-    problem: Problem, cross: Floats, rng: np.random.Generator, out: Averages, diagnostics: Floats
+    problem: Problem,
+    cross: Floats,
+    log_factors: Floats,
+    rng: np.random.Generator,
+    out: Averages,
+    diagnostics: Floats,
 ) -> None:
     """Fill `out` from a chain of a set length at each voxel.
 
@@ -59,6 +65,7 @@ def average_birth_death(
     uniforms = np.zeros(BATCH_STEPS)
     path = new_path(KEPT_BATCHES * BATCH_STEPS if diagnostics.shape[1] else 0)
     for voxel in range(len(cross)):
+        set_voxel_factors(problem, log_factors, voxel, conditionals)
         start_voxel(model, cross, voxel)
         for batch in range(WARMUP_BATCHES + KEPT_BATCHES):
             if batch <= WARMUP_BATCHES:

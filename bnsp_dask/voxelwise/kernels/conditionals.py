@@ -67,6 +67,18 @@ def new_conditionals(problem: Problem, padded: int) -> Conditionals:
 
 
 @inline
+def set_voxel_factors(problem: Problem, log_factors: Floats, voxel: int, out: Conditionals) -> None:
+    """Put a voxel's own factors into the prior's constants."""
+    for term in range(len(problem.log_term_factor)):
+        own = log_factors[voxel, term]
+        root = math.exp(2 * (problem.log_term_factor[term] + own) / problem.dof)
+        for column in range(problem.term_start[term], problem.term_start[term + 1]):
+            out.term_root[column] = root
+        cost = min(out.heredity.log_cost[term] + own, 0.0)
+        out.heredity.orphan_root[term] = math.exp(2 * cost / problem.dof)
+
+
+@inline
 def fit_terms(problem: Problem, model: Model, out: Conditionals) -> None:
     """Set each term's `gain`, `estimate` and `unit_variance`, by least squares given the rest."""
     _fit_single_columns(problem, model, out)

@@ -5,6 +5,7 @@ eliminates a column from the later ones. Coming up is back-substitution, which i
 applies to the sums of a whole subtree at once. The work per model is constant on average.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ class Walk(NamedTuple):
     column: Integers
     terms: Integers
     members: Integers  # a bit for each term in the model
-    factor: Floats  # product of the terms' factors
+    factor: Floats  # (level, lane): product of the terms' factors
     gram: Floats  # (level, column, column), upper triangle
     cross: Floats  # (level, column, lane)
     unexplained: Floats  # (level, lane)
@@ -35,14 +36,14 @@ class Walk(NamedTuple):
     included: Floats  # (column, lane), over all levels
     # Scratch:
     tail_priors: Floats
-    tail_factors: Floats
+    tail_factors: Floats  # the tail's terms', and then the level's own
     tail_models: Floats
 
 
 class TermPrior(NamedTuple):
     """Each term's prior, without logs."""
 
-    factor: Floats
+    factor: Floats  # (term, lane)
     eligible_factor: Floats
     needs: Integers  # a bit for each term that it needs
     parents: int  # a bit for each term that any needs
@@ -50,7 +51,7 @@ class TermPrior(NamedTuple):
 
 @kernel
 def average_exactly(
-    problem: Problem, cross: Floats, least_unexplained: Floats, out: Averages
+    problem: Problem, cross: Floats, log_factors: Floats, least_unexplained: Floats, out: Averages
 ) -> None:
     """Fill `out` by enumerating every model.
 
@@ -66,9 +67,8 @@ def average_exactly(
     needs, parents = needs_as_bits(problem), 0
     for bits in needs:
         parents |= bits
-    term_prior = TermPrior(
-        np.exp(problem.log_term_factor), np.exp(problem.log_eligible_factor), needs, parents
-    )
+    factor = aligned_zeros((len(needs), WIDTH))
+    term_prior = TermPrior(factor, np.exp(problem.log_eligible_factor), needs, parents)
     size_factor = np.exp(problem.log_size_factor)
     reference = aligned_zeros((WIDTH,))
     for row in range(columns):
@@ -79,7 +79,11 @@ def average_exactly(
         for lane in range(WIDTH):
             voxel = min(start + lane, voxels - 1)
             reference[lane] = least_unexplained[voxel]
-            walk.unexplained[0, lane] = 1.0
+            walk.unexplained[0, lane] = walk.factor[0, lane] = 1.0
+            for term in range(len(factor)):
+                factor[term, lane] = math.exp(
+                    problem.log_term_factor[term] + log_factors[voxel, term]
+                )
             for column in range(columns):
                 walk.cross[0, column, lane] = cross[voxel, column]
                 walk.included[column, lane] = 0.0
@@ -99,7 +103,7 @@ def _new_walk(columns: int) -> Walk:
         column=np.full(levels, -1),
         terms=np.full(levels, 0),
         members=np.full(levels, 0),
-        factor=np.ones(levels),
+        factor=aligned_zeros((levels, WIDTH)),
         gram=np.zeros((levels, columns, columns)),
         cross=aligned_zeros((levels, columns, WIDTH)),
         unexplained=aligned_zeros((levels, WIDTH)),
@@ -109,7 +113,7 @@ def _new_walk(columns: int) -> Walk:
         second=aligned_zeros((levels, columns, columns, WIDTH)),
         included=aligned_zeros((columns, WIDTH)),
         tail_priors=np.zeros(TAIL + 1),
-        tail_factors=np.zeros(TAIL),
+        tail_factors=aligned_zeros((TAIL + 1, WIDTH)),
         tail_models=aligned_zeros((2**TAIL * WIDTH,)),
     )
 
@@ -144,13 +148,14 @@ def _visit_all(
                 whole = column + 1 == problem.term_start[term + 1]
                 walk.terms[level + 1] = walk.terms[level] + whole
                 walk.members[level + 1] = walk.members[level] | whole << term
-                factor = (
-                    _joining_factor(term_prior, term, walk.members[level + 1]) if whole else 1.0
-                )
-                walk.factor[level + 1] = walk.factor[level] * factor
+                factor = load(walk.factor, level)
+                if whole:
+                    factor *= load(term_prior.factor, term)
+                    factor *= _joining_factor(term_prior, term, walk.members[level + 1])
+                store(walk.factor, level + 1, factor)
                 level += 1
                 # Part of a term is a step on the way, and no model.
-                prior = walk.factor[level] * size_factor[walk.terms[level]] if whole else 0.0
+                prior = size_factor[walk.terms[level]] if whole else 0.0
                 _start_sums(problem, walk, level, prior, reference)
                 column += 1
                 continue
@@ -167,8 +172,8 @@ def _visit_all(
 
 @inline
 def _joining_factor(term_prior: TermPrior, term: int, members: int) -> float:
-    """A term's factor, times those of the interactions whose last missing parent it was."""
-    factor = term_prior.factor[term]
+    """The factors of the interactions whose last missing parent a term was."""
+    factor = 1.0
     if term_prior.parents >> term & 1:
         for child, needs in enumerate(term_prior.needs):
             if needs >> term & 1 and needs & ~members == 0:
@@ -186,12 +191,13 @@ def _visit_tail(
     reference: Floats,
 ) -> None:
     for added in range(1, TAIL + 1):  # the level's own model is counted already
-        prior = walk.factor[level] * size_factor[walk.terms[level] + added]
+        prior = size_factor[walk.terms[level] + added]
         walk.tail_priors[added] = prior if level + added <= most_columns(problem) else 0.0
     for offset in range(TAIL):
         term = len(term_prior.factor) - TAIL + offset
         eligible = term_prior.needs[term] & ~walk.members[level] == 0
-        walk.tail_factors[offset] = term_prior.factor[term] if eligible else 0.0
+        store(walk.tail_factors, offset, load(term_prior.factor, term) * (1.0 if eligible else 0.0))
+    store(walk.tail_factors, TAIL, load(walk.factor, level))
     place = (level, walk.gram.shape[1] - TAIL, problem.shrinkage, problem.dof)
     given = (reference, walk.tail_models, walk.tail_priors, walk.tail_factors)
     sums = (walk.mass, walk.unexplained_sum, walk.included, walk.first, walk.second)
@@ -219,6 +225,7 @@ def _eliminate(problem: Problem, walk: Walk, level: int, column: int) -> None:
 def _start_sums(problem: Problem, walk: Walk, level: int, prior: float, reference: Floats) -> None:
     unexplained = load(walk.unexplained, level)
     mass = half_power(load(reference, 0) / unexplained, problem.dof) * prior
+    mass *= load(walk.factor, level)
     store(walk.mass, level, mass)
     store(walk.unexplained_sum, level, mass * unexplained)
     zero = unexplained * 0.0

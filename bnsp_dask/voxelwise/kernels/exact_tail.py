@@ -64,7 +64,7 @@ def _descend(gram: Any, cross: Any, factors: list[Traced], shrinkage: Traced, at
     apply, pivot = shrinkage.apply, gram[0, 0]
     inverse = apply(_unless_singular, pivot, apply(np.reciprocal, pivot))
     slopes, marginal = gram[0, 1:] * inverse, cross[0] * (shrinkage * inverse)
-    factor = apply(_unless_singular, pivot, factors[0] * at.factor)
+    factor = factors[0] * at.factor * apply(_unless_singular, pivot, 1.0)
     within = _Leaf(2 * at.number + 1, at.added + 1, factor, at.unexplained - marginal * cross[0])
     reduced = (gram[1:, 1:] - np.outer(slopes, gram[0, 1:]), cross[1:] - slopes * cross[0])
     return _Fork(
@@ -126,9 +126,9 @@ def add_tail(
     tree = _descend(
         np.array([[gram.at(level, row, column) for column in columns] for row in columns]),
         np.array([apply(load, cross, (level, column)) for column in columns]),
-        [factors.at(offset) for offset in range(TAIL)],
+        [apply(load, factors, offset) for offset in range(TAIL)],
         shrinkage,
-        _Leaf(0, 0, 1.0, apply(load, unexplained, level)),
+        _Leaf(0, 0, apply(load, factors, TAIL), apply(load, unexplained, level)),
     )
     scale = apply(operator.truediv, 1.0, apply(load, reference, 0))
     for leaf in _leaves(tree):

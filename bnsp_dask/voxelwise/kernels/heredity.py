@@ -27,6 +27,7 @@ class Heredity(NamedTuple):
     missing: Integers  # how many of the terms that it needs are out
     eligible_root: Floats
     orphan_root: Floats  # what an orphan pays for lacking this term
+    log_cost: Floats  # the log of that, before the voxel's own factor
 
 
 @jit
@@ -45,7 +46,7 @@ def new_heredity(problem: Problem, padded: int) -> Heredity:
         eligible_root[term] = math.exp(2 * problem.log_eligible_factor[term] / problem.dof)
         orphan_root[term] = math.exp(2 * min(log_cost[term], 0.0) / problem.dof)
     pinned, orphans = aligned_zeros((padded,)), np.zeros(1, np.int64)
-    return Heredity(root, pinned, orphans, needs, eligible_root, orphan_root)
+    return Heredity(root, pinned, orphans, needs, eligible_root, orphan_root, log_cost)
 
 
 @inline

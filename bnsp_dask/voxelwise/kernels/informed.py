@@ -22,6 +22,7 @@ from bnsp_dask.voxelwise.kernels.conditionals import (
     Conditionals,
     fit_terms,
     new_conditionals,
+    set_voxel_factors,
     update_conditionals,
 )
 from bnsp_dask.voxelwise.kernels.problem import Averages, Problem
@@ -51,7 +52,12 @@ class Choice(NamedTuple):
 
 @kernel
 def average_informed(
-    problem: Problem, cross: Floats, tolerance: float, rng: np.random.Generator, out: Averages
+    problem: Problem,
+    cross: Floats,
+    log_factors: Floats,
+    tolerance: float,
+    rng: np.random.Generator,
+    out: Averages,
 ) -> None:
     """Sample each voxel until every probability's standard error is within `tolerance`."""
     models = (new_model(problem), new_model(problem))
@@ -60,6 +66,8 @@ def average_informed(
     choices, tally = (_new_choice(problem, padded), _new_choice(problem, padded)), new_tally(padded)
     uniforms = np.zeros((STEPS_PER_TERM * max(len(problem.log_term_factor), 16), 2))
     for voxel in range(len(cross)):
+        set_voxel_factors(problem, log_factors, voxel, conditionals[0])
+        set_voxel_factors(problem, log_factors, voxel, conditionals[1])
         start_voxel(models[0], cross, voxel)
         start_voxel(models[1], cross, voxel)
         _fill(problem, models[1], conditionals[1], int(rng.random() * len(problem.log_term_factor)))

@@ -5,6 +5,8 @@ voxel is only `cross`, its correlations with the columns, and a model's evidence
 
     (1 + g)^(-columns / 2) * unexplained^(-dof / 2),    unexplained = 1 - shrinkage * R^2.
 
+Each kernel also takes `log_factors` on (voxel, term), which add to `log_term_factor` at that voxel.
+
 An interaction is in a model only with its parents. Its prior probability is the one given that they
 are in (Chipman 1996), so listing it does not change theirs.
 """

@@ -1,0 +1,83 @@
+"""A term's evidence at every voxel, with what is needed to judge it: samples of the noise."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from bnsp_dask.arrays import Floats
+from bnsp_dask.design.dependence import summing_matrix
+from bnsp_dask.voxelwise.evidence import correlations
+from bnsp_dask.voxelwise.neighbours import MOST_PROBES
+from bnsp_dask.voxelwise.term_model import Cell, TermModel
+
+_STEP = 0.25  # between cells, so that a standard error is right to about 3%
+
+
+class Measured(NamedTuple):
+    """Each array has voxels first."""
+
+    t: Floats  # (voxel, column): orthonormal columns' estimates, over the residuals' sd
+    dof: Floats  # of those residuals
+    excess: Floats  # the variance of t by the families' own scores, over that by the model
+    excess_dof: Floats
+    probes: Floats  # (voxel, probe): maps that are correlated over space as t's noise is
+
+
+def measure_term(model: TermModel, blocks: Iterable[Floats], as_null: bool = False) -> Measured:
+    """With `as_null`, the term's effect stays in the probes, as it does in its null maps."""
+    parts, places = [], []
+    for cell, voxels, values in model.by_cell(blocks, _STEP, lambda x: _Measuring(model, x)):
+        parts.append(cell.measure(values, as_null))
+        places.append(voxels)
+    order = np.argsort(np.concatenate(places))
+    return Measured(*(np.concatenate(each)[order] for each in zip(*parts, strict=True)))
+
+
+class _Measuring(Cell):
+    def __init__(self, model: TermModel, ratios: Floats) -> None:
+        super().__init__(model, ratios)
+        self._dependent = model.covariance.nesting.is_dependent
+        self._merging = summing_matrix(
+            np.arange(len(self.leverages)) % MOST_PROBES, np.ones(len(self.leverages), np.float32)
+        )
+        # Each family's part of the scores' variance, and what fitting leaves of it.
+        self._shares = self.by_family(self.solved_term).swapaxes(0, 1)  # (family, column, column)
+        of_basis = self.by_family(self.solved_basis)
+        inverse = np.linalg.inv(model.basis.T @ self.solved_basis)
+        taken = (of_basis @ inverse * of_basis).sum(axis=(0, 2)) + (self._shares**2).sum(
+            axis=(1, 2)
+        )
+        left = 1 - taken / np.maximum(self.leverages, 1e-20)
+        self._restoring = np.where(left > 1e-3, 1 / left.clip(1e-3), 0).astype(np.float32)
+
+    def measure(self, values: Floats, as_null: bool) -> Measured:
+        present, width = ~np.isnan(values), self.term.shape[1]
+        null, dof = self.residuals(values, present)
+        # A person's other scans make up for much of a missing one, so there it is not rescaled.
+        partial = correlations(null, present | self._dependent, self.term.astype(np.float32))
+        full = (null - self.solved_term.astype(np.float32) @ partial.T) * present
+        explained, dof = np.square(partial).sum(axis=1), np.maximum(dof - width, 1)
+        sd = np.sqrt(np.maximum(1 - explained, 1e-7) / dof)
+        # Of several columns, it is the estimate's own direction whose variance counts.
+        direction = partial / np.sqrt(np.maximum(explained, 1e-30))[:, None]
+        scores = np.einsum("cfv,vc->fv", self.by_family(full), direction)
+        pairs = (direction[:, :, None] * direction[:, None]).reshape(len(sd), -1)
+        shares = self._shares.reshape(len(scores), -1).astype(np.float32) @ pairs.T
+        shares *= (self._restoring > 0)[:, None]
+        if not (self._dependent or present.all()):
+            shares[self.family] *= present
+        total = np.maximum(shares.sum(axis=0), 1e-12)
+        return Measured(
+            t=partial / sd[:, None],
+            dof=dof,
+            excess=self._restoring @ scores**2 / (total * sd**2),
+            excess_dof=total**2 / np.maximum(np.square(shares).sum(axis=0), 1e-24),
+            probes=self._probes(null if as_null else full),
+        )
+
+    def _probes(self, residuals: Floats) -> Floats:
+        """People's and scans' noise may differ in smoothness, and the scores mix them as t does."""
+        if not self._dependent:
+            return (self._merging @ residuals).T
+        return np.vstack([self._merging @ each for each in self.by_family(residuals)]).T

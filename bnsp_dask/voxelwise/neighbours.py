@@ -1,0 +1,104 @@
+"""What a voxel's neighbours say about it, at several scales.
+
+Their pooled evidence shares the voxel's own noise. Its *context* is what is left of that, given the
+voxel's own:
+
+    context = (pooled - slope * own) / sd
+
+Under Gaussian noise this is independent of a null voxel's own evidence, whatever the neighbours
+hold. So it can set the voxel's prior, and nothing bleeds past an effect's edge.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from bnsp_dask.arrays import Floats
+from bnsp_dask.voxelwise.kernels.maps import pool, summarise
+
+MAPS_AT_ONCE = 128
+MOST_PROBES = 128
+_NOTHING_LEFT = 1e-4  # of the pooled variance
+
+
+class Neighbours(NamedTuple):
+    """The pooling, and how noise behaves under it. The arrays are on (scale, voxel)."""
+
+    poolers: Sequence[sparse.csr_array]
+    slope: Floats
+    inverse_pooled_sd: Floats
+    inverse_context_sd: Floats
+
+    @classmethod
+    def measure(cls, poolers: Sequence[sparse.csr_array], probes: Floats) -> "Neighbours":
+        """Measure the noise on maps of nothing else, on (voxel, probe), such as residuals."""
+        probes = _unit_rows(probes)
+        slope, variance = np.zeros((2, len(poolers), len(probes)), np.float32)
+        for scale, pooled in enumerate(_pooled(poolers, probes)):
+            slope[scale] = np.einsum("vp,vp->v", pooled, probes)
+            variance[scale] = np.einsum("vp,vp->v", pooled, pooled)
+        left = variance - slope**2
+        left[left <= _NOTHING_LEFT * variance] = np.inf
+        variance[variance == 0] = np.inf
+        return cls(poolers, slope, variance**-0.5, left**-0.5)
+
+    def contexts(self, own: Floats) -> Floats:
+        """Give a map's contexts on (scale, voxel, column), from evidence on (voxel, column)."""
+        pooled = np.reshape(list(_pooled(self.poolers, own)), (len(self.poolers), *own.shape))
+        return (pooled - self.slope[..., None] * own) * self.inverse_context_sd[..., None]
+
+    def statistics(self, z: Floats, damping: Floats | None = None) -> Floats:
+        """Measure the signal in maps on (voxel, map, column), giving (kind, view, map).
+
+        The views are the map itself, and its pooled form and its context at each scale. The kinds
+        are the largest square, for a small effect; the same with `damping`, so that a noisy place
+        hides no other; and the root mean fourth power, for a broad effect.
+        """
+        own = np.ascontiguousarray(z.swapaxes(1, 2), np.float32)
+        zeros = np.zeros(len(z), np.float32)
+        damping = zeros if damping is None else damping
+        out = np.zeros((1 + 2 * len(self.poolers), 3, z.shape[1]), np.float32)
+        summarise(own, own, zeros + 1, zeros, damping, out[0])
+        for at, pooled in enumerate(_pooled(self.poolers, own)):
+            of_pooled, of_context = self.inverse_pooled_sd[at], self.inverse_context_sd[at]
+            summarise(own, pooled, zeros, of_pooled, damping, out[1 + 2 * at])
+            summarise(
+                own, pooled, -self.slope[at] * of_context, of_context, damping, out[2 + 2 * at]
+            )
+        out[:, 2] = np.sqrt(out[:, 2] / len(z))
+        return out.swapaxes(0, 1).astype(float)
+
+
+class NoisePattern(NamedTuple):
+    independent: float  # about how many independent voxels the map is worth
+    shared: float  # the share of the variance that its strongest pattern has, beyond chance
+
+    @classmethod
+    def measure(cls, neighbours: Neighbours, probes: Floats) -> "NoisePattern":
+        probes = _unit_rows(probes)
+        shares = np.linalg.eigvalsh((probes.T @ probes).astype(float)) / len(probes)
+        by_chance = 1 / max(np.count_nonzero(shares > 1e-6), 1)
+        independent = 1 / max(float(shares @ shares) - by_chance, 1 / len(probes))
+        if neighbours.poolers and (pooled := neighbours.inverse_context_sd[-1] > 0).any():
+            # Near correlations are measured better by how little of the noise pooling removes.
+            white = np.random.default_rng(0).standard_normal((len(probes), 16), np.float32)
+            if_white = Neighbours.measure(neighbours.poolers, white).inverse_pooled_sd[-1, pooled]
+            blob = np.median(if_white / neighbours.inverse_pooled_sd[-1, pooled]) ** 2
+            independent = len(probes) / max(float(blob) / 2, 1)
+        return cls(independent, max(float(shares[-1]) - by_chance - 1 / len(probes), 0))
+
+
+def _unit_rows(probes: Floats) -> Floats:
+    lengths = np.sqrt(np.einsum("vp,vp->v", probes, probes))
+    return np.divide(probes, np.maximum(lengths, 1e-20)[:, None], order="C")
+
+
+def _pooled(poolers: Sequence[sparse.csr_array], maps: Floats) -> Iterator[Floats]:
+    flat = np.ascontiguousarray(maps.reshape(len(maps), -1), np.float32)
+    for pooler in poolers:
+        starts, neighbours = (np.asarray(x, np.int32) for x in (pooler.indptr, pooler.indices))
+        narrower, flat = flat, np.empty_like(flat)
+        pool(starts, neighbours, pooler.data, narrower, flat)
+        yield flat.reshape(maps.shape)

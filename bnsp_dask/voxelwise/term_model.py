@@ -1,0 +1,137 @@
+"""One term's regression at every voxel, with some other terms held fixed."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from bnsp_dask.arrays import Floats, Integers, Mask
+from bnsp_dask.design.dependence import summing_matrix
+from bnsp_dask.design.noise import unit_residuals
+from bnsp_dask.voxelwise.covariance import Covariance
+from bnsp_dask.voxelwise.evidence import families_behind
+from bnsp_dask.voxelwise.sums import Regressors, slabs
+
+_MOST_CACHED, _JOINED = 2**24, 2**22  # numbers
+
+Prepared = TypeVar("Prepared")
+
+
+class TermModel(NamedTuple):
+    """The term's columns, and an orthonormal basis of what is held fixed. Both are weighted."""
+
+    columns: Floats
+    basis: Floats
+    covariance: Covariance
+    ratios: Floats  # (2, voxel): zero for independent scans
+    families: float  # that the term rests on
+
+    @classmethod
+    def of(
+        cls, regressors: Regressors, term: int, held: Sequence[int], ratios: Floats
+    ) -> "TermModel | None":
+        """Make the model, or give None if the held terms leave nothing of this one."""
+        basis, columns = regressors.basis, regressors.columns[:, regressors.of_term(term)]
+        for other in held:
+            added = regressors.columns[:, regressors.of_term(other)]
+            axes, sizes, _ = np.linalg.svd(added - basis @ (basis.T @ added), full_matrices=False)
+            basis = np.column_stack([basis, axes[:, sizes > 1e-6]])
+        if np.linalg.svd(columns - basis @ (basis.T @ columns), compute_uv=False)[-1] < 1e-4:
+            return None
+        return cls(columns, basis, regressors.covariance, ratios, families_behind(regressors)[term])
+
+    def by_cell(
+        self,
+        blocks: Iterable[Floats],
+        step: float,
+        prepare: Callable[[Floats], Prepared],
+        prepared_size: int = 0,
+    ) -> Iterator[tuple[Prepared, Integers, Floats]]:
+        """Give what is prepared for a cell of ratios, a few of its voxels, and their values.
+
+        The cells are a `step` apart in log(1 + scans to a family * ratio).
+        """
+        size = len(self.basis) / self.covariance.nesting.families
+        steps = np.rint(np.log1p(size * self.ratios) / step).astype(int)
+        codes, cell_of = np.unique(1000 * steps[0] + steps[1], return_inverse=True)
+        ratios, done = np.expm1(step * np.transpose(np.divmod(codes, 1000))) / size, 0
+        cached = max(_MOST_CACHED // (prepared_size + 3 * self.basis.size + self.columns.size), 1)
+        prepared = functools.lru_cache(cached)(lambda cell: prepare(ratios[cell]))
+        for block in _joined(blocks) if len(ratios) > 1 else blocks:
+            cells = cell_of[done : done + block.shape[1]]
+            for cell in np.unique(cells).tolist():
+                chosen = np.flatnonzero(cells == cell)
+                parts = slabs(block if len(chosen) == len(cells) else block.take(chosen, axis=1))
+                voxels = np.array_split(done + chosen, len(parts))
+                yield from ((prepared(cell), *each) for each in zip(voxels, parts, strict=True))
+            done += len(cells)
+
+
+class Cell:
+    """The model for the voxels that share a covariance V. All is adjusted under that same V."""
+
+    def __init__(self, model: TermModel, ratios: Floats) -> None:
+        self._model, self._ratios, self.family = model, ratios, model.covariance.nesting.family
+        self.solved_basis = self.solve(model.basis)
+        self.to_coefficients = np.linalg.solve(
+            model.basis.T @ self.solved_basis, self.solved_basis.T
+        )
+        self.term = self.orthonormal(model.columns[:, None])[:, 0]
+        self.solved_term = self.solve(self.term)
+        by_scan = (self.term * self.solved_term).sum(axis=1)
+        self.leverages: Floats = np.bincount(self.family, by_scan).astype(float)
+        self._summing = [summing_matrix(self.family, x) for x in self.term.T.astype(np.float32)]
+
+    def by_family(self, solved: Floats) -> Floats:
+        """Give each family's score on (column, family, ...), from V^-1 r on (subject, ...)."""
+        return np.stack([each @ solved for each in self._summing])
+
+    def residuals(self, values: Floats, present: Mask) -> tuple[Floats, Floats]:
+        """Give V^-1 r without the term, scaled so that r' V^-1 r is one, and its dof."""
+        covariance, basis = self._model.covariance, self._model.basis
+        residuals = unit_residuals(values, present, covariance.inverse_noise, basis)
+        dof = np.maximum(present.sum(axis=0) - basis.shape[1], 0).astype(np.float32)
+        if not self._ratios.any():
+            return residuals, dof
+        coefficients = self.to_coefficients.astype(np.float32) @ residuals
+        residuals -= basis.astype(np.float32) @ coefficients
+        residuals *= present
+        solved = covariance.solve(residuals, self._ratios, present).astype(np.float32)
+        solved /= np.sqrt(np.maximum(np.einsum("sv,sv->v", residuals, solved), 1e-20))
+        return solved, dof
+
+    def orthonormal(self, columns: Floats) -> Floats:
+        """Adjust each map's columns, on (subject, map, column), and give them unit variance."""
+        flat = columns.reshape(len(columns), -1)
+        left = (flat - self._model.basis @ (self.to_coefficients @ flat)).reshape(columns.shape)
+        roots = inverse_root(self.grams(left, left), 1e-14)
+        return np.moveaxis(np.moveaxis(left, 1, 0) @ roots, 0, 1)
+
+    def grams(self, left: Floats, right: Floats) -> Floats:
+        """Give left' V^-1 right for each map, of columns on (subject, map, column)."""
+        return np.moveaxis(left, 0, 2) @ np.moveaxis(self.solve(right), 1, 0)
+
+    def solve(self, columns: Floats) -> Floats:
+        if not (self._ratios.any() and columns.size):
+            return columns
+        flat = columns.reshape(len(columns), -1)
+        return self._model.covariance.solve(flat, self._ratios).reshape(columns.shape)
+
+
+def inverse_root(matrices: Floats, least: float) -> Floats:
+    """Give symmetric inverse square roots, which turn no column towards another."""
+    sizes, axes = np.linalg.eigh(matrices)
+    return axes / np.sqrt(np.maximum(sizes, least))[:, None] @ axes.mT
+
+
+def _joined(blocks: Iterable[Floats]) -> Iterator[Floats]:
+    """Join small blocks, so that each cell has enough voxels to be worth a pass."""
+    waiting: list[Floats] = []
+    for block in blocks:
+        waiting.append(block)
+        if sum(each.size for each in waiting) >= _JOINED:
+            yield np.hstack(waiting) if len(waiting) > 1 else block
+            waiting = []
+    if waiting:
+        yield np.hstack(waiting)

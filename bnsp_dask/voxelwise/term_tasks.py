@@ -1,0 +1,174 @@
+"""The tasks of a voxelwise fit that each take a term's whole map, in the order of their stages."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit
+
+from bnsp_dask.arrays import Floats, Mask
+from bnsp_dask.numerics.discoveries import bayesian_qvalues
+from bnsp_dask.spaces.space import MappedSpace
+from bnsp_dask.storage.variables import chunk_slice
+from bnsp_dask.voxelwise import discoveries
+from bnsp_dask.voxelwise.familywise import enhanced_maps, familywise_pvalues
+from bnsp_dask.voxelwise.flipping import ScoreTest
+from bnsp_dask.voxelwise.local_prior import Learned, LocalPrior, learn_term
+from bnsp_dask.voxelwise.screening import Screened, screen_terms
+from bnsp_dask.voxelwise.selection import number_clusters
+from bnsp_dask.voxelwise.tasks import Tasks
+from bnsp_dask.voxelwise.term_model import TermModel
+from bnsp_dask.voxelwise.term_test import chance_of_mattering, term_pvalue
+
+_USUAL_LEVELS = (0.05, 0.1)  # a test is as exact for these, so that `fdr` does not alter its maps
+_LEAST_TASKS = 8  # for familywise p-values
+
+
+class Place(NamedTuple):
+    """Where a term is fitted."""
+
+    regression: int
+    term: int
+
+
+@dataclass(frozen=True)
+class TermTasks:
+    shared: Tasks
+    places: list[Place]  # of the result's terms
+
+    def screen(self, regression: int) -> None:
+        shared = self.shared
+        usable, ratios = shared.usable_voxels()
+        screened = screen_terms(
+            shared.regressors(regression),
+            shared.values_at(usable),
+            self._poolers(usable),
+            ratios,
+            shared.settings.fdr,
+            first_held=regression > 0,
+        )
+        shared.draft.save(f"screened/{regression}", screened._asdict())
+
+    def test(self, tested: list[Place], task: int) -> None:
+        shared, place, pvalue = self.shared, tested[task], 1.0
+        screened = Screened(**shared.draft.load(f"screened/{place.regression}"))
+        usable, model = self._model(place, screened)
+        if model:
+            test, count = ScoreTest(model), shared.settings.permutations
+            levels = np.array([shared.settings.fdr, *_USUAL_LEVELS]) / len(self.places)
+            if test.shuffled:  # which has no fitted tail, and must still be able to pass
+                count = max(count, math.ceil(2 / levels.min()))
+            pvalue = term_pvalue(
+                test,
+                partial(shared.values_at, usable),
+                self._poolers(usable),
+                count,
+                (levels.min(), levels.max() * len(tested)),
+                shared.generator("permute", *place),
+            )
+        shared.draft.save(f"test/{task}", {"pvalue": pvalue})
+
+    def learn(self, learned: list[Place], task: int) -> None:
+        shared, place = self.shared, learned[task]
+        usable, model = self._model(place, shared.screened(place.regression))
+        whole, maps = Learned.nothing(), np.tile(LocalPrior.nothing(), (len(usable), 1)).T
+        if model:
+            blocks, g = shared.values_at(usable), shared.settings.g
+            maps[:, usable], whole = learn_term(model, blocks, self._poolers(usable), g)
+        shared.draft.save(name := f"prior/{place.regression}-{place.term}", whole._asdict())
+        for block in range(shared.cohort.blocks):
+            local = LocalPrior(*maps[:, chunk_slice("voxel", block)])
+            shared.draft.save(f"{name}-{block}", local._asdict())
+
+    @property
+    def familywise_parts(self) -> int:
+        """Into how many tasks each term's null maps are split."""
+        return math.ceil(_LEAST_TASKS / len(self.places))
+
+    def enhance(self, task: int) -> None:
+        shared, (term, part) = self.shared, divmod(task, self.familywise_parts)
+        place, settings = self.places[term], shared.settings
+        count = len(range(part, settings.permutations, self.familywise_parts))
+        usable, model = self._model(place, shared.screened(place.regression))
+        observed = np.full(len(usable), np.nan)
+        largest: Floats = np.zeros(count)
+        if model:
+            adjacency = sparse.eye_array(usable.sum(), format="csr")
+            if settings.spatial is not False:
+                adjacency = shared.space().adjacency(usable, settings.connectivity)
+            # All terms get the same flips, so that the largest over terms is one draw.
+            observed[usable], largest = enhanced_maps(
+                ScoreTest(model),
+                partial(shared.values_at, usable),
+                adjacency,
+                count,
+                shared.generator("familywise", part),
+            )
+        shared.draft.save(f"largest/{task}", {"largest": largest})
+        if part == 0:
+            shared.draft.save(f"enhanced/{term}", {"scores": observed})
+
+    def select(self, term: int) -> None:
+        shared, draft = self.shared, self.shared.draft
+        pip = draft.read("pip", term)
+        qvalue = (
+            self._qvalues(term, pip) if shared.settings.tests_terms else bayesian_qvalues(1 - pip)
+        )
+        significant, clusters = qvalue <= shared.settings.fdr, np.zeros(len(pip), int)
+        if significant.any() and isinstance(space := shared.space(), MappedSpace):
+            clusters = number_clusters(space, significant, self._signs(term, pip), shared.settings)
+        maps = {"qvalue": qvalue, "significant": significant, "cluster": clusters}
+        if shared.settings.familywise:
+            scores, largest = draft.load(f"enhanced/{term}")["scores"], draft.load("largest")
+            unknown = np.isnan(scores + pip)
+            for name, null in (
+                ("p", largest["within"][term]),
+                ("p_across_terms", largest["across"]),
+            ):
+                maps[f"familywise_{name}"] = np.where(
+                    unknown, np.nan, familywise_pvalues(scores, null)
+                )
+        for name, values in maps.items():
+            draft.write(name, term, values)
+
+    def _qvalues(self, term: int, pip: Floats) -> Floats:
+        """A member of a linked set gets those of the set."""
+        shared, regression = self.shared, self.places[term].regression
+        lead = int(shared.screened(regression).lead[self.places[term].term])
+        term_qvalue = float(shared.draft.load("terms")["qvalues"][term])
+        if lead not in shared.draft.load(f"chances/{regression}")["learned"]:
+            return np.maximum(1 - pip, term_qvalue)
+        blocks = range(shared.cohort.blocks)
+        log_odds = np.hstack(
+            [shared.draft.load(f"odds/{regression}-{n}")[f"term{lead}"] for n in blocks]
+        )
+        tested, qvalues = np.isfinite(log_odds + pip), np.full(len(pip), np.nan)
+        false_counts = shared.draft.load(f"prior/{regression}-{lead}")["false_counts"]
+        qvalues[tested] = discoveries.voxel_qvalues(log_odds[tested], false_counts)
+        chance = expit(log_odds) * chance_of_mattering(np.array(term_qvalue))
+        return discoveries.with_term(qvalues, chance, term_qvalue)
+
+    def _signs(self, term: int, pip: Floats) -> Floats:
+        draft = self.shared.draft
+        if self.shared.settings.tests_terms:
+            return draft.read("z_score", term)
+        (columns,) = np.nonzero(draft.read("term_of") == draft.read("term")[term])
+        # Several levels have no one sign.
+        return draft.read("effect_mean", int(columns[0])) if len(columns) == 1 else pip
+
+    def _model(self, place: Place, screened: Screened) -> tuple[Mask, TermModel | None]:
+        regressors, (usable, ratios) = (
+            self.shared.regressors(place.regression),
+            self.shared.usable_voxels(),
+        )
+        held = screened.held_for(place.term, regressors)
+        return usable, TermModel.of(regressors, place.term, held, ratios)
+
+    def _poolers(self, among: Mask) -> list[sparse.csr_array]:
+        settings = self.shared.settings
+        if not (settings.pools and self.shared.geometry):
+            return []
+        return self.shared.space().poolers(among, settings.smoothing)

@@ -1,0 +1,84 @@
+"""Whether a term matters anywhere: its map's signal, against that of null maps."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.voxelwise.evidence import ReadBlocks
+from bnsp_dask.voxelwise.flipping import ScoreTest
+from bnsp_dask.voxelwise.measuring import measure_term
+from bnsp_dask.voxelwise.neighbours import Neighbours
+
+_TAIL_SHARE, _LEAST_IN_TAIL = 0.05, 25  # of the null maps
+_ENOUGH_BEYOND = 10  # null maps, for their count to be the p-value
+_SURE, _MOST_BEYOND = 2.5, 60  # sds of a count; a count that is exact enough for any p-value
+_TRUSTED = 2000  # null maps, with which a fitted p-value is within a small factor
+
+
+def strengths(statistics: Floats, null: Floats) -> Floats:
+    """Give each map's most unusual statistic, in sds of the null maps'. Maps are the last axis."""
+    sd = null.std(axis=-1, keepdims=True)
+    scores = (statistics - null.mean(axis=-1, keepdims=True)) / np.where(sd > 0, sd, np.inf)
+    return scores.max(axis=(0, 1))
+
+
+def tail_pvalues(observed: Floats, null: Floats) -> Floats:
+    """Give the share of null strengths that reach each observed one.
+
+    Where too few do to count, the tail is taken as exponential, as that of a largest square is.
+    """
+    ordered, size = np.sort(null), max(round(_TAIL_SHARE * len(null)), _LEAST_IN_TAIL)
+    beyond, start = _beyond(observed, ordered), ordered[-size - 1]
+    scale = max(ordered[-size:].mean() - start, 1e-12)
+    fitted = size / len(null) * np.exp(-np.maximum(observed - start, 0) / scale)
+    counted = (beyond + 1) / (len(null) + 1)
+    return np.where(beyond >= _ENOUGH_BEYOND, counted, np.maximum(fitted, beyond / len(null)))
+
+
+def term_pvalue(
+    test: ScoreTest,
+    read_blocks: ReadBlocks,
+    poolers: Sequence[sparse.csr_array],
+    permutations: int,
+    doubtful: tuple[float, float],
+    rng: np.random.Generator,
+) -> float:
+    """Test a term by up to this many null maps, and by fewer if the outcome is clear by then.
+
+    `doubtful` is the range of p-values in which the other terms' decide whether it passes.
+    """
+    probes = measure_term(test.model, read_blocks(), as_null=True).probes
+    neighbours, found = Neighbours.measure(poolers, probes), []
+    del probes
+    for batch in test.batches(read_blocks, permutations, rng):
+        found.append(neighbours.statistics(batch.z, batch.damping))
+        statistics = np.concatenate(found, axis=-1)
+        count = statistics.shape[-1] - 1
+        # The observed map counts in the scale too, or it would be the likelier to stand out.
+        among_all = strengths(statistics, statistics)
+        beyond = int(_beyond(among_all[0], np.sort(among_all[1:])))
+        pvalue = (beyond + 1) / (count + 1)
+        # A permuted rare term's tail fits no curve: it has lumps where a carrier is an odd scan.
+        if beyond < _ENOUGH_BEYOND and count > 2 * _LEAST_IN_TAIL and not test.shuffled:
+            against_null = strengths(statistics, statistics[..., 1:])
+            fitted = float(tail_pvalues(against_null[0], against_null[1:]))
+            pvalue = max(min(fitted, pvalue), test.least_pvalue)
+        too_high = beyond - _SURE * math.sqrt(beyond) > doubtful[1] * count
+        too_low = pvalue < doubtful[0] * min(count / _TRUSTED, 0.5) ** 2
+        if too_high or too_low or beyond >= _MOST_BEYOND:
+            break
+    return pvalue
+
+
+def _beyond(observed: Floats, ordered: Floats) -> Integers:
+    """Count the null strengths that reach the observed. A null map may be it, but for rounding."""
+    return len(ordered) - np.searchsorted(ordered, observed - 1e-3)
+
+
+def chance_of_mattering(qvalue: Floats) -> Floats:
+    """Give a term's probability of mattering anywhere: 3/4 at a q-value of 0.1, and 1/2 at 0.25."""
+    qvalue = np.minimum(qvalue, 0.99)
+    return (1 - qvalue) / (1 + 2 * qvalue)
