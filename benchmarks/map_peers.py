@@ -6,7 +6,7 @@ from scipy import sparse, spatial, stats
 
 from bnsp_dask.numerics.discoveries import benjamini_hochberg
 
-PERMUTATIONS = 499
+PERMUTATIONS = 199
 
 
 def _nuisance(trial, term):

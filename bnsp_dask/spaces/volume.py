@@ -200,17 +200,18 @@ class Volume(MappedSpace):
         return steps[distances < _REACH], np.exp(-(distances[distances < _REACH] ** 2) / 2)
 
     def _stencil(self, among: Mask, steps: Integers, heights: Floats) -> sparse.csr_array:
-        """Put a height at each step from each of some voxels, and give the rows unit length."""
+        """Put a height at each step from each of some voxels."""
         margin, index = np.abs(steps).max(axis=0), self.index[among]
         index = index - index.min(axis=0) + margin
-        numbers = np.full(index.max(axis=0) + margin + 1, -1, np.int32)
-        numbers[*index.T] = np.arange(len(index))
-        neighbours = np.stack([numbers[*(index + step).T] for step in steps], axis=1)
+        shape = index.max(axis=0) + margin + 1
+        strides = np.array([shape[1] * shape[2], shape[2], 1])
+        numbers, places = np.full(shape.prod(), -1, np.int32), index @ strides
+        numbers[places] = np.arange(len(index))
+        neighbours = numbers.take(places[:, None] + steps @ strides)
         inside = neighbours >= 0
-        rows = np.where(inside, heights.astype(np.float32), 0)
-        rows /= np.linalg.norm(rows, axis=1, keepdims=True)
-        starts = np.concatenate([[0], np.cumsum(inside.sum(axis=1))]).astype(np.int32)
-        return sparse.csr_array((rows[inside], neighbours[inside], starts), shape=(len(index),) * 2)
+        values = np.broadcast_to(heights.astype(np.float32), inside.shape)[inside]
+        starts = np.append(0, np.cumsum(np.count_nonzero(inside, axis=1))).astype(np.int32)
+        return sparse.csr_array((values, neighbours[inside], starts), shape=(len(index),) * 2)
 
     def map_file(self, values: Floats, fill: float) -> bytes:
         image = to_image(values, tuple(self.index.T), self.grid, fill)

@@ -198,8 +198,9 @@ class Fit(BaseFit):
         for number, each in enumerate(self.regressions):
             draft.save(f"regressors/{number}", each.regressors(self.design, noise)._asdict())
         weighing_less = self.design.record_weights(draft, noise)
-        screened = Stages(runner, tasks, self.unweighted).run(self.averagings)[0]
-        averaged = averaged_terms(self.regressors, self.averagings[0], screened)
+        Stages(runner, tasks, self.unweighted).run(self.averagings)
+        screened, learned = tasks.screened(0), draft.load("chances/0")["learned"]
+        averaged = averaged_terms(self.regressors, self.averagings[0], screened, learned)
         cautions, pooling = list(self.design_cautions), None
         if self.settings.tests_terms:
             passed = draft.read("term_qvalue") <= self.settings.fdr

@@ -1,6 +1,6 @@
 """Tables made from a voxelwise result, most of them from one term's maps at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,30 +8,70 @@ import pandas as pd
 import scipy
 import xarray as xr
 
-from bnsp_dask.errors import BnspError, named
+from bnsp_dask.errors import BnspError, listing, named
 from bnsp_dask.spaces import space_of
 from bnsp_dask.spaces.space import MappedSpace
-from bnsp_dask.voxelwise.variables import INTERVALS
+from bnsp_dask.voxelwise.variables import ESTIMATES, FAMILYWISE, INTERVALS, STANDARDIZED
+
+_CLUSTER_EFFECTS = {
+    "peak_lower": "effect_lower",
+    "peak_upper": "effect_upper",
+    "peak_standardized": "standardized_effect",
+    "mean_standardized": "standardized_effect",
+}
 
 
-def _by_term(maps: xr.Dataset) -> Iterator[tuple[str, pd.DataFrame, pd.DataFrame]]:
-    """Give each term, its voxels, and their effects with a column for each of its coefficients."""
+def mapped_terms(maps: xr.Dataset) -> dict[str, str]:
+    """Give the terms with a map of their own, and words for each. A linked set has one map."""
+    words = {term: term for term in maps["term"].values.tolist()}
+    for _, members in _sets(maps).groupby("linked_set")["term"]:
+        lead, *others = members
+        words = {term: each for term, each in words.items() if term not in others}
+        words[lead] = f"{lead} or {listing(others, 5)}" if others else lead
+    return words
+
+
+def _sets(maps: xr.Dataset) -> pd.DataFrame:
+    """Make a row for each member of a linked set, with its lead first."""
+    names = ["linked_set", "term", "set_probability", "term_qvalue"]
+    table = pd.DataFrame(
+        {name: maps[name].values if "linked_set" in maps else [] for name in names}
+    )
+    table = table[table["linked_set"] != ""].sort_values(
+        "set_probability", ascending=False, kind="stable"
+    )
+    others = table["term"] != table["linked_set"]
+    return table.iloc[np.lexsort((others, pd.factorize(table["linked_set"])[0]))]
+
+
+def set_table(maps: xr.Dataset) -> pd.DataFrame:
+    table = _sets(maps)
+    counts = maps["significant"].isel(term=table.index.to_numpy(int)).sum("voxel").values
+    return table.assign(voxels_significant=counts)[counts > 0].reset_index(drop=True)
+
+
+def _by_term(
+    maps: xr.Dataset, terms: Iterable[str], effects: Sequence[str]
+) -> Iterator[tuple[str, pd.DataFrame, xr.Dataset]]:
+    """Give each term, its voxels, and some of its variables on (coefficient, voxel)."""
     places = {name: each.values for name, each in maps.coords.items() if each.dims == ("voxel",)}
-    names = [
-        name for name in ("pip", "qvalue", "significant", "cluster", "z_score") if name in maps
-    ]
-    for term in maps["term"].values:
-        evidence = maps[names].sel(term=term).compute()
-        effects = maps["effect_mean"].isel(coefficient=(maps["term_of"] == term).values)
+    names = ["pip", "qvalue", "significant", "cluster", "z_score", "familywise_p"]
+    for term in terms:
+        evidence = maps[[name for name in names if name in maps]].sel(term=term).compute()
         voxels = pd.DataFrame(places | {name: values.values for name, values in evidence.items()})
-        yield term, voxels, pd.DataFrame(effects.values.T, columns=effects["coefficient"].values)
+        yield (
+            term,
+            voxels,
+            maps[effects].isel(coefficient=(maps["term_of"] == term).values).compute(),
+        )
 
 
 def feature_table(maps: xr.Dataset) -> pd.DataFrame:
     """Make a row for each coefficient and feature, with its term's evidence."""
-    evidence = maps[["pip", "qvalue", "significant"]].sel(term=maps["term_of"])
+    familywise = [entry.name for entry in FAMILYWISE if entry.name in maps]
+    evidence = maps[["pip", "qvalue", "significant", *familywise]].sel(term=maps["term_of"])
     names = ["effect_mean", "effect_sd", "n_subjects"]
-    names += [entry.name for entry in INTERVALS if entry.name in maps]
+    names += [entry.name for entry in INTERVALS + STANDARDIZED + ESTIMATES if entry.name in maps]
     table = xr.merge([evidence, maps[names]], compat="override")
     columns = ["term", "coefficient", space_of(maps).marker, *map(str, table.data_vars)]
     return table.to_dataframe(["coefficient", "voxel"]).reset_index()[columns]
@@ -40,40 +80,65 @@ def feature_table(maps: xr.Dataset) -> pd.DataFrame:
 def cluster_table(maps: xr.Dataset) -> pd.DataFrame:
     """Make a row for each cluster. Its peak is its likeliest voxel; of ties, the strongest."""
     if not isinstance(space := space_of(maps), MappedSpace):
-        raise BnspError(f"There are no neighbours, and so no clusters, in {space.contents}.")
+        raise BnspError(f"Clusters need images, and this result is of {space.contents}.")
+    main = "effect_if_included" if "effect_if_included" in maps else "effect_mean"  # as in format 1
+    sources = {"peak_effect": main, "mean_effect": main} | _CLUSTER_EFFECTS
+    sources = {column: name for column, name in sources.items() if name in maps}
+    sets = _sets(maps).groupby("linked_set")["term"].agg("; ".join)
     columns = ["term", "cluster", "voxels", space.extent_name, *space.position, "pip", "qvalue"]
-    columns += [
-        "coefficient",
-        "peak_effect",
-        "mean_effect",
-        *(["mean_z"] if "z_score" in maps else []),
-    ]
-    rows = []
-    for term, voxels, effects in _by_term(maps):
-        voxels = voxels.assign(certainty=voxels["pip"].round(6), size=effects.abs().max(axis=1))
+    columns += ["coefficient", *sources, *(["peak_z", "mean_z"] if "z_score" in maps else [])]
+    columns += ["familywise_p"] if "familywise_p" in maps else []
+    columns += ["linked_set"] if len(sets) else []
+    columns += ["peak_region", "regions"] if "region" in maps.coords else []
+    clustered, rows = maps["cluster"].max("voxel").to_series(), []
+    terms = [term for term in mapped_terms(maps) if clustered[term]]
+    for term, voxels, effects in _by_term(maps, terms, sorted({*sources.values()})):
+        sizes = np.abs(effects[main].fillna(0).values)
+        voxels["pip"] = set_pip(maps.sel(term=term), voxels["pip"])
+        voxels["certainty"] = voxels["pip"].round(6)
+        voxels["strength"] = voxels["z_score"].abs() if "z_score" in voxels else sizes.max(axis=0)
         for number, members in voxels[voxels["cluster"] > 0].groupby("cluster"):
-            peak = members.sort_values(["certainty", "size"]).index[-1]
-            coefficient = effects.loc[peak].abs().idxmax()
-            row = [term, number, len(members), space.extent(members.index.to_numpy())]
-            row += [*members.loc[peak, [*space.position, "pip", "qvalue"]], coefficient]
-            row += [effects.at[peak, coefficient], effects.loc[members.index, coefficient].mean()]
-            row += [members["z_score"].mean()] if "z_score" in members else []
-            if "region" in members:
-                shares = members["region"].value_counts(normalize=True).items()
-                row += [
-                    members.at[peak, "region"],
-                    "; ".join(f"{name} ({s:.0%})" for name, s in shares),
-                ]
+            peak = members.sort_values(["certainty", "strength"]).index[-1]
+            largest = effects.isel(coefficient=sizes[:, peak].argmax())
+            row = {"term": term, "cluster": number, "linked_set": sets.get(term, "")}
+            row |= {"coefficient": largest["coefficient"].item(), **_extent(space, members, peak)}
+            for column, name in sources.items():
+                values = largest[name].values
+                row[column] = values[peak] if "peak" in column else values[members.index].mean()
             rows.append(row)
-    regional = ["peak_region", "regions"] if "region" in maps.coords else []
-    return pd.DataFrame(rows, columns=columns + regional)
+    return pd.DataFrame(rows, columns=columns)
+
+
+def set_pip(one_term: xr.Dataset, pip: Any) -> Any:
+    """Turn a term's inclusion probabilities into those of its linked set, if it has one."""
+    return pip / one_term["set_probability"].values if "set_probability" in one_term else pip
+
+
+def _extent(space: MappedSpace, members: pd.DataFrame, peak: int) -> dict[str, Any]:
+    """Describe a cluster's size, place and evidence."""
+    row: dict[str, Any] = {
+        "voxels": len(members),
+        space.extent_name: space.extent(members.index.to_numpy()),
+    }
+    row |= members.loc[peak, [*space.position, "pip", "qvalue"]].to_dict()
+    if "z_score" in members:
+        row |= {"peak_z": members.at[peak, "z_score"], "mean_z": members["z_score"].mean()}
+    if "familywise_p" in members:
+        row["familywise_p"] = members["familywise_p"].min()
+    if "region" in members:
+        shares = members["region"].value_counts(normalize=True).items()
+        row["peak_region"] = members.at[peak, "region"]
+        row["regions"] = "; ".join(f"{name} ({share:.0%})" for name, share in shares)
+    return row
 
 
 def region_table(maps: xr.Dataset) -> pd.DataFrame:
     if "region" not in maps.coords:
         raise BnspError(f"This result has no regions. Ingest its cohort with {named('atlas')}.")
     tables = {
-        term: voxels.assign(effect=effects.iloc[:, 0] if effects.shape[1] == 1 else np.nan)
+        term: voxels.assign(
+            effect=effects["effect_mean"].values[0] if effects.sizes["coefficient"] == 1 else np.nan
+        )
         .groupby("region")
         .agg(
             voxels_fitted=("pip", "count"),
@@ -81,7 +146,7 @@ def region_table(maps: xr.Dataset) -> pd.DataFrame:
             mean_pip=("pip", "mean"),
             mean_effect=("effect", "mean"),
         )
-        for term, voxels, effects in _by_term(maps)
+        for term, voxels, effects in _by_term(maps, maps["term"].values, ["effect_mean"])
     }
     return pd.concat(tables, names=["term"]).reset_index()
 

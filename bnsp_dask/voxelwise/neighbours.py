@@ -18,7 +18,7 @@ from scipy import sparse
 from bnsp_dask.arrays import Floats
 from bnsp_dask.voxelwise.kernels.maps import pool, summarise
 
-MAPS_AT_ONCE = 128
+MAPS_AT_ONCE = 64
 MOST_PROBES = 128
 _NOTHING_LEFT = 1e-4  # of the pooled variance
 

@@ -44,7 +44,7 @@ def slices(result: StoreLike, term: str, variable: str | None = None) -> Figure:
         The term to draw.
     variable : 'z_score' or 'effect_mean' or 'pip', default None
         What the colours show. By default the first of these that the term has: ``z_score`` needs
-        pooling, and ``effect_mean`` a term with one coefficient.
+        the test, and ``effect_mean`` a term with one coefficient.
 
     Returns
     -------

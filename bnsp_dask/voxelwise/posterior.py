@@ -1,6 +1,6 @@
 """A block of voxels' maps: the average over models, the effects, and the plain estimates."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,13 +67,15 @@ def block_maps(
     return {name: values.T for name, values in maps.items()}, log_odds
 
 
-def averaged_terms(regressors: Regressors, averaging: Averaging, screened: Screened) -> list[int]:
+def averaged_terms(
+    regressors: Regressors, averaging: Averaging, screened: Screened, learned: Iterable[int]
+) -> list[int]:
     """List the terms that the kernel sees. `auto` spares it those that matter nowhere."""
     terms = range(len(regressors.widths))
     if not averaging.is_learned:
         return list(terms)
     if averaging.method == "auto":
-        return screened.candidates(regressors)
+        return sorted(learned)
     leads = screened.lead == terms
     return [term for term in terms if leads[[term, *regressors.parents_of(term)]].all()]
 
@@ -108,7 +110,7 @@ def _learned(
     effect, error = plain.estimate.copy(), np.zeros(plain.estimate.shape)
     variance = plain.standard_error**2 * np.repeat(_posterior_ratio(plain.dof), widths, axis=1)
     checks = np.full((len(pip), 2 if averaging.diagnostics else 0), np.nan)
-    if terms := averaged_terms(regressors, averaging, findings.screened):
+    if terms := averaged_terms(regressors, averaging, findings.screened, findings.priors):
         (fewer, its_sums), columns = regressors.among(terms, sums), regressors.columns_of(terms)
         moments = average_models(fewer, its_sums, averaging, rng, log_factors[:, terms])
         pip[:, terms], checks = moments.inclusion[:, fewer.term_start[:-1]], moments.checks

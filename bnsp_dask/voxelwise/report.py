@@ -10,7 +10,7 @@ from bnsp_dask.presentation import subjects
 from bnsp_dask.presentation.content import Content, Section, counted, percent, picture, table
 from bnsp_dask.spaces import space_of
 from bnsp_dask.spaces.space import MappedSpace
-from bnsp_dask.voxelwise import plots
+from bnsp_dask.voxelwise import map_tables, plots
 from bnsp_dask.voxelwise.report_methods import WORKS, voxelwise_methods
 from bnsp_dask.voxelwise.report_term import describe_term
 from bnsp_dask.voxelwise.tables import Queries
@@ -43,8 +43,9 @@ _FULL_HEADINGS = {
 
 def content(maps: xr.Dataset) -> Content:
     attrs, terms = Attributes.of(maps), _term_table(maps)
-    found = terms["term"][terms["significant"] > 0].tolist()
-    described = [describe_term(maps, term) for term in found[:MOST_TERMS_DRAWN]]
+    words = map_tables.mapped_terms(maps)
+    found = [term for term in terms["term"][terms["significant"] > 0] if term in words]
+    described = [describe_term(maps, term, words[term]) for term in found[:MOST_TERMS_DRAWN]]
     return Content(
         title=f"Model averaging over {counted(attrs.voxels_fitted, space_of(maps).unit)}",
         findings=[
@@ -78,6 +79,9 @@ def _term_table(maps: xr.Dataset) -> pd.DataFrame:
         "prior": maps["prior_probability"],
         "pip": maps["pip"].mean("voxel"),
     }
+    if "term_qvalue" in maps:
+        columns["term_qvalue"] = maps["term_qvalue"]
+        del columns["qvalue"]
     if isinstance(space_of(maps), MappedSpace):
         columns["clusters"] = maps["cluster"].max("voxel")
     terms = pd.DataFrame({name: values.values for name, values in columns.items()})
@@ -104,10 +108,10 @@ def _findings(maps: xr.Dataset, found: list[str], sentences: list[str]) -> list[
     ]
     if rest := found[_MOST_TERMS_TOLD:]:
         findings.append(f"There are also findings for {listing(rest, 24)}.")
-    tested_somewhere = maps["term"].values[maps["pip"].notnull().any("voxel").values]
-    if nothing := [term for term in tested_somewhere if term not in found]:
+    without = maps["pip"].notnull().any("voxel") & ~maps["significant"].any("voxel")
+    if nothing := maps["term"].values[without.values].tolist():
         findings.append(f"Nothing was found for {listing(nothing, 24)}.")
-    if total > 1:
+    if total > 1 and "term_qvalue" not in maps:
         findings.append(
             "The rate is set for each term, and not across terms: among many terms with no effect, "
             "a few will show something by chance."
@@ -121,6 +125,7 @@ def _all_terms(maps: xr.Dataset, terms: pd.DataFrame, found: int) -> Section:
         "significant": f"Significant {space_of(maps).unit}s",
         "clusters": "Clusters",
         "qvalue": "Least q-value",
+        "term_qvalue": "q-value across terms",
         "prior": "Prior probability",
         "pip": "Mean inclusion probability",
     }
@@ -153,7 +158,7 @@ def _model_size(maps: xr.Dataset) -> Section:
 
 def _design(maps: xr.Dataset) -> Section:
     blocks: list[Any] = [
-        "Correlated terms compete for one effect. Any pair beyond 0.8 is named at the top."
+        "Correlated terms compete for one effect. Those linked beyond 0.8 are named at the top."
     ]
     if shares := subjects.describe_shares(maps):
         blocks.append(f"Of the variance that the covariates leave, the mean shares are: {shares}.")

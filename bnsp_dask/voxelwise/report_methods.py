@@ -15,12 +15,18 @@ from bnsp_dask.voxelwise.variables import Attributes
 WORKS = {
     "Azadeh et al. 2016": "Integrative Bayesian analysis of neuroimaging-genetic data with "
     "application to cocaine dependence. NeuroImage.",
+    "Benjamini and Hochberg 1995": "Controlling the false discovery rate: a practical and powerful "
+    "approach to multiple testing. Journal of the Royal Statistical Society, Series B.",
     "Chipman 1996": "Bayesian variable selection with related predictors. Canadian Journal of "
     "Statistics.",
     "Hemerik et al. 2020": "Robust testing in generalized linear models by sign flipping score "
     "contributions. Journal of the Royal Statistical Society, Series B.",
     "Parekh et al. 2024": "FEMA: Fast and efficient mixed-effects algorithm for large sample "
     "whole-brain imaging data. Human Brain Mapping.",
+    "Smith and Nichols 2009": "Threshold-free cluster enhancement: addressing problems of "
+    "smoothing, threshold dependence and localisation in cluster inference. NeuroImage.",
+    "Wang et al. 2020": "A simple new approach to variable selection in regression, with "
+    "application to genetic fine mapping. Journal of the Royal Statistical Society, Series B.",
     "Zanella and Roberts 2019": "Scalable importance tempering and Bayesian variable selection. "
     "Journal of the Royal Statistical Society, Series B.",
 }
@@ -43,10 +49,11 @@ _SEARCH = {
 def voxelwise_methods(maps: xr.Dataset) -> str:
     attrs, unit = Attributes.of(maps), space_of(maps).unit
     terms = [term for term in maps["term"].values if term not in attrs.settings.contrast]
-    given = f"each term's prior inclusion probability was {attrs.inclusion}"
     error = f", with Monte Carlo standard errors of at most {attrs.max_pip_error:.3f}"
     if attrs.method == "exact":
         error = f" or, at {unit}s with missing values, sampled{error}"
+    only_some = attrs.one_posterior and attrs.settings.method in (None, "auto")
+    among = ", over the terms that might matter" if only_some else ""
     sentences = [
         f"At each of {counted(attrs.voxels_fitted, unit)}, we regressed the values of "
         f"{attrs.sample} on subsets of {counted(len(terms), 'term')} "
@@ -54,9 +61,8 @@ def voxelwise_methods(maps: xr.Dataset) -> str:
         "models (Azadeh et al. 2016).",
         *subjects.coding_sentences(attrs),
         *_design(attrs),
-        f"Coefficients had Zellner's g-prior with g = {attrs.g:g}, and "
-        f"{_INCLUSION.get(str(attrs.inclusion), given)}.",
-        f"{_SEARCH[attrs.method]}{error if attrs.max_pip_error else ''}.",
+        *_prior(maps),
+        f"{_SEARCH[attrs.method]}{among}{error if attrs.max_pip_error else ''}.",
         *_missing_values(maps),
         *_selection(maps),
         *subjects.closing_sentences(attrs),
@@ -103,25 +109,62 @@ def _missing_values(maps: xr.Dataset) -> list[str]:
     return sentences
 
 
+def _prior(maps: xr.Dataset) -> list[str]:
+    attrs, unit = Attributes.of(maps), space_of(maps).unit
+    zellner = f"Coefficients had Zellner's g-prior with g = {attrs.g:g}"
+    if not attrs.one_posterior:
+        given = f"each term's prior inclusion probability was {attrs.inclusion}"
+        return [f"{zellner}, and {_INCLUSION.get(str(attrs.inclusion), given)}."]
+    source = f"all the {unit}s"
+    if attrs.pooling and attrs.pooling.scales:
+        source = (
+            f"its neighbours' evidence given the {unit}'s own, pooled with sds of about "
+            f"{attrs.scales_in_words(maps)}"
+        )
+    sizes = "The sizes of its effects were learned too" if attrs.learned_sizes else zellner
+    return [f"A term's prior probability at a {unit} was learned from {source}. {sizes}."]
+
+
+def _rule(maps: xr.Dataset) -> list[str]:
+    attrs, unit = Attributes.of(maps), space_of(maps).unit
+    pooling, rate = attrs.pooling, f"The false discovery rate was set at {attrs.settings.fdr:g}"
+    if not pooling:
+        return [f"{rate} for each term, by the Bayesian rule on inclusion probabilities."]
+    if pooling.scales is None:
+        return [
+            f"{rate} for each term, by the software's own test, which pooled evidence with a "
+            f"Gaussian of sd {pooling.smoothing:.3g} mm and was calibrated by "
+            f"{pooling.permutations:,} permutations of the term's residuals."
+        ]
+    whose = "groups'" if attrs.dependence else "subjects'"
+    sentences = [
+        "Terms that passed a lenient screen were tested for an effect anywhere, by up to "
+        f"{pooling.permutations:,} random flips of the signs of whole {whose} scores (Hemerik et "
+        "al. 2020) with a fitted tail.",
+        f"{rate} across all terms (Benjamini and Hochberg 1995), and again within the map of each "
+        f"that passed, where a {unit} also needed a probability above 0.5.",
+    ]
+    if not attrs.one_posterior:
+        sentences.append("That probability was under a prior learned for the selection alone.")
+    if (maps["linked_set"] != "").any():
+        sentences.append(
+            "Linked terms that the data could not tell apart were mapped as a 95% credible set "
+            "(after Wang et al. 2020)."
+        )
+    return sentences
+
+
 def _selection(maps: xr.Dataset) -> list[str]:
     settings, pooling = Attributes.of(maps).settings, Attributes.of(maps).pooling
-    rule = "by the Bayesian rule on inclusion probabilities"
-    if pooling:
-        how = "permutations of the term's residuals"
-        if pooling.flips_signs:
-            whose = "groups'" if Attributes.of(maps).dependence else "subjects'"
-            how = f"random flips of the signs of whole {whose} scores (Hemerik et al. 2020)"
-        pooled = f"pooled evidence with a Gaussian of sd {pooling.smoothing:.3g} mm and "
-        rule = (
-            f"by the software's own test, which {pooled if pooling.smoothing else ''}was "
-            f"calibrated by {pooling.permutations:,} {how}"
+    sentences = _rule(maps)
+    if settings.familywise:
+        sentences.append(
+            "Familywise p-values were by threshold-free cluster enhancement (Smith and Nichols "
+            f"2009; H = 2, E = 0.5), with {settings.permutations:,} null maps."
         )
-    sentences = [f"The false discovery rate was set at {settings.fdr:g} for each term, {rule}."]
-    if pooling and not pooling.smoothing:
-        sentences.append("A term also needed an inclusion probability above 0.5 somewhere.")
     if pooling and pooling.held_fixed:
         sentences.append(
-            f"In testing other terms, it held fixed {listing(pooling.held_fixed, 40)}."
+            f"In testing other terms, we held fixed {listing(pooling.held_fixed, 40)}."
         )
     if isinstance(space := space_of(maps), MappedSpace):
         sentences.append(

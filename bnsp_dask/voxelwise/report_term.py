@@ -13,7 +13,13 @@ from bnsp_dask.spaces import space_of
 from bnsp_dask.spaces.features import Features
 from bnsp_dask.spaces.space import MappedSpace
 from bnsp_dask.voxelwise import map_tables, plots
-from bnsp_dask.voxelwise.variables import INTERVALS, Attributes
+from bnsp_dask.voxelwise.variables import (
+    FAMILYWISE,
+    INTERVALS,
+    STANDARDIZED,
+    TERM_TESTS,
+    Attributes,
+)
 
 _MOST_ROWS, _MOST_REGIONS = 12, 3
 _CLUSTER_HEADINGS = {
@@ -25,8 +31,11 @@ _CLUSTER_HEADINGS = {
     "qvalue": "Peak q-value",
     "coefficient": "Coefficient",
     "peak_effect": "Peak effect",
+    "interval": "95% interval",
     "mean_effect": "Mean effect",
+    "mean_standardized": "Mean, in sds",
     "mean_z": "Mean z",
+    "familywise_p": "Familywise p",
     "regions": "Main regions",
 }
 _REGION_HEADINGS = {
@@ -46,14 +55,16 @@ _FEATURE_HEADINGS = {
     "effect_if_included": "Effect if included",
     "effect_lower": "95% from",
     "effect_upper": "to",
+    "standardized_effect": "In sds",
+    "familywise_p": "Familywise p",
     "n_subjects": "Subjects",
 }
 
 
-def describe_term(maps: xr.Dataset, term: str) -> tuple[str, Section]:
-    """Give a sentence for the top of the page, and the term's section."""
+def describe_term(maps: xr.Dataset, term: str, words: str) -> tuple[str, Section]:
+    """Give a sentence for the top of the page, and the section of a term or its linked set."""
     names = ["pip", "qvalue", "significant", "cluster", "z_score", "effect_mean", "effect_sd"]
-    names += [entry.name for entry in INTERVALS]
+    names += [entry.name for entry in (*INTERVALS, *STANDARDIZED, *TERM_TESTS, FAMILYWISE[0])]
     single = maps[[*(name for name in names if name in maps), "n_subjects"]]
     single = single.sel(term=[term]).isel(coefficient=(maps["term_of"] == term).values).compute()
     significant = single["significant"].values[0]
@@ -61,8 +72,12 @@ def describe_term(maps: xr.Dataset, term: str) -> tuple[str, Section]:
         single, term
     )
     found = counted(significant.sum(), space_of(maps).unit)
-    sentence = f"{term}: {found}, {_direction(single, term)}. {place}"
-    return sentence, Section(f"Term: {term}", [sentence, *blocks])
+    if len(members := map_tables.set_table(maps).query("linked_set == @term")):
+        caption = "One of these has the effect, with a probability of 95%. They share this map."
+        headings = {"term": "Linked term", "set_probability": "Probability"}
+        blocks.append(table(members, headings, caption, _MOST_ROWS))
+    sentence = f"{words}: {found}, {_direction(single, term)}. {place}"
+    return sentence, Section(f"Term: {words}", [sentence, *blocks])
 
 
 def _direction(single: xr.Dataset, term: str) -> str:
@@ -105,7 +120,7 @@ def _in_images(single: xr.Dataset, term: str) -> tuple[str, list[Any]]:
     space: Any = space_of(single)
     least = Attributes.of(single).settings.min_cluster
     caption = f"The voxels that are significant for {term}."
-    if "z_score" in single:
+    if "z_score" in single and not Attributes.of(single).one_posterior:
         caption += (
             " Selection pools neighbours, so a voxel can be significant while its own inclusion "
             "probability, and so its averaged effect, is small."
@@ -116,6 +131,9 @@ def _in_images(single: xr.Dataset, term: str) -> tuple[str, list[Any]]:
     if len(clusters):
         peaks = clusters[list(space.position)].to_numpy()
         clusters["peak"] = [space.in_words(peak) for peak in peaks]
+        if "peak_lower" in clusters:
+            ends = clusters[["peak_lower", "peak_upper"]].to_numpy()
+            clusters["interval"] = [f"{lower:.3g} to {upper:.3g}" for lower, upper in ends]
         first = clusters.iloc[0]
         which = f"The largest of {len(peaks)} clusters" if len(peaks) > 1 else "The one cluster"
         region = first.get("peak_region", UNLABELLED)
@@ -152,6 +170,7 @@ def _in_features(single: xr.Dataset, term: str) -> tuple[str, list[Any]]:
         strength = pd.Series(-np.abs(single["z_score"].values[0]), single["feature"].values)
         features = features.sort_values("feature", key=lambda x: x.map(strength), kind="stable")
     features = features.sort_values("qvalue", kind="stable")
+    features["pip"] = map_tables.set_pip(single, features["pip"])
     if "effect_lower" in features:
         features = features.drop(columns=["effect_mean", "effect_sd"])
     place = f"The clearest is {features['feature'].iloc[0]}."

@@ -19,7 +19,7 @@ from bnsp_dask.voxelwise.neighbours import MAPS_AT_ONCE, Neighbours
 from bnsp_dask.voxelwise.sums import Regressors
 from bnsp_dask.voxelwise.term_test import strengths, tail_pvalues
 
-LENIENT = 0.25  # a q-value, for these p-values are rough
+LENIENT = 0.2  # a q-value, for these p-values are rough
 _MOST_OF_DOF = 0.5
 
 

@@ -27,8 +27,8 @@ class Stages:
         self.places += [Place(number, 0) for number in range(1, len(regressions))]
         self.term_tasks = TermTasks(tasks, self.places)
 
-    def run(self, averagings: list[Averaging]) -> list[Screened]:
-        """Run all that follows the weighing of the scans, and give each regression's held terms."""
+    def run(self, averagings: list[Averaging]) -> None:
+        """Run all that follows the weighing of the scans."""
         tasks, blocks = self.tasks, self.tasks.cohort.blocks
         if tasks.dependent:
             self._run("Preparing for dependent scans", 1, tasks.lay_out_shares)
@@ -50,7 +50,6 @@ class Stages:
                 for each, prior in zip(averagings, priors, strict=True)
             ]
             self._run("Comparing models", blocks, partial(tasks.compare_block, plain))
-        return screened
 
     def _run(self, name: str, count: int, task: Callable[[int], None]) -> None:
         if count:
@@ -96,13 +95,18 @@ class Stages:
             chances[place.regression][place.term] = chance
         for number, each in enumerate(screened):
             terms = each.candidates(self.regressions[number])
+            if number == 0:
+                hopeless = [x for x in terms if qvalues[x] > max(LENIENT, self.settings.fdr)]
+                terms = each.without(hopeless, self.regressions[0]).candidates(self.regressions[0])
             draft.save(f"kept/{number}", each._asdict())
-            draft.save(f"chances/{number}", {"chances": chances[number], "learned": terms})
+            draft.save(
+                f"chances/{number}", {"chances": chances[number], "learned": np.array(terms, int)}
+            )
             learned += [Place(number, term) for term in terms]
         self._run("Learning the prior", len(learned), partial(self.term_tasks.learn, learned))
         for number, (each, averaging) in enumerate(zip(screened, averagings, strict=True)):
             prior, size = np.full((2, len(each.lead)), [[1 / (1 + voxels)], [np.nan]])
-            for term in each.candidates(self.regressions[number]):
+            for term in (at.term for at in learned if at.regression == number):
                 found = draft.load(f"prior/{number}-{term}")
                 prior[term], size[term] = found["mean_probability"], found["g"]
             prior = prior[each.lead] * each.set_probability * chances[number]

@@ -22,7 +22,7 @@ from bnsp_dask.voxelwise import map_tables
 from bnsp_dask.voxelwise.selection import select_at
 from bnsp_dask.voxelwise.settings import ANALYSIS
 from bnsp_dask.voxelwise.unfitted import unfitted_voxels, untested_terms
-from bnsp_dask.voxelwise.variables import VARIABLES, Attributes
+from bnsp_dask.voxelwise.variables import TERM_TESTS, VARIABLES, Attributes
 
 Terms = str | Sequence[str]
 # Each variable's label in file names, and its value outside the mask.
@@ -37,6 +37,12 @@ _MAPS = {
     "effect_if_included": ("effectifincluded", 0),
     "effect_lower": ("lower", 0),
     "effect_upper": ("upper", 0),
+    "standardized_effect": ("standardized", 0),
+    "estimate": ("estimate", 0),
+    "standard_error": ("se", 0),
+    "dof": ("dof", 0),
+    "familywise_p": ("familywisep", 1),
+    "familywise_p_across_terms": ("familywisepacrossterms", 1),
     "variance_share": ("varianceshare", 0),
     "model_size": ("modelsize", 0),
     "n_subjects": ("nsubjects", 0),
@@ -71,7 +77,7 @@ class Queries(BaseQueries):
         Parameters
         ----------
         fdr : float (above 0, below 1)
-            False discovery rate of each term's map. With pooling, at least 1 / (permutations + 1).
+            False discovery rate across the terms, and in each one's map.
 
         Returns
         -------
@@ -82,14 +88,14 @@ class Queries(BaseQueries):
         Warns
         -----
         StatisticalWarning
-            If a fit at this level would use more permutations, and so may select a little more.
+            If a fit at this level may select more.
 
         Examples
         --------
         >>> import bnsp_dask as bnsp
         >>> maps = bnsp.open_store("bnsp-demo/voxelwise.zarr")
-        >>> lenient = maps.bnsp.with_fdr(0.2)
-        >>> bool(lenient.significant.sum() > maps.significant.sum())
+        >>> strict = maps.bnsp.with_fdr(0.01)
+        >>> bool(strict.significant.sum() < maps.significant.sum())
         True
         """
         return self._at_level(fdr, lambda: select_at(self._result, fdr))
@@ -129,7 +135,8 @@ class Queries(BaseQueries):
     def clusters(self) -> pd.DataFrame:
         """List the clusters of significant voxels, each term's from its largest.
 
-        A cluster's peak is its most probable voxel; of ties, the one with the largest effect.
+        A cluster's peak is its most probable voxel; of ties, the one with the largest z-score. A
+        linked set's clusters are listed once, under its likeliest term.
 
         Returns
         -------
@@ -139,8 +146,12 @@ class Queries(BaseQueries):
             - ``term``, ``cluster``, ``voxels``, ``volume_mm3``: Its number and its size.
             - ``x``, ``y``, ``z``, ``pip``, ``qvalue``: Its peak in mm, and the evidence there.
             - ``coefficient``, ``peak_effect``, ``mean_effect``: The term's largest coefficient at
-              the peak, and its effect there and over the cluster.
-            - ``mean_z``: With pooling, the mean z-score.
+              the peak, and its effect given inclusion, there and over the cluster.
+            - ``peak_lower``, ``peak_upper``: The 95% interval of that at the peak.
+            - ``peak_standardized``, ``mean_standardized``: Both effects in residual sds.
+            - ``peak_z``, ``mean_z``, ``familywise_p``: The z-scores, and the cluster's least
+              familywise p-value, if the result has them.
+            - ``linked_set``: If any term has one, the set's members.
             - ``peak_region``, ``regions``: With an atlas, the peak's region, and each one's share.
 
         Examples
@@ -152,6 +163,33 @@ class Queries(BaseQueries):
         ['cocaine', 'age']
         """
         return map_tables.cluster_table(self._maps)
+
+    def linked_sets(self) -> pd.DataFrame:
+        """List the sets of linked terms that have an effect, where the data cannot say which has.
+
+        A set holds the term with the effect with a probability of 95%. Its members share one
+        ``significant`` map, and their ``pip`` add up to the set's.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each member, the likeliest first: the ``linked_set``, named after that one,
+            the ``term``, its ``set_probability``, and the set's ``term_qvalue`` and
+            ``voxels_significant``.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import bnsp_dask as bnsp
+        >>> people = pd.read_csv("bnsp-demo/data/participants.tsv", sep="\\t")
+        >>> twin = people[["participant_id"]].assign(twin=people["snp03"])
+        >>> maps = bnsp.fit_voxelwise(
+        ...     "bnsp-demo/images.zarr", "snp03,twin", "twins.zarr", adjust="site", participants=twin
+        ... )
+        >>> maps.bnsp.linked_sets().set_index("term")["set_probability"].round(2).to_dict()
+        {'snp03': 0.5, 'twin': 0.5}
+        """
+        return map_tables.set_table(self._maps)
 
     def regions(self) -> pd.DataFrame:
         """Summarise each term's map within each region of the atlas.
@@ -303,25 +341,29 @@ def describe(result: xr.Dataset) -> dict[str, str]:
     subjects, fitted = result["n_subjects"].values, f"{attrs.voxels_fitted:,}"
     if incomplete := np.count_nonzero((subjects > 0) & (subjects < attrs.subjects_used)):
         fitted += f", {incomplete:,} of them without some subjects"
-    rule = "the Bayesian rule"
+    rule, scope = "the Bayesian rule", "for each term"
     if pooling := attrs.pooling:
-        rule = f"{pooling.permutations} {'sign flips' if pooling.flips_signs else 'permutations'}"
-        if pooling.smoothing:
-            rule = f"pooling over {pooling.smoothing:.3g} mm and {rule}"
+        rule = f"pooling over {pooling.smoothing:.3g} mm and {pooling.permutations} permutations"
+        if pooling.scales is not None:
+            rule, scope = "a test of each term, then its posterior", "across terms and in each map"
+        if pooling.scales:
+            rule += f" with neighbours pooled over {attrs.scales_in_words(result)}"
     counts, clusters = (
         result["significant"].sum("voxel").values,
         result["cluster"].max("voxel").values,
     )
+    sizes = "g learned" if attrs.learned_sizes else f"g = {attrs.g:g}"
+    leads = map_tables.mapped_terms(result)
     found = (
-        f"{term} ({count:,}; clusters: {number})" if mapped else f"{term} ({count:,})"
+        f"{leads[term]} ({count:,}; clusters: {number})" if mapped else f"{leads[term]} ({count:,})"
         for term, count, number in zip(result["term"].values, counts, clusters, strict=True)
-        if count
+        if count and term in leads
     )
     return attrs.describe_design() | {
         "Terms": listing(result["term"].values),
         "Shares of variance": describe_shares(result),
         "Cautions": "; ".join([*attrs.scan_cautions, *attrs.cautions][:10]),
-        "Prior": f"g = {attrs.g:g}, inclusion {attrs.inclusion}",
+        "Prior": f"{sizes}, inclusion {attrs.inclusion}",
         "Method": method,
         "Converged": attrs.verdict,
         "Voxels fitted": fitted,
@@ -329,7 +371,7 @@ def describe(result: xr.Dataset) -> dict[str, str]:
         "Wild values set aside": f"{attrs.wild_values:,}" if attrs.wild_values else "",
         "Not fitted": unfitted_voxels(result),
         "Not testable": untested_terms(result),
-        "Selection": f"{rule}, at a false discovery rate of {settings.fdr:g} for each term",
+        "Selection": f"{rule}, at a false discovery rate of {settings.fdr:g} {scope}",
         "Voxels selected": listing(found, 30) or "none",
     }
 
@@ -347,6 +389,7 @@ def export_files(result: xr.Dataset) -> Files:
         "voxels_significant": result["significant"].sum("voxel").values,
         "voxels_tested": result["pip"].count("voxel").values,
         "mean_pip": result["pip"].mean("voxel").values,
+        **{entry.name: result[entry.name].values for entry in TERM_TESTS if entry.name in result},
     }
     yield "terms.tsv", pd.DataFrame({"term": terms, "label": [labels[t] for t in terms], **counts})
     coefficients = result["coefficient"].values
@@ -363,6 +406,8 @@ def export_files(result: xr.Dataset) -> Files:
         if "variance_share" in result:
             shares = result["variance_share"].to_dataset("component").to_dataframe()
             yield "variance_shares.tsv", shares[[space.marker, *COMPONENTS]]
+    if len(sets := queries.linked_sets()):
+        yield "linked_sets.tsv", sets
     for name, needs, table in (
         ("regions", "region", queries.regions),
         ("chain_summary", "acceptance", queries.chain_summary),

@@ -63,12 +63,12 @@ class Tasks:
         rng, parts, draft = self.generator("voxels", block), [], self.draft
         for number, averaging in enumerate(averagings):
             sums, regressors = Sums(**draft.load(f"sums/{number}-{block}")), self.regressors(number)
-            screened, chances = self.screened(number), draft.load(f"chances/{number}")["chances"]
+            screened, tested = self.screened(number), draft.load(f"chances/{number}")
             priors = {
                 term: LocalPrior(**draft.load(f"prior/{number}-{term}-{block}"))
-                for term in screened.candidates(regressors)
+                for term in tested["learned"].tolist()
             }
-            findings = Findings(screened, priors, chances, voxels)
+            findings = Findings(screened, priors, tested["chances"], voxels)
             maps, log_odds = block_maps(regressors, sums, averaging, findings, rng)
             draft.save(f"odds/{number}-{block}", {f"term{n}": x for n, x in log_odds.items()})
             parts.append(maps)

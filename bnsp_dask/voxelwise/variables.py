@@ -1,7 +1,7 @@
 """What a voxelwise result holds."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import xarray as xr
@@ -9,14 +9,20 @@ from pydantic import BaseModel
 
 from bnsp_dask.design.attributes import PARTICIPANT_VARIABLES, SCAN_WEIGHT, DesignAttributes
 from bnsp_dask.errors import named
-from bnsp_dask.spaces import SPACES
-from bnsp_dask.storage.variables import CHUNKS, data, label
+from bnsp_dask.spaces import SPACES, space_of
+from bnsp_dask.storage.variables import CHUNKS, Variable, data, label
 from bnsp_dask.voxelwise.settings import VoxelwiseSettings
 
-# One term is read by itself, but a task writes all terms of a block of voxels: they share a file.
-_map = functools.partial(
-    data, chunks={"term": 1, "coefficient": 1}, shards={"term": 1000, "coefficient": 1000}
-)
+
+def _in_chunks_of(terms: int) -> Callable[..., Variable]:
+    """A task writes all terms of a block of voxels, and so they share a file."""
+    dims = ("term", "coefficient")
+    chunks, shards = dict.fromkeys(dims, terms), dict.fromkeys(dims, 1024 // terms)
+    return functools.partial(data, chunks=chunks, shards=shards)
+
+
+# A chunk takes long to write, so only the maps that are read most have one for each term.
+_main_map, _map = _in_chunks_of(1), _in_chunks_of(32)
 # Each term's is written whole by one task, so these have long chunks, and few files.
 _whole_map = functools.partial(data, chunks={"term": 1, "voxel": 64 * CHUNKS["voxel"]})
 _PLACES = [entry for space in SPACES if "voxel" in space.values.dims for entry in space.coordinates]
@@ -98,14 +104,14 @@ VARIABLES = (
         "term",
         "Prior inclusion probability, or its mean; an interaction's is given its parents",
     ),
-    _map("pip", "term voxel", "Posterior inclusion probability"),
+    _main_map("pip", "term voxel", "Posterior inclusion probability"),
     _map("pip_error", "term voxel", "Monte Carlo standard error of pip; 0 if exact", "float32"),
     _whole_map("qvalue", "term voxel", "Least false discovery rate that selects the voxel"),
     _whole_map(
         "significant", "term voxel", "Whether the q-value is within the chosen rate", "bool"
     ),
     _whole_map("cluster", "term voxel", "Cluster number, from the largest; 0 if in none", "int32"),
-    _map(
+    _main_map(
         "effect_mean",
         "coefficient voxel",
         "Model-averaged effect, in image units per unit of the covariate",
@@ -141,13 +147,28 @@ class Attributes(DesignAttributes):
     zeros: str
     zeros_fitted: int = 0
     wild_values: int = 0
-    g: float
+    g: float  # where sizes are learned, this is only for terms that matter nowhere
     inclusion: str | float
     method: str
     pooling: Pooling | None
     cautions: list[str]
     voxels_fitted: int
     max_pip_error: float
+
+    @property
+    def one_posterior(self) -> bool:
+        """Whether the neighbours' prior gave `pip`. In format 1 they served only the selection."""
+        return self.inclusion == "learned" and bool(
+            self.pooling and self.pooling.scales is not None
+        )
+
+    @property
+    def learned_sizes(self) -> bool:
+        return self.one_posterior and self.settings.g is None
+
+    def scales_in_words(self, result: xr.Dataset) -> str:
+        scales = self.pooling.scales or [] if self.pooling else []
+        return f"{', '.join(f'{sd:.3g}' for sd in scales)} {space_of(result).distance_unit}"
 
     @property
     def remedy(self) -> str:
