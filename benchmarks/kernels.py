@@ -60,7 +60,7 @@ def voxel_kernels(rng):
     for method, passes in (("informed", 80), ("birth-death", 40), ("exact", 2)):
         fit(method, values.to_numpy()[:, :1])
         seconds, posterior = timed(fit, method, np.tile(values, passes))
-        rows[method] = row(seconds, posterior["pip"].T)
+        rows[method] = row(seconds, posterior.inclusion)
     table = pd.DataFrame.from_dict(rows, orient="index")
     return table.assign(**{"times BMS": table.at["BMS", "ms per voxel"] / table["ms per voxel"]})
 

@@ -67,7 +67,8 @@ def _activity():
     modules = set().union(*(stack for stack in stacks if "bnsp_dask.execution.runner" in stack))
     if any(name.startswith("bnsp_dask.storage") for name in modules):
         return "storage"
-    return "computing" if "bnsp_dask.voxelwise.tasks" in modules else "Dask and the driver"
+    tasks = {"bnsp_dask.voxelwise.tasks", "bnsp_dask.voxelwise.term_tasks"}
+    return "computing" if tasks & modules else "Dask and the driver"
 
 
 def integrity_share(rng, folder):

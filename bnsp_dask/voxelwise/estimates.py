@@ -44,7 +44,7 @@ def estimate_terms(
             scale = np.sqrt(fit.unit_variances) * units[:, columns]
             error[on_columns] = np.repeat(residual, widths[terms], axis=1) * scale
             sd[on_terms], dof[on_terms] = residual * group.value_lengths[:, None], fit.dof
-            explained[on_terms] = fit.gain / (fit.gain + fit.unexplained)
+            explained[on_terms] = (fit.gain / (fit.gain + fit.unexplained)).clip(0, 1 - 1e-15)
     sd *= np.sqrt(1 + sums.ratios.sum(axis=1, keepdims=True))
     return Estimates(estimate, error, sd, explained, dof, testable, subjects)
 

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.design.dependence import summing_matrix
 from bnsp_dask.voxelwise.evidence import LEAST_TO_FLIP, ReadBlocks, correlations
 from bnsp_dask.voxelwise.neighbours import MAPS_AT_ONCE
 from bnsp_dask.voxelwise.term_model import Cell, TermModel, inverse_root
@@ -93,10 +94,23 @@ class _Flips(Cell):
         taken = self.solved_basis @ (self.to_coefficients @ (leverages * observed))
         taken = taken @ np.linalg.inv(self.solved_term.T @ (leverages * observed))
         self._taken = self.by_family(taken).astype(np.float32)
+        self._dependent = model.covariance.nesting.is_dependent
+        if self._dependent:
+            # These turn V^-1 r into each family's whitened mean.
+            loadings = model.covariance.inverse_noise
+            sizes = np.bincount(self.family, loadings * self.solve(loadings[:, None])[:, 0])
+            self._means = summing_matrix(self.family, loadings / np.sqrt(sizes[self.family]))
+            self._between = np.square(self._means @ self.solved_term).sum() / observed.shape[1]
+            held = np.sum(
+                (self._means @ self.solved_basis) * (self._means @ self.to_coefficients.T)
+            )
+            self._between_dof = max(len(sizes) - held, 1)
 
     def z_maps(self, values: Floats) -> Batch:
         present = ~np.isnan(values)
         residuals, dof = self.residuals(values, present)
+        if self._dependent:
+            residuals /= np.sqrt(self._variance_at_terms_level(residuals, dof))
         z = correlations(residuals * np.sqrt(dof), present, self._columns)
         z = z.reshape(len(dof), len(self._for_unequal_noise), -1)
         if self._shuffled:
@@ -104,7 +118,20 @@ class _Flips(Cell):
         excess = np.maximum(self._excess(residuals) / _EXCESS, 1)
         noisy = excess > 1
         z[noisy] = np.einsum("vmc,mcd->vmd", z[noisy], self._for_unequal_noise, optimize=True)
+        if self._dependent:  # V may then be wrong in ways that only the scores show
+            z /= np.sqrt(excess)[:, None, None]
+            excess[:] = 1
         return Batch(z, dof, 1 / excess)
+
+    def _variance_at_terms_level(self, residuals: Floats, dof: Floats) -> Floats:
+        """Measure the noise between and within families again, and mix them as the term does.
+
+        V was estimated beside the term, which favours the observed map. This undoes that.
+        """
+        between = np.square(self._means @ residuals).sum(axis=0).clip(1e-6, 1 - 1e-6)
+        within = (1 - between) / np.maximum(dof - self._between_dof, 1)
+        mixed = self._between * between / self._between_dof + (1 - self._between) * within
+        return np.maximum(dof, 1) * mixed
 
     def _excess(self, residuals: Floats) -> Floats:
         """Give the variance of the families' scores over the model's, in the worst direction.

@@ -54,12 +54,12 @@ class Neighbours(NamedTuple):
 
         The views are the map itself, and its pooled form and its context at each scale. The kinds
         are the largest square, for a small effect; the same with `damping`, so that a noisy place
-        hides no other; and the root mean fourth power, for a broad effect.
+        hides no other; and two power means of the squares, for broader effects.
         """
         own = np.ascontiguousarray(z.swapaxes(1, 2), np.float32)
         zeros = np.zeros(len(z), np.float32)
         damping = zeros if damping is None else damping
-        out = np.zeros((1 + 2 * len(self.poolers), 3, z.shape[1]), np.float32)
+        out = np.zeros((1 + 2 * len(self.poolers), 4, z.shape[1]), np.float32)
         summarise(own, own, zeros + 1, zeros, damping, out[0])
         for at, pooled in enumerate(_pooled(self.poolers, own)):
             of_pooled, of_context = self.inverse_pooled_sd[at], self.inverse_context_sd[at]
@@ -67,7 +67,7 @@ class Neighbours(NamedTuple):
             summarise(
                 own, pooled, -self.slope[at] * of_context, of_context, damping, out[2 + 2 * at]
             )
-        out[:, 2] = np.sqrt(out[:, 2] / len(z))
+        out[:, 2], out[:, 3] = (out[:, 2] / len(z)) ** (1 / 2), (out[:, 3] / len(z)) ** (1 / 4)
         return out.swapaxes(0, 1).astype(float)
 
 

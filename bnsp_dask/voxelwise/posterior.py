@@ -48,7 +48,7 @@ def block_maps(
     covered = len(regressors.matrix) - np.bitwise_count(sums.missing).sum(axis=1, dtype=int)
     pip, fitted = moments.inclusion[:, starts], plain.subjects > 0
     dof = np.minimum(np.repeat(plain.dof, widths, axis=1), regressors.most_dof)
-    z = np.sqrt(-(plain.dof + widths / 2 - 1) * np.log1p(-plain.explained.clip(0, 1 - 1e-15)))
+    z = np.sqrt(-(plain.dof + widths / 2 - 1) * np.log1p(-plain.explained))
     maps |= {
         "pip": pip,
         "pip_error": moments.error[:, starts],
@@ -95,9 +95,10 @@ def _learned(
     """
     widths, lead, chances = regressors.widths, findings.screened.lead, findings.chances
     g = averaging.g_for(len(regressors.matrix))
-    log_factors = np.tile(-np.log(findings.voxels) - widths / 2 * np.log1p(g), (len(plain.dof), 1))
-    evidence = -(plain.dof + widths) / 2 * np.log1p(-plain.explained * (g / (1 + g)))
-    pip = expit(log_factors + np.nan_to_num(evidence, nan=-np.inf))
+    half_dof, explained = (plain.dof + widths) / 2, plain.explained
+    log_odds = -half_dof * np.log1p(-explained * (g / (1 + g))) - widths / 2 * np.log1p(g)
+    log_odds = np.nan_to_num(log_odds - np.log(findings.voxels), nan=-CERTAIN)
+    pip, log_factors = expit(log_odds), log_odds + np.nan_to_num(half_dof * np.log1p(-explained))
     prior = np.full(pip.shape, 1 / (1 + findings.voxels))
     shrinkage, excess = np.full(pip.shape, g / (1 + g)), np.ones(pip.shape)
     for term, local in findings.priors.items():

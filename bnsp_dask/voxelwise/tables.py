@@ -183,9 +183,8 @@ class Queries(BaseQueries):
         >>> import bnsp_dask as bnsp
         >>> people = pd.read_csv("bnsp-demo/data/participants.tsv", sep="\\t")
         >>> twin = people[["participant_id"]].assign(twin=people["snp03"])
-        >>> maps = bnsp.fit_voxelwise(
-        ...     "bnsp-demo/images.zarr", "snp03,twin", "twins.zarr", adjust="site", participants=twin
-        ... )
+        >>> how = {"adjust": "site", "participants": twin}
+        >>> maps = bnsp.fit_voxelwise("bnsp-demo/images.zarr", "snp03,twin", "twins.zarr", **how)
         >>> maps.bnsp.linked_sets().set_index("term")["set_probability"].round(2).to_dict()
         {'snp03': 0.5, 'twin': 0.5}
         """

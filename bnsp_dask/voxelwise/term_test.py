@@ -13,6 +13,8 @@ from bnsp_dask.voxelwise.measuring import measure_term
 from bnsp_dask.voxelwise.neighbours import Neighbours
 
 _TAIL_SHARE, _LEAST_IN_TAIL = 0.05, 25  # of the null maps
+# Null maps' variance is right only to a few percent, which a mean over many voxels would notice.
+_LEAST_SD = 0.05
 _ENOUGH_BEYOND = 10  # null maps, for their count to be the p-value
 _SURE, _MOST_BEYOND = 2.5, 60  # sds of a count; a count that is exact enough for any p-value
 _TRUSTED = 2000  # null maps, with which a fitted p-value is within a small factor
@@ -20,8 +22,9 @@ _TRUSTED = 2000  # null maps, with which a fitted p-value is within a small fact
 
 def strengths(statistics: Floats, null: Floats) -> Floats:
     """Give each map's most unusual statistic, in sds of the null maps'. Maps are the last axis."""
-    sd = null.std(axis=-1, keepdims=True)
-    scores = (statistics - null.mean(axis=-1, keepdims=True)) / np.where(sd > 0, sd, np.inf)
+    mean = null.mean(axis=-1, keepdims=True)
+    sd = np.hypot(null.std(axis=-1, keepdims=True), _LEAST_SD * mean)
+    scores = (statistics - mean) / np.where(sd > 0, sd, np.inf)
     return scores.max(axis=(0, 1))
 
 

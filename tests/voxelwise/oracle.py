@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import betaln, softmax
 
 
-def brute_force(terms, widths, adjustment, y, g, inclusion, links=()):
+def brute_force(terms, widths, adjustment, y, g, inclusion, links=(), log_factors=0):
     """Probabilities, means and sds. The adjustment stays in every regression, unprojected.
 
     Each link is an interaction and a term that it needs.
@@ -40,6 +40,7 @@ def brute_force(terms, widths, adjustment, y, g, inclusion, links=()):
             prior = betaln(1 + size, 1 + len(widths) - size)
         else:
             prior = np.where(model, np.log(inclusion), np.log1p(-inclusion))[~barred].sum()
+        prior += np.sum(np.multiply(model, log_factors))
         mean, variance = np.zeros((2, len(columns)))
         mean[columns] = h * estimate
         inverse = np.diag(np.linalg.inv(regressors.T @ regressors))[fixed.shape[1] :]

@@ -5,7 +5,8 @@ import pytest
 
 from bnsp_dask.voxelwise.averaging import Averaging, average_models, choose_method
 from bnsp_dask.voxelwise.checks import collinear_terms
-from bnsp_dask.voxelwise.learning import ROUNDS, first_guess, improve
+from bnsp_dask.voxelwise.posterior import Findings, block_maps
+from bnsp_dask.voxelwise.screening import Screened
 from bnsp_dask.voxelwise.sums import make_regressors, sum_over_subjects
 from tests.cohorts import reference
 from tests.voxelwise.oracle import brute_force
@@ -24,7 +25,9 @@ def average(terms, values, g, inclusion, method, widths=None, adjustment=None, l
     sums = sum_over_subjects(regressors, np.asarray(values))
     prior = inclusion if isinstance(inclusion, str) else np.full(len(widths), inclusion)
     averaging = Averaging(prior, method, g, **options)
-    return SimpleNamespace(**average_models(regressors, sums, averaging, np.random.default_rng(0)))
+    findings = Findings(Screened.nothing(len(widths)), {}, np.ones(len(widths)), 1)
+    maps, _ = block_maps(regressors, sums, averaging, findings, np.random.default_rng(0))
+    return SimpleNamespace(**maps)
 
 
 def as_matrix(table, column, terms):
@@ -173,27 +176,23 @@ def test_auto_enumerates_only_while_that_is_fast():
     assert [method(16, 4096), method(16, 1), method(24, 4096)] == ["exact", "informed", "informed"]
 
 
-def learn(terms, values):
-    prior = first_guess(terms.shape[1])
-    for _ in range(ROUNDS):
-        prior = improve(
-            prior, average(terms, values, 0.0, prior, "exact").pip, np.zeros((0, 2), int)
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("links", [(), [(0, 1), (0, 3)]], ids=["plain", "interaction"])
+def test_each_voxel_has_its_own_prior(method, links, rng):
+    widths, terms = [1, 2, 1, 1, 1, 1, 1, 1], rng.normal(size=(40, 9))
+    values, factors = rng.normal(size=(40, 19)) + 0.4 * terms[:, :1], rng.normal(0, 2, (19, 8))
+    regressors = make_regressors(terms, widths, terms[:, :0], links=links)
+    averaging = Averaging(np.full(8, 0.4), method, 40.0)
+    found = average_models(
+        regressors, sum_over_subjects(regressors, values), averaging, rng, factors
+    )
+    for voxel in (0, 7, 18):  # the last is in a second vector of voxels
+        pip, mean, _ = brute_force(
+            terms, widths, terms[:, :0], values[:, voxel], 40.0, 0.4, links, factors[voxel]
         )
-    return prior
-
-
-def test_the_learned_prior_is_each_terms_share_of_voxels(rng):
-    terms, rates = rng.normal(size=(60, 4)), np.array([0.0, 0.05, 0.3, 0.8])
-    effects = rng.normal(size=(4, 4000)) * (rng.random((4, 4000)) < rates[:, None])
-    learned = learn(terms, terms @ effects + rng.normal(size=(60, 4000)))
-    assert (np.abs(learned - rates) < 5 * np.sqrt((rates + 0.002) / 4000)).all()
-
-
-def test_the_learned_prior_stays_moderate_with_two_voxels(rng):
-    terms = rng.normal(size=(60, 4))
-    learned = learn(terms, 3 * terms[:, :1] + rng.normal(size=(60, 2)))
-    assert learned[0] == pytest.approx(3 / 7, abs=0.01)  # the mean of Beta(1 + 2, 4)
-    assert ((learned[1:] > 0.1) & (learned[1:] < 0.35)).all()
+        allowed = 1e-9 if method == "exact" else 5 * found.error[voxel].max() + 0.003
+        np.testing.assert_allclose(found.inclusion[voxel], np.repeat(pip, widths), atol=allowed)
+        np.testing.assert_allclose(found.mean[voxel], mean, atol=allowed)
 
 
 def test_the_papers_chain_on_noise_gives_table_s1(rng):

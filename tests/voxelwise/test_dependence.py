@@ -64,9 +64,9 @@ def test_a_voxel_with_gaps_gets_generalised_least_squares_on_its_own_scans(of_me
         effects = inverse @ design[has].T @ precision @ values[has, voxel]
         left = values[has, voxel] - design[has] @ effects
         variance = left @ precision @ left / (has.sum() - regressors.nuisance - 2)
-        np.testing.assert_allclose(found["effect_mean"][:, voxel], effects[:count], rtol=1e-4)
+        np.testing.assert_allclose(found.mean[voxel], effects[:count], rtol=1e-4)
         errors = np.sqrt(variance * inverse.diagonal()[:count])
-        np.testing.assert_allclose(found["effect_sd"][:, voxel], errors, rtol=1e-4)
+        np.testing.assert_allclose(np.sqrt(found.square - found.mean**2)[voxel], errors, rtol=1e-4)
 
 
 def test_the_shares_are_the_best_cell_of_the_restricted_likelihood_or_nearly(rng):

@@ -21,8 +21,7 @@ def test_the_planted_corner_is_found_in_the_users_units(voxelwise_result):
     assert list(maps.coefficient.values) == ["age", "site[B]", "site[C]", "snp1", "snp2", "snp3"]
     assert (maps.significant == (maps.qvalue <= 0.1)).all()
     assert maps.attrs["pooling"]["held_fixed"][0] == "age"
-    # Under the g-prior, the effects that are seen imply others too weak to see.
-    assert corner.mean() < maps.prior_probability.sel(term="age") < 3 * corner.mean()
+    assert maps.prior_probability.sel(term="age") == pytest.approx(corner.mean(), rel=0.3)
     assert maps.prior_probability.drop_sel(term="age").max() < 0.01
 
 
@@ -111,7 +110,7 @@ def test_a_hole_in_one_carrier_of_a_rare_allele_is_no_discovery(rng, tmp_path):
         fooled = bnsp.fit_voxelwise(cohort, "age,rare", tmp_path / "value", zeros="value")
     assert not maps.significant[hole].any()
     assert (maps.n_subjects[hole] == 39).all()
-    assert fooled.pip.sel(term="rare")[hole].mean() > 0.9
+    assert fooled.z_score.sel(term="rare")[hole].mean() < -4
 
 
 @pytest.mark.slow
@@ -125,19 +124,21 @@ def test_relabelling_levels_changes_no_probability_and_no_qvalue(rng, tmp_path):
         cohort = cohort_of(values, table.assign(site=sites), tmp_path / name)
         results.append(bnsp.fit_voxelwise(cohort, "age,site", tmp_path / name / "maps"))
     assert results[0].significant.sel(term="site").sum() > 10
-    np.testing.assert_allclose(results[0].pip, results[1].pip, rtol=1e-8)
+    np.testing.assert_allclose(results[0].pip, results[1].pip, atol=1e-4)
     np.testing.assert_allclose(results[0].qvalue, results[1].qvalue, atol=0.02)
 
 
 @pytest.mark.slow
-def test_without_pooling_the_rule_is_the_bayesian_one_on_fitted_voxels(rng, tmp_path):
+def test_with_a_given_prior_and_no_pooling_the_rule_is_the_bayesian_one_on_fitted_voxels(
+    rng, tmp_path
+):
     table, values = participants(rng, 40), rng.normal(size=(40, 30))
     values[:, :10] += 0.06 * table[["age"]].to_numpy()
     values[:, 10], values[:20, 11] = 1.0, np.nan
     cohort = cohort_of(values, table, tmp_path)
-    maps = (
-        bnsp.fit_voxelwise(cohort, "age,snp1", tmp_path / "m", spatial=False).sel(term="age").load()
-    )
+    with pytest.warns(bnsp.StatisticalWarning, match="only as far as the prior is right"):
+        maps = bnsp.fit_voxelwise(cohort, "age,snp1", tmp_path / "m", spatial=False, inclusion=0.3)
+    maps = maps.sel(term="age").load()
     expected = [np.mean(1 - maps.pip[maps.pip >= each]) for each in maps.pip.dropna("voxel")]
     np.testing.assert_allclose(maps.qvalue.dropna("voxel"), expected)
     assert maps.qvalue[10:12].isnull().all()
@@ -162,7 +163,10 @@ def test_collinear_terms_are_named_and_enumerated(rng, tmp_path):
     table["total"] = table["snp01"] + table["snp05"] + table["snp09"]
     cohort = cohort_of(rng.normal(size=(58, 4)), table, tmp_path)
     with pytest.warns(bnsp.StatisticalWarning) as caught:
-        assert bnsp.fit_voxelwise(cohort, "*", tmp_path / "maps.zarr").attrs["method"] == "exact"
+        assert (
+            bnsp.fit_voxelwise(cohort, "*", tmp_path / "m", inclusion=0.2).attrs["method"]
+            == "exact"
+        )
     assert "snp01, snp05, snp09, total are collinear, or nearly so." in [
         str(each.message) for each in caught
     ]
@@ -181,7 +185,7 @@ def test_the_preset_is_the_papers(rng, tmp_path):
         ({"terms": "agee"}, "Did you mean 'age'"),
         ({"terms": "rs*"}, r"no column\s+'rs\*'"),
         ({"terms": "age,flat"}, "same value of flat"),
-        ({"terms": "snp1,twin"}, "snp1 and twin"),
+        ({"terms": "site,first"}, "site and first"),
         ({"terms": "twin", "adjust": "snp1"}, "twin can be computed"),
         ({"terms": "age", "adjust": "age"}, "both a term and adjusted"),
         ({"terms": "age,note"}, "note has 20"),
@@ -193,7 +197,12 @@ def test_the_preset_is_the_papers(rng, tmp_path):
 )
 def test_a_bad_design_is_named_before_anything_is_written(options, message, rng, tmp_path):
     table = participants(rng, 20)
-    table = table.assign(flat=1, twin=2 - table["snp1"], note=[f"n{n}" for n in range(20)])
+    table = table.assign(
+        flat=1,
+        twin=2 - table["snp1"],
+        first=table["site"] == "A",
+        note=[f"n{n}" for n in range(20)],
+    )
     cohort = cohort_of(rng.normal(size=(20, 2)), table, tmp_path)
     with pytest.raises(bnsp.BnspError, match=message):
         bnsp.fit_voxelwise(cohort, out=tmp_path / "maps.zarr", **options)

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from scipy import sparse
 
 from bnsp_dask.design.dependence import Nesting
-from bnsp_dask.voxelwise import pooling
-from bnsp_dask.voxelwise.screening import screen_terms
+from bnsp_dask.voxelwise import flipping
 from bnsp_dask.voxelwise.shares import Shares
 from bnsp_dask.voxelwise.sums import make_regressors
+from bnsp_dask.voxelwise.term_model import TermModel
+from bnsp_dask.voxelwise.term_test import term_pvalue
 
 pytestmark = pytest.mark.slow
 
@@ -46,18 +46,16 @@ def ageing(rng):
 
 
 def share_with_findings(scenario, repeats, dependent=True):
-    found, alone = [], sparse.eye_array(400, dtype="float32", format="csr")
+    found = []
     for rng in map(np.random.default_rng, range(repeats)):
         term, adjustment, values, nesting = scenario(rng)
-        nesting, ratios = nesting if dependent else None, None
+        nesting, ratios = nesting if dependent else None, np.zeros((2, 400))
         regressors = make_regressors(term, [1], adjustment, nesting=nesting)
         if nesting:
             shares = Shares(regressors)
             ratios = shares.estimate(values, shares.penalties())
-        read = [values].copy
-        screened = screen_terms(regressors, read, alone, rng, ratios)
-        qvalues, _ = pooling.pool_evidence(regressors, screened, 0, read, alone, 200, rng, ratios)
-        found.append((qvalues <= LEVEL).any())
+        test = flipping.ScoreTest(TermModel.of(regressors, 0, [], ratios))
+        found.append(term_pvalue(test, [values].copy, [], 191, (LEVEL, LEVEL), rng) <= LEVEL)
     return np.mean(found)
 
 
@@ -67,7 +65,7 @@ def test_the_level_holds(scenario):
 
 
 def test_permuting_a_noisy_group_is_caught(monkeypatch):
-    monkeypatch.setattr(pooling, "LEAST_TO_FLIP", np.inf)
+    monkeypatch.setattr(flipping, "LEAST_TO_FLIP", np.inf)
     assert share_with_findings(noisy_group, 30) > 2 * BOUND
 
 

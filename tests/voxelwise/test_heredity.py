@@ -5,7 +5,6 @@ import pytest
 
 from bnsp_dask.voxelwise import comparison
 from bnsp_dask.voxelwise.averaging import Averaging
-from bnsp_dask.voxelwise.learning import ROUNDS, first_guess, improve
 from bnsp_dask.voxelwise.sums import make_regressors
 from tests.voxelwise.oracle import brute_force
 from tests.voxelwise.test_averaging import METHODS, assert_matches_oracle, average
@@ -52,19 +51,6 @@ def test_listing_interactions_does_not_change_their_parents_prior(rng):
     blocks, links = crossed(rng, formula)
     found = average(np.hstack(blocks), rng.normal(size=(60, 1)), 1e-9, 0.5, "exact", links=links)
     np.testing.assert_allclose(found.pip[:, 0], [0.5] * 7 + [0.125] * 6, rtol=1e-6)
-
-
-def test_an_interactions_learned_prior_is_its_share_of_its_parents_voxels(rng):
-    (a, b, both), links = crossed(rng, [(0,), (2,), (0, 2)])
-    present = rng.random((3, 4000)) < np.array([[0.5], [0.4], [0.3]])
-    present[2] &= present[0] & present[1]
-    terms = np.hstack([a, b, both])
-    values = terms @ (present * rng.normal(size=(3, 4000))) + rng.normal(size=(60, 4000))
-    prior = first_guess(3)
-    for _ in range(ROUNDS):
-        pip = average(terms, values, 0.0, prior, "exact", links=links).pip
-        prior = improve(prior, pip, np.array(links))
-    np.testing.assert_allclose(prior, [0.5, 0.4, 0.3], atol=0.05)
 
 
 @pytest.mark.slow

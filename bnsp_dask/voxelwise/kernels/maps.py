@@ -34,12 +34,13 @@ def pool(
 def summarise(
     own: Floats, pooled: Floats, of_own: Floats, of_pooled: Floats, damping: Floats, out: Floats
 ) -> None:
-    """Square a weighted sum of two maps, and give its peak, its damped peak and its energy.
+    """Square a weighted sum of two maps, and give its peak, its damped peak and two power sums.
 
-    The maps are on (voxel, column, map), the weights on (voxel), and `out` is on (3, map).
+    The maps are on (voxel, column, map), the weights on (voxel), and `out` is on (4, map).
     """
     voxels, columns, maps = own.shape
-    squares, largest, largest_damped, total = np.zeros(maps, np.float32), out[0], out[1], out[2]
+    squares, largest, largest_damped = np.zeros(maps, np.float32), out[0], out[1]
+    fourths, eighths = out[2], out[3]
     for voxel in range(voxels):
         a, b, factor = of_own[voxel], of_pooled[voxel], damping[voxel]
         for column in range(columns):
@@ -51,5 +52,7 @@ def summarise(
             largest[number] = max(squares[number], largest[number])
             largest_damped[number] = max(squares[number] * factor, largest_damped[number])
         for number in range(maps):
-            total[number] += squares[number] * squares[number]
+            fourth = squares[number] * squares[number]
+            fourths[number] += fourth
+            eighths[number] += fourth * fourth
             squares[number] = 0

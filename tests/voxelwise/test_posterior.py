@@ -1,0 +1,130 @@
+"""The default fit as users see it: effects, plain estimates, linked sets and familywise tests."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+import tfce
+
+import bnsp_dask as bnsp
+from bnsp_dask.datasets.images import genotypes, smooth_noise
+from bnsp_dask.voxelwise.familywise import enhanced
+from tests.cohorts import as_images, participants, volume_at
+
+MASK = np.ones((12, 12, 8), bool)
+INDEX = np.argwhere(MASK)
+NEAR, FAR = (np.linalg.norm(INDEX - at, axis=1) <= 3 for at in [(3, 3, 4), (8, 8, 4)])
+
+
+def images_of(values, table, out):
+    images = as_images(10 + values.reshape(-1, *MASK.shape), table["participant_id"])
+    return bnsp.ingest_images(images, table, out)
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    """Age and site have effects in two balls, with an sd of 0.5. A few values are missing."""
+    rng, folder = np.random.default_rng(3), tmp_path_factory.mktemp("study")
+    table = participants(rng, 70)
+    values = smooth_noise(rng, MASK, 70).astype(float)
+    values += 0.5 * np.outer(table["age"] / table["age"].std(), NEAR)
+    values += 1.2 * np.outer(table["site"] == "B", FAR)
+    values[:5, 9] = np.nan
+    cohort = images_of(values, table, folder / "cohort")
+    options = {"familywise": True, "permutations": 199}
+    maps = bnsp.fit_voxelwise(cohort, "age,site,snp*", folder / "maps", **options)
+    return table, cohort, maps.load()
+
+
+def test_probabilities_effects_and_findings_agree(study):
+    table, _, maps = study
+    age = maps.sel(term="age", coefficient="age")
+    assert (maps.term_qvalue <= 0.1).values.tolist() == [True, True, False, False, False]
+    assert not maps.significant.drop_sel(term=["age", "site"]).any()
+    assert age.pip[age.significant].min() >= max(0.5, age.pip[~age.significant].max())
+    assert age.significant[NEAR].mean() > 0.85
+    assert age.voxel_prior[NEAR].mean() > 20 * age.voxel_prior[~NEAR].mean()
+    np.testing.assert_allclose(age.effect_mean, age.pip * age.effect_if_included, rtol=1e-5)
+    assert age.effect_mean[NEAR].mean() == pytest.approx(0.5 / table["age"].std(), rel=0.2)
+    assert age.standardized_effect[NEAR].mean() == pytest.approx(0.5, rel=0.2)
+    assert maps.standardized_effect.sel(coefficient="site[B]")[FAR].mean() == pytest.approx(
+        1.2, rel=0.25
+    )
+
+
+@pytest.mark.parametrize("term", ["age", "site", "snp2"])
+def test_plain_estimates_are_least_squares_beside_the_held_terms(term, study):
+    table, cohort, maps = study
+    formula = "y ~ " + " + ".join({term, *maps.attrs["pooling"]["held_fixed"]})
+    names = maps.coefficient[maps.term_of == term].values
+    theirs = [name.replace("[", "[T.") for name in names]
+    for voxel in (9, 500):
+        fit = smf.ols(formula, table.assign(y=cohort.value[:, voxel].values)).fit()
+        found = maps.sel(coefficient=names, voxel=voxel)
+        np.testing.assert_allclose(found.estimate, fit.params[theirs], rtol=1e-4)
+        np.testing.assert_allclose(found.standard_error, fit.bse[theirs], rtol=1e-4)
+        assert (found.dof == fit.df_resid).all()
+
+
+def test_a_clusters_effects_are_those_given_inclusion_at_its_strongest_voxel(study):
+    maps = study[2]
+    row = maps.bnsp.clusters().query("term == 'age'").iloc[0]
+    age = maps.sel(term="age", coefficient="age")
+    members = age.isel(voxel=(age.cluster == 1).values)
+    peak = age.bnsp.at(x=row.x, y=row.y, z=row.z)
+    assert peak.pip == pytest.approx(members.pip.max().item(), abs=1e-6)
+    assert (row.peak_effect, row.peak_lower) == (peak.effect_if_included, peak.effect_lower)
+    assert row.mean_effect == pytest.approx(members.effect_if_included.mean().item())
+    assert row.familywise_p == 1 / 200
+
+
+def test_familywise_pvalues_find_the_real_terms_alone(study):
+    maps = study[2]
+    assert (maps.familywise_p_across_terms >= maps.familywise_p).all()
+    found = maps.familywise_p_across_terms <= 0.05
+    assert found.any("voxel").values.tolist() == [True, True, False, False, False]
+    assert found.sel(term="age")[NEAR].mean() > 0.5
+
+
+@pytest.mark.slow
+def test_the_average_over_the_terms_that_matter_is_that_over_all(study, tmp_path):
+    _, cohort, maps = study
+    options = {"method": "exact", "permutations": 199}
+    whole = bnsp.fit_voxelwise(cohort, "age,site,snp*", tmp_path / "all", **options)
+    np.testing.assert_allclose(maps.pip, whole.pip, atol=0.02)
+
+
+@pytest.mark.parametrize("connectivity", [6, 26])
+def test_enhancement_is_that_of_the_package_tfce(connectivity, rng):
+    mask = rng.random(MASK.shape) < 0.9
+    dense = np.zeros(mask.shape)
+    dense[mask] = z = smooth_noise(rng, mask, 1)[0].round(1)  # with ties
+    adjacency = volume_at(np.argwhere(mask), np.eye(4)).adjacency(
+        np.ones(len(z), bool), connectivity
+    )
+    expected = np.abs(tfce.tfce(dense, connectivity=connectivity))[mask]
+    np.testing.assert_allclose(enhanced(z, adjacency), expected, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.* are linked")
+def test_terms_that_cannot_be_told_apart_share_one_map(rng, tmp_path):
+    table = participants(rng, 70)
+    table["twin"] = 2 - table["snp1"]
+    table["cousin"] = table["snp1"].where(table.index >= 25, genotypes(rng, 70, 1)[:, 0])
+    values = smooth_noise(rng, MASK, 70) + np.outer(table["snp1"], NEAR)
+    with pytest.warns(bnsp.StatisticalWarning, match="one of snp1, twin has an effect"):
+        cohort = images_of(values, table, tmp_path / "cohort")
+        maps = bnsp.fit_voxelwise(cohort, "snp*,twin,cousin", tmp_path / "maps").load()
+    sets = maps.bnsp.linked_sets()
+    assert sets["term"].tolist() == ["snp1", "twin"]
+    np.testing.assert_allclose(sets["set_probability"], 0.5, atol=0.01)
+    assert maps.significant.sel(term=["snp1", "twin"])[:, NEAR].mean() > 0.95
+    assert maps.pip.sel(term=["snp1", "twin"]).sum("term")[NEAR].mean() > 0.95
+    assert not maps.significant.sel(term="cousin").any()
+    effects = maps.effect_if_included.sel(coefficient=["snp1", "twin"])[:, NEAR].mean("voxel")
+    np.testing.assert_allclose(effects, [1, -1], atol=0.2)
+    assert maps.bnsp.clusters()["linked_set"].tolist() == ["snp1; twin"]
+    bnsp.export(tmp_path / "maps", tmp_path / "export")
+    assert len(pd.read_csv(tmp_path / "export" / "linked_sets.tsv", sep="\t")) == 2
+    bnsp.report(tmp_path / "maps", tmp_path / "maps.html")
+    assert (tmp_path / "maps.html").read_text().count("Term: snp1 or twin") >= 1
