@@ -7,9 +7,7 @@ features with no neighbours. Those named after a cohort need it, in the folder t
 """
 
 import argparse
-import logging
 import tempfile
-import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,8 +18,8 @@ from scipy import stats
 
 import bnsp_dask as bnsp
 from benchmarks.real_data import folder_of
+from benchmarks.voxelwise_study import quiet_cluster, summary
 from bnsp_dask.datasets.images import smooth_noise
-from bnsp_dask.execution.cluster import connect
 from bnsp_dask.execution.seeds import generator
 from bnsp_dask.numerics.discoveries import benjamini_hochberg
 
@@ -164,7 +162,8 @@ def fit(trial, as_images, folder, seed):
         images = {x: nib.Nifti1Image(y, np.eye(4)) for x, y in zip(labels, volumes, strict=True)}
         cohort = bnsp.ingest_images(images, table, folder / "cohort")
     else:
-        features = pd.DataFrame(trial.values, labels.to_numpy()).add_prefix("point")
+        # Names that end in numbers would be points along a tract.
+        features = pd.DataFrame(trial.values, labels.to_numpy()).add_prefix("f").add_suffix("x")
         cohort = bnsp.ingest_table(features, table, folder / "cohort")
     maps = bnsp.fit_voxelwise(cohort, trial.terms, folder / "maps", adjust=trial.adjust, seed=seed)
     return maps["significant"].to_pandas()
@@ -202,10 +201,7 @@ if __name__ == "__main__":
     parser.add_argument("lines", nargs="*", default=list(LINES), help=", ".join(LINES))
     parser.add_argument("--repeats", type=int, default=40)
     options = parser.parse_args()
-    logging.disable(logging.WARNING)
-    warnings.simplefilter("ignore", bnsp.StatisticalWarning)
-    with connect(2) as client, client.as_current():
+    with quiet_cluster():
         for line in options.lines:
-            rows = pd.DataFrame([dict(repeat(line, number)) for number in range(options.repeats)])
-            cells = (f"{name} {x.mean():.3f} ({x.sem():.3f})" for name, x in rows.items())
-            print(f"{line}: {'; '.join(cells)}", flush=True)
+            rows = [dict(repeat(line, number)) for number in range(options.repeats)]
+            print(f"{line}: {summary(rows)}", flush=True)

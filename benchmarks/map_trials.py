@@ -19,7 +19,7 @@ BALLS = [((7, 7, 6), 4), ((20, 9, 5), 4.5), ((13, 20, 6), 5)]
 SIMULATED = [
     *("trial", "smoother", "thin-effects", "null", "blurred", "blurred-smoother", "strong"),
     *("large", "rare", "categorical", "skeleton", "heavy-tails", "linked", "twins", "confounder"),
-    *("unequal-noise", "gaps"),
+    *("unequal-noise", "gaps", "correlated"),
 ]
 # Each of two real terms has an effect at this many points, of this many sds at its peak.
 REAL = {
@@ -88,6 +88,8 @@ def simulate(line, rng):
             terms[3 + term][changed] = (terms[term][changed] == 1) * rng.choice(
                 [0, 2], (len(changed), 1)
             ) + (terms[term][changed] != 1)
+    if line == "correlated":
+        terms[1] = 0.9 * stats.zscore(terms[0]) + 0.19**0.5 * stats.zscore(terms[1])
     smoothness = 2.0 if line.endswith("smoother") else 0.85
     values = smooth_noise(
         rng, mask, subjects, smoothness, 4 if line in ("heavy-tails", "rare") else np.inf
@@ -100,7 +102,7 @@ def simulate(line, rng):
         adjustment = rng.standard_normal((subjects, 1))
         terms = [term + 0.5 * adjustment for term in terms]
         values += adjustment * (3 + smooth_noise(rng, mask, 1, 2.0))
-    effects = truth * (1.0 if line == "strong" else 0.45)
+    effects = truth * (1.0 if line in ("strong", "correlated") else 0.45)
     if line.startswith("blurred"):
         effects = np.array([blurred(each, smoothness, 0.6) for each in effects])
     effects = effects[: 0 if line == "null" else 3, mask]

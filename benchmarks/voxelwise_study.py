@@ -9,7 +9,9 @@ named after a cohort need it, in the folder that COHORTS names.
 import argparse
 import contextlib
 import logging
+import tempfile
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,6 +19,7 @@ import pandas as pd
 import bnsp_dask as bnsp
 from benchmarks.map_peers import familywise_tfce, least_squares
 from benchmarks.map_trials import REAL, SIMULATED, fit, make_trial
+from benchmarks.real_data import folder_of
 from bnsp_dask.execution.blas import single_threaded_blas
 from bnsp_dask.execution.cluster import connect
 from bnsp_dask.execution.seeds import generator
@@ -75,6 +78,24 @@ def repeat(line, number):
     return pd.DataFrame(rows).mean(), [np.bincount(bins, x, 5) for x in (None, pip, truth.ravel())]
 
 
+def summary(rows):
+    """Write each column's mean and standard error."""
+    return "; ".join(
+        f"{name} {x.mean():.3f} ({x.sem():.3f})" for name, x in pd.DataFrame(rows).items()
+    )
+
+
+def seeds():
+    """Count emotion30's significant voxels under five seeds, for its mean and its own covariates."""
+    with tempfile.TemporaryDirectory() as name:
+        data, folder, counts = folder_of("emotion30"), Path(name), {}
+        cohort = bnsp.ingest_images(data / "*.nii.gz", data / "participants.tsv", folder / "cohort")
+        for seed in range(5):
+            maps = bnsp.fit_voxelwise(cohort, "intercept,*", folder / str(seed), seed=seed)
+            counts[seed] = maps["significant"].sum("voxel").to_series()
+    return pd.DataFrame(counts)
+
+
 @contextlib.contextmanager
 def quiet_cluster():
     """One worker: the fits are small, so run several lines side by side."""
@@ -86,16 +107,16 @@ def quiet_cluster():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    lines = [*SIMULATED, *REAL]
+    lines = [*SIMULATED, *REAL, "seeds"]
     parser.add_argument("lines", nargs="*", default=lines, help=", ".join(lines))
     parser.add_argument("--repeats", type=int, default=40)
     options = parser.parse_args()
     with quiet_cluster():
         for line in options.lines:
+            if line == "seeds":
+                print(seeds(), flush=True)
+                continue
             rows, binned = zip(*(repeat(line, n) for n in range(options.repeats)), strict=True)
-            cells = (
-                f"{name} {x.mean():.3f} ({x.sem():.3f})" for name, x in pd.DataFrame(rows).items()
-            )
             count, *sums = np.sum(binned, axis=0)
             pip, truth = np.round(sums / np.maximum(count, 1), 2)
-            print(f"{line}: {'; '.join(cells)}; mean pip {pip}; true share {truth}", flush=True)
+            print(f"{line}: {summary(rows)}; mean pip {pip}; true share {truth}", flush=True)

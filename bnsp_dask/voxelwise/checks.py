@@ -11,7 +11,7 @@ from bnsp_dask.design.design import Design
 from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
 from bnsp_dask.spaces.zeros import are_counts, has_spread, zeros_adjoin
 from bnsp_dask.storage.variables import CHUNKS
-from bnsp_dask.voxelwise.evidence import LEAST_TO_FLIP
+from bnsp_dask.voxelwise.evidence import LEAST_TO_FLIP, least_to_stand_out
 from bnsp_dask.voxelwise.kernels.problem import SINGULAR
 from bnsp_dask.voxelwise.screening import Screened
 from bnsp_dask.voxelwise.sums import Regressors
@@ -55,7 +55,8 @@ def regressor_cautions(regressors: Regressors, terms: list[str], design: Design)
 
 def flipping_cautions(families: Floats, names: list[str], nesting: Nesting) -> list[str]:
     """Name the terms that rest on too few subjects or families for their signs to be flipped."""
-    few = listing(np.array(names)[families < LEAST_TO_FLIP])
+    least = least_to_stand_out(len(names)) if nesting.is_dependent else LEAST_TO_FLIP
+    few = listing(np.array(names)[families < least])
     if few and nesting.is_dependent:
         return [f"so few people or families decide {few} that the test can find little or nothing"]
     if few:
@@ -92,10 +93,10 @@ def screening_cautions(screened: Screened, names: list[str], passed: Mask) -> li
                 f"one of {listing(names[n] for n in likeliest)} has an effect, but the data cannot "
                 "tell which, so they share one map"
             )
-    if len(no_room := screened.no_room[passed[screened.no_room]]):
+    if len(unheld := screened.unheld[passed[screened.unheld]]):
         cautions.append(
-            f"there are too few subjects to hold {listing(names[n] for n in no_room)} "
-            "fixed, so terms correlated with that may show its effect"
+            f"{listing(names[n] for n in unheld)} could not be held fixed, for want of subjects or "
+            "for a close link, so terms correlated with that may show its effect"
         )
     return cautions
 

@@ -29,3 +29,8 @@ def correlations(residuals: Floats, present: Mask, columns: Floats) -> Floats:
         shares = present[:, gaps].T @ squares / np.maximum(squares.sum(axis=0), 1e-20)
         products[gaps] /= np.sqrt(np.maximum(shares, 1e-12))
     return products
+
+
+def least_to_stand_out(terms: int) -> float:
+    """Count the families whose flips can give a p-value that passes among this many terms."""
+    return max(float(np.log2(terms / 0.1)) + 2, LEAST_TO_FLIP) if terms > 1 else LEAST_TO_FLIP

@@ -39,10 +39,10 @@ class ScoreTest:
     permuted (Freedman and Lane 1983).
     """
 
-    def __init__(self, model: TermModel) -> None:
+    def __init__(self, model: TermModel, least_to_flip: float = LEAST_TO_FLIP) -> None:
         self.model, self.columns, self.covariance = model, model.columns, model.covariance
         nesting = self.covariance.nesting
-        self.shuffled = not nesting.is_dependent and model.families < LEAST_TO_FLIP
+        self.shuffled = not nesting.is_dependent and model.families < least_to_flip
         self.least_pvalue = 0.5 ** (nesting.families - 1)
 
     def batches(

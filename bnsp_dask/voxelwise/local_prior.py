@@ -68,6 +68,11 @@ def learn_term(
     log_factor = log_odds - (measured.dof + width) / 2 * np.log1p(squares / measured.dof)
     # More cannot make an effect more certain, and it keeps the kernels' products in range.
     log_factor = np.where(log_odds > CERTAIN, np.maximum(log_factor, -CERTAIN), log_factor)
-    local = LocalPrior(probability, log_factor, log_odds, prior.sizes.shrinkage(lengths), excess)
+    shrinkage = prior.sizes.shrinkage(lengths)
+    if g is None:  # it is a shift in standard errors, of which a large t has many more than its z
+        shrinkage = 1 - (1 - shrinkage) * np.sqrt(lengths**2 * excess / squares.clip(1e-30)).clip(
+            max=1
+        )
+    local = LocalPrior(probability, log_factor, log_odds, shrinkage, excess)
     size = float(prior.sizes.shares @ prior.sizes.mean_squares)
     return local, Learned(count_false(prior, bool(poolers)), float(probability.mean()), size)

@@ -7,7 +7,7 @@ import numpy as np
 
 from bnsp_dask.arrays import Floats
 from bnsp_dask.design.dependence import summing_matrix
-from bnsp_dask.voxelwise.evidence import correlations
+from bnsp_dask.design.noise import unit_residuals
 from bnsp_dask.voxelwise.neighbours import MOST_PROBES
 from bnsp_dask.voxelwise.term_model import Cell, TermModel
 
@@ -54,9 +54,12 @@ class _Measuring(Cell):
     def measure(self, values: Floats, as_null: bool) -> Measured:
         present, width = ~np.isnan(values), self.term.shape[1]
         null, dof = self.residuals(values, present)
-        # A person's other scans make up for much of a missing one, so there it is not rescaled.
-        partial = correlations(null, present | self._dependent, self.term.astype(np.float32))
+        partial = null.T @ self.term.astype(np.float32)
         full = (null - self.solved_term.astype(np.float32) @ partial.T) * present
+        if not self._dependent and (gaps := ~present.all(axis=0)).any():
+            partial[gaps], full[:, gaps] = self._refitted(
+                values[:, gaps], null[:, gaps], partial[gaps]
+            )
         explained, dof = np.square(partial).sum(axis=1), np.maximum(dof - width, 1)
         sd = np.sqrt(np.maximum(1 - explained, 1e-7) / dof)
         # Of several columns, it is the estimate's own direction whose variance counts.
@@ -75,6 +78,20 @@ class _Measuring(Cell):
             excess_dof=total**2 / np.maximum(np.square(shares).sum(axis=0), 1e-24),
             probes=self._probes(null if as_null else full),
         )
+
+    def _refitted(self, values: Floats, null: Floats, rough: Floats) -> tuple[Floats, Floats]:
+        """Give the correlations and the full residuals on just the subjects that a voxel has.
+
+        Dependent scans go without this, which errs on the safe side.
+        """
+        basis, weights = (
+            np.hstack([self.model.basis, self.term]),
+            self.model.covariance.inverse_noise,
+        )
+        unit = unit_residuals(values, ~np.isnan(values), weights, basis)
+        full = unit * np.einsum("sv,sv->v", unit, null)
+        lengths = np.linalg.norm(null - full, axis=0) / np.linalg.norm(rough, axis=1).clip(1e-20)
+        return rough * lengths[:, None], full
 
     def _probes(self, residuals: Floats) -> Floats:
         """People's and scans' noise may differ in smoothness, and the scores mix them as t does."""

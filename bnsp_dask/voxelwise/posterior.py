@@ -13,6 +13,8 @@ from bnsp_dask.voxelwise.local_prior import CERTAIN, LocalPrior
 from bnsp_dask.voxelwise.screening import Screened
 from bnsp_dask.voxelwise.sums import Regressors, Sums
 
+_MOST_GAINED = 1.0  # in log odds
+
 
 class Findings(NamedTuple):
     """What the whole map has told of a regression's terms."""
@@ -42,7 +44,9 @@ def block_maps(
         # A parent is in every model with its interaction, which is no finding of its own.
         needed = {parent for term in log_odds for parent in regressors.parents_of(term)}
         for term in log_odds.keys() - needed:
-            log_odds[term] = logit(averaged[:, term]).clip(-CERTAIN, CERTAIN)
+            # Nor is an effect that the average gives a term only in place of a correlated one.
+            most = log_odds[term] + _MOST_GAINED
+            log_odds[term] = np.minimum(logit(averaged[:, term]), most).clip(-CERTAIN, CERTAIN)
     else:
         moments = average_models(regressors, sums, averaging, rng)
     covered = len(regressors.matrix) - np.bitwise_count(sums.missing).sum(axis=1, dtype=int)

@@ -21,11 +21,12 @@ from bnsp_dask.voxelwise.term_test import strengths, tail_pvalues
 
 LENIENT = 0.2  # a q-value, for these p-values are rough
 _MOST_OF_DOF = 0.5
+_CLOSE, _CLEAR = 0.7, 0.01  # a correlation, and a corrected p-value
 
 
 class Screened(NamedTuple):
     held_fixed: Integers  # terms that may matter, and their parents
-    no_room: Integers  # terms that may matter, but would use up the degrees of freedom
+    unheld: Integers  # others that may, but would use up the dof, or hide a held term's effect
     pvalues: Floats  # (term): rough, and only of use for the other terms
     lead: Integers  # (term): the held term that stands for its linked set, or else itself
     set_probability: Floats  # (term): that it is the one in its set with the effect
@@ -37,23 +38,21 @@ class Screened(NamedTuple):
 
     def candidates(self, regressors: Regressors) -> list[int]:
         """List the terms that may matter, with their parents."""
-        terms = [*self.held_fixed.tolist(), *self.no_room.tolist()]
+        terms = [*self.held_fixed.tolist(), *self.unheld.tolist()]
         return sorted({each for term in terms for each in (term, *regressors.parents_of(term))})
 
     def without(self, failed: Iterable[int], regressors: Regressors) -> "Screened":
         """Let go of terms that their own tests found nothing for, unless another needs them."""
         kept = set(self.candidates(regressors)) - set(failed)
         kept |= {parent for term in kept for parent in regressors.parents_of(term)}
-        held, no_room = (x[np.isin(x, list(kept))] for x in (self.held_fixed, self.no_room))
+        held, unheld = (x[np.isin(x, list(kept))] for x in (self.held_fixed, self.unheld))
         linked = np.isin(self.lead, held)
         lead = np.where(linked, self.lead, np.arange(len(linked)))
-        return Screened(
-            held, no_room, self.pvalues, lead, np.where(linked, self.set_probability, 1)
-        )
+        return Screened(held, unheld, self.pvalues, lead, np.where(linked, self.set_probability, 1))
 
     def held_for(self, term: int, regressors: Regressors) -> list[int]:
         """List what a term is measured beside: its parents, and the held terms but its own."""
-        own = (term, self.lead[term], *regressors.children_of(term))
+        own = (term, self.lead[term])
         held = (*regressors.parents_of(term), *self.held_fixed.tolist())
         return [each for each in dict.fromkeys(held) if each not in own]
 
@@ -77,6 +76,17 @@ def screen_terms(
     def affordable(term: int) -> bool:
         return costs[list({*held, term, *regressors.parents_of(term)})].sum().round(6) <= room
 
+    def stands_apart(term: int) -> bool:
+        """Holding two close terms hides an effect, unless each clearly adds to the other."""
+        for other in set(held) - set(regressors.parents_of(term)):
+            rest = [each for each in held if each != other]
+            if maps.given(rest).closeness(term, other) > _CLOSE and (
+                pvalues[term] * terms > _CLEAR
+                or judge.pvalues(maps.given([*rest, term]), [other])[0] * terms > _CLEAR
+            ):
+                return False
+        return True
+
     while True:
         judge = _Judge(maps.given(held), poolers)
         pvalues, before = np.zeros(terms), len(held)
@@ -86,21 +96,22 @@ def screen_terms(
             pvalues[hopeful] = judge.pvalues(maps.given(held), hopeful)
             qvalues = benjamini_hochberg(pvalues)
             hopeful = [term for term in hopeful if qvalues[term] <= level]
-            if not (eligible := list(filter(affordable, hopeful))):
+            ranked = filter(affordable, sorted(hopeful, key=lambda term: pvalues[term]))
+            if (best := next(filter(stands_apart, ranked), None)) is None:
                 break
-            best = min(eligible, key=lambda term: pvalues[term])
             held += [each for each in (*regressors.parents_of(best), best) if each not in held]
             pvalues[held], hopeful = 0, [term for term in hopeful if term not in held]
         if len(held) == before:
             break
     lead, probability = np.arange(terms), np.ones(terms)
     for at in range(int(first_held), len(held)):
-        taken = [*held, *hopeful, *np.flatnonzero(lead != np.arange(terms))]
+        taken = [*held, *np.flatnonzero(lead != np.arange(terms))]
         members, shares = linked_set(maps, held, held[at], taken, judge.neighbours)
         if members[0] != held[at]:
             pvalues[held[at]], held[at] = pvalues[members[0]], members[0]
         lead[members], probability[members] = members[0], shares
-    return Screened(np.array(held, int), np.array(hopeful, int), pvalues, lead, probability)
+    unheld = [term for term in hopeful if lead[term] == term and term not in held]
+    return Screened(np.array(held, int), np.array(unheld, int), pvalues, lead, probability)
 
 
 class _Judge:

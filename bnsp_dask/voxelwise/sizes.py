@@ -12,7 +12,7 @@ from scipy.special import gammaln, ive, logsumexp
 from bnsp_dask.arrays import Floats
 
 # A smaller effect is too like none, and would only claim null voxels for itself.
-_LEAST_RADIUS, _GROWTH = 2.5, 1.25
+_LEAST_RADIUS, _GROWTH = 2.5, 1.1
 _POINTS = 1024
 
 
@@ -28,7 +28,7 @@ class Sizes(NamedTuple):
         longest = max(longest, 8.0) + width**0.5
         count = int(np.log(longest / _LEAST_RADIUS) / np.log(_GROWTH)) + 2
         radii = _LEAST_RADIUS * _GROWTH ** np.arange(count)[:, None]
-        # Large shells lie further apart than the noise would bridge.
+        # Large effects are seldom all of one size.
         variances = np.maximum((radii / 5) ** 2 - 0.6, 0)
         if g is not None:
             radii, variances = np.zeros((1, 1)), np.full((1, 1), g)

@@ -72,7 +72,7 @@ class Cell:
     """The model for the voxels that share a covariance V. All is adjusted under that same V."""
 
     def __init__(self, model: TermModel, ratios: Floats) -> None:
-        self._model, self._ratios, self.family = model, ratios, model.covariance.nesting.family
+        self.model, self._ratios, self.family = model, ratios, model.covariance.nesting.family
         self.solved_basis = self.solve(model.basis)
         self.to_coefficients = np.linalg.solve(
             model.basis.T @ self.solved_basis, self.solved_basis.T
@@ -89,7 +89,7 @@ class Cell:
 
     def residuals(self, values: Floats, present: Mask) -> tuple[Floats, Floats]:
         """Give V^-1 r without the term, scaled so that r' V^-1 r is one, and its dof."""
-        covariance, basis = self._model.covariance, self._model.basis
+        covariance, basis = self.model.covariance, self.model.basis
         residuals = unit_residuals(values, present, covariance.inverse_noise, basis)
         dof = np.maximum(present.sum(axis=0) - basis.shape[1], 0).astype(np.float32)
         if not self._ratios.any():
@@ -104,7 +104,7 @@ class Cell:
     def orthonormal(self, columns: Floats) -> Floats:
         """Adjust each map's columns, on (subject, map, column), and give them unit variance."""
         flat = columns.reshape(len(columns), -1)
-        left = (flat - self._model.basis @ (self.to_coefficients @ flat)).reshape(columns.shape)
+        left = (flat - self.model.basis @ (self.to_coefficients @ flat)).reshape(columns.shape)
         roots = inverse_root(self.grams(left, left), 1e-14)
         return np.moveaxis(np.moveaxis(left, 1, 0) @ roots, 0, 1)
 
@@ -116,7 +116,7 @@ class Cell:
         if not (self._ratios.any() and columns.size):
             return columns
         flat = columns.reshape(len(columns), -1)
-        return self._model.covariance.solve(flat, self._ratios).reshape(columns.shape)
+        return self.model.covariance.solve(flat, self._ratios).reshape(columns.shape)
 
 
 def inverse_root(matrices: Floats, least: float) -> Floats:

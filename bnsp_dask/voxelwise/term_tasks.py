@@ -14,6 +14,7 @@ from bnsp_dask.numerics.discoveries import bayesian_qvalues
 from bnsp_dask.spaces.space import MappedSpace
 from bnsp_dask.storage.variables import chunk_slice
 from bnsp_dask.voxelwise import discoveries
+from bnsp_dask.voxelwise.evidence import least_to_stand_out
 from bnsp_dask.voxelwise.familywise import enhanced_maps, familywise_pvalues
 from bnsp_dask.voxelwise.flipping import ScoreTest
 from bnsp_dask.voxelwise.local_prior import Learned, LocalPrior, learn_term
@@ -21,7 +22,7 @@ from bnsp_dask.voxelwise.screening import Screened, screen_terms
 from bnsp_dask.voxelwise.selection import number_clusters
 from bnsp_dask.voxelwise.tasks import Tasks
 from bnsp_dask.voxelwise.term_model import TermModel
-from bnsp_dask.voxelwise.term_test import chance_of_mattering, term_pvalue
+from bnsp_dask.voxelwise.term_test import Effort, chance_of_mattering, term_pvalue
 
 _USUAL_LEVELS = (0.05, 0.1)  # a test is as exact for these, so that `fdr` does not alter its maps
 _LEAST_TASKS = 8  # for familywise p-values
@@ -57,16 +58,17 @@ class TermTasks:
         screened = Screened(**shared.draft.load(f"screened/{place.regression}"))
         usable, model = self._model(place, screened)
         if model:
-            test, count = ScoreTest(model), shared.settings.permutations
             levels = np.array([shared.settings.fdr, *_USUAL_LEVELS]) / len(self.places)
-            if test.shuffled:  # which has no fitted tail, and must still be able to pass
-                count = max(count, math.ceil(2 / levels.min()))
             pvalue = term_pvalue(
-                test,
+                model,
                 partial(shared.values_at, usable),
                 self._poolers(usable),
-                count,
-                (levels.min(), levels.max() * len(tested)),
+                Effort(
+                    shared.settings.permutations,
+                    levels.min(),
+                    levels.max() * len(tested),
+                    least_to_stand_out(len(self.places)),
+                ),
                 shared.generator("permute", *place),
             )
         shared.draft.save(f"test/{task}", {"pvalue": pvalue})

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -11,12 +12,14 @@ from bnsp_dask.voxelwise.evidence import ReadBlocks
 from bnsp_dask.voxelwise.flipping import ScoreTest
 from bnsp_dask.voxelwise.measuring import measure_term
 from bnsp_dask.voxelwise.neighbours import Neighbours
+from bnsp_dask.voxelwise.term_model import TermModel
 
 _TAIL_SHARE, _LEAST_IN_TAIL = 0.05, 25  # of the null maps
 # Null maps' variance is right only to a few percent, which a mean over many voxels would notice.
 _LEAST_SD = 0.05
 _ENOUGH_BEYOND = 10  # null maps, for their count to be the p-value
 _SURE, _MOST_BEYOND = 2.5, 60  # sds of a count; a count that is exact enough for any p-value
+_ALONE = 0.1  # the p-value that passes with no correction
 _TRUSTED = 2000  # null maps, with which a fitted p-value is within a small factor
 
 
@@ -41,21 +44,49 @@ def tail_pvalues(observed: Floats, null: Floats) -> Floats:
     return np.where(beyond >= _ENOUGH_BEYOND, counted, np.maximum(fitted, beyond / len(null)))
 
 
+class Effort(NamedTuple):
+    """How exact a term's p-value must be."""
+
+    permutations: int  # the most
+    # Between these p-values, it depends on the other terms whether it passes:
+    surely_passes: float
+    surely_fails: float
+    least_families: float  # whose flips can reach the first
+
+
 def term_pvalue(
-    test: ScoreTest,
+    model: TermModel,
     read_blocks: ReadBlocks,
     poolers: Sequence[sparse.csr_array],
-    permutations: int,
-    doubtful: tuple[float, float],
+    effort: Effort,
     rng: np.random.Generator,
 ) -> float:
-    """Test a term by up to this many null maps, and by fewer if the outcome is clear by then.
+    """Test a term by flips or, if it rests on too few subjects for that, by permutations.
 
-    `doubtful` is the range of p-values in which the other terms' decide whether it passes.
+    If they are enough to pass by flips alone, but not among many terms, it must pass both.
     """
-    probes = measure_term(test.model, read_blocks(), as_null=True).probes
-    neighbours, found = Neighbours.measure(poolers, probes), []
+    probes = measure_term(model, read_blocks(), as_null=True).probes
+    neighbours, test = Neighbours.measure(poolers, probes), ScoreTest(model)
     del probes
+    both = not test.shuffled and (second := ScoreTest(model, effort.least_families)).shuffled
+    first = effort._replace(surely_fails=max(effort.surely_fails, _ALONE)) if both else effort
+    pvalue = _against_null_maps(test, read_blocks, neighbours, first, rng)
+    if both and effort.surely_passes / 10 < pvalue <= _ALONE:
+        return _against_null_maps(second, read_blocks, neighbours, effort, rng)
+    return pvalue
+
+
+def _against_null_maps(
+    test: ScoreTest,
+    read_blocks: ReadBlocks,
+    neighbours: Neighbours,
+    effort: Effort,
+    rng: np.random.Generator,
+) -> float:
+    """Give a p-value, from as many null maps as it takes for the outcome to be clear."""
+    found, permutations = [], effort.permutations
+    if test.shuffled:  # which has no fitted tail, and must still be able to pass
+        permutations = max(permutations, math.ceil(2 / effort.surely_passes))
     for batch in test.batches(read_blocks, permutations, rng):
         found.append(neighbours.statistics(batch.z, batch.damping))
         statistics = np.concatenate(found, axis=-1)
@@ -69,8 +100,8 @@ def term_pvalue(
             against_null = strengths(statistics, statistics[..., 1:])
             fitted = float(tail_pvalues(against_null[0], against_null[1:]))
             pvalue = max(min(fitted, pvalue), test.least_pvalue)
-        too_high = beyond - _SURE * math.sqrt(beyond) > doubtful[1] * count
-        too_low = pvalue < doubtful[0] * min(count / _TRUSTED, 0.5) ** 2
+        too_high = beyond - _SURE * math.sqrt(beyond) > effort.surely_fails * count
+        too_low = pvalue < effort.surely_passes * min(count / _TRUSTED, 0.5) ** 2
         if too_high or too_low or beyond >= _MOST_BEYOND:
             break
     return pvalue
@@ -82,6 +113,5 @@ def _beyond(observed: Floats, ordered: Floats) -> Integers:
 
 
 def chance_of_mattering(qvalue: Floats) -> Floats:
-    """Give a term's probability of mattering anywhere: 3/4 at a q-value of 0.1, and 1/2 at 0.25."""
-    qvalue = np.minimum(qvalue, 0.99)
-    return (1 - qvalue) / (1 + 2 * qvalue)
+    """Give a term's probability of mattering anywhere: 0.5 at a q-value of 0.2, and 0.8 at 0.1."""
+    return 1 / (1 + (qvalue / 0.2) ** 2)

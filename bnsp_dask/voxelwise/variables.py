@@ -35,7 +35,9 @@ TERM_TESTS = (
     data("linked_set", "term", "Likeliest of the linked terms whose map it shares, if any", "str"),
     data("set_probability", "term", "That it is the one in that set with the effect; else 1"),
 )
-Z_SCORE = _map("z_score", "term voxel", "The voxel's own evidence: that estimate's z", "float32")
+Z_SCORE = _main_map(
+    "z_score", "term voxel", "The voxel's own evidence: that estimate's z", "float32"
+)
 VOXEL_PRIOR = _map("voxel_prior", "term voxel", "Prior probability, from the neighbours", "float32")
 LEARNED_G = data("learned_g", "term", "Mean square of its effects, in standard errors, if learned")
 FAMILYWISE = (

@@ -95,7 +95,7 @@ def test_a_fit_codes_the_variant_imputes_its_missing_calls_and_says_so(coding, c
     cohort = bnsp.ingest_table(features, table, files / "c", **genetics)
     assert bnsp.open_store(files / "c", "participants").rs1.isnull().sum() == 3
     with pytest.warns(bnsp.StatisticalWarning):
-        maps = bnsp.fit_voxelwise(cohort, "rs1", files / "m", inclusion=0.5)
+        maps = bnsp.fit_voxelwise(cohort, "rs1", files / "m", inclusion=0.5, spatial=False)
     assert maps.attrs["left_out"] == {"no rs1": 1}
     assert bnsp.info(maps)["Variants"] == f"rs1 (counts A, {coding}; imputed calls: 2)"
     coded = pd.DataFrame(codes).reindex(COUNTS[::-1, 0])

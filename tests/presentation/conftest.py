@@ -18,7 +18,9 @@ def feature_result(tmp_path_factory):
     table.loc[0, ODD_NAMES[0]] = np.nan
     cohort = bnsp.ingest_table(features, table, folder / "cohort.zarr")
     with pytest.warns(bnsp.StatisticalWarning, match="prior was not learned"):
-        return bnsp.fit_voxelwise(cohort, "*", folder / "maps.zarr", compare=True, inclusion=0.05)
+        return bnsp.fit_voxelwise(
+            cohort, "*", folder / "maps.zarr", compare=True, inclusion=0.05, spatial=False
+        )
 
 
 @pytest.fixture(scope="session")

@@ -32,8 +32,7 @@ def test_a_network_report_runs_from_findings_to_methods(network_result, tmp_path
 
 
 def test_an_image_report_states_the_level_that_it_shows(voxelwise_result, tmp_path):
-    with pytest.warns(bnsp.StatisticalWarning, match="100 permutations"):
-        maps = bnsp.open_store(voxelwise_result).bnsp.with_fdr(0.02)
+    maps = bnsp.open_store(voxelwise_result).bnsp.with_fdr(0.02)
     text = page_of(maps, tmp_path).text
     assert f"age: {int(maps.significant.sel(term='age').sum())} voxels, where values rise" in text
     assert "false discovery rate of 2%" in text
@@ -55,8 +54,7 @@ def test_odd_names_stay_text(feature_result, tmp_path):
 
 def test_no_findings_are_not_called_no_effect(feature_result, tmp_path):
     cohort = feature_result.encoding["source"].replace("maps.zarr", "cohort.zarr")
-    with pytest.warns(bnsp.StatisticalWarning, match="prior was not learned"):
-        maps = bnsp.fit_voxelwise(cohort, ODD_NAMES[2:], tmp_path / "maps", inclusion=0.01)
+    maps = bnsp.fit_voxelwise(cohort, ODD_NAMES[2:], tmp_path / "maps", fdr=0.01)
     text = page_of(maps, tmp_path).text
     assert "No term has a significant feature" in text
     assert "does not show that there is no effect" in text

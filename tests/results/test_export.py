@@ -54,7 +54,7 @@ def test_each_map_has_a_sidecar_and_no_name_steers_a_path_or_a_formula(rng, tmp_
     written = set(map(Path, bnsp.export(maps, tmp_path / "out")))
     assert {path.parent for path in written} == {tmp_path / "out"}
     images = [path for path in written if path.suffix == ".gz"]
-    assert len(images) == 3 * 10 + 4
+    assert len(images) == 3 * 14 + 4
     for path in images:
         assert json.loads(path.with_suffix("").with_suffix(".json").read_text())["Description"]
     assert json.loads((tmp_path / "out/term-x_stat-pip_statmap.json").read_text())["Term"] == "../x"

@@ -95,7 +95,6 @@ def test_an_image_and_a_volume_lie_on_the_inputs_grid(maps):
         (lambda maps: maps.at(x=np.nan, y=0, z=0), "must be numbers"),
         (lambda maps: maps.edges(), "needs a network result"),
         (lambda maps: maps.with_fdr(5), "between 0 and 1"),
-        (lambda maps: maps.with_fdr(0.005), "100 permutations no q-value is below 0.0099"),
     ],
 )
 def test_a_mistaken_query_says_what_is_wrong(maps, query, message):
@@ -136,20 +135,20 @@ def test_another_level_gives_the_clusters_of_a_refit(spatial, rng, tmp_path):
     options = {"spatial": spatial, "min_cluster": 3, "connectivity": 6, "inclusion": 0.2}
     strict, loose = (
         bnsp.fit_voxelwise(cohort, "age,site", tmp_path / str(fdr), fdr=fdr, **options)
-        for fdr in (0.1, 0.3)
+        for fdr in (0.05, 0.1)
     )
-    again = strict.bnsp.with_fdr(0.3)
+    again = strict.bnsp.with_fdr(0.1)
     assert loose.cluster.sel(term="age").max() >= 2
     assert not strict.cluster.equals(loose.cluster)
     xr.testing.assert_equal(again, loose)
     for term in ("age", "site"):
-        xr.testing.assert_equal(strict.sel(term=term).bnsp.with_fdr(0.3), loose.sel(term=term))
+        xr.testing.assert_equal(strict.sel(term=term).bnsp.with_fdr(0.1), loose.sel(term=term))
     assert isinstance(again.bnsp.to_nifti("cluster", term="age"), nib.Nifti1Image)
 
 
-def test_a_level_that_wants_more_permutations_is_a_warning_at_the_callers_line(maps):
-    with pytest.warns(bnsp.StatisticalWarning, match="would use 500") as caught:
-        maps.bnsp.with_fdr(0.02)
+def test_a_level_that_a_fit_might_find_more_at_is_a_warning_at_the_callers_line(maps):
+    with pytest.warns(bnsp.StatisticalWarning, match="may find more") as caught:
+        maps.bnsp.with_fdr(0.3)
     assert caught[0].filename == __file__
 
 

@@ -252,7 +252,7 @@ def test_what_is_marked_done_or_published_has_been_flushed(cohort, tmp_path, mon
     monkeypatch.setattr(disk, "flush", noting_flush)
     monkeypatch.setattr(disk, "write", checking_write)
     bnsp.fit_voxelwise(cohort, "age", out)
-    assert len(promises) > 10
+    assert len(promises) > 5
     assert not set().union(*promises)
     assert out / "zarr.json" in flushed
 

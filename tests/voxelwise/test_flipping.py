@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 from bnsp_dask.design.dependence import Nesting
-from bnsp_dask.voxelwise import flipping
 from bnsp_dask.voxelwise.shares import Shares
 from bnsp_dask.voxelwise.sums import make_regressors
 from bnsp_dask.voxelwise.term_model import TermModel
-from bnsp_dask.voxelwise.term_test import term_pvalue
+from bnsp_dask.voxelwise.term_test import Effort, term_pvalue
 
 pytestmark = pytest.mark.slow
 
@@ -45,7 +44,7 @@ def ageing(rng):
     return years, years + rng.normal(0, 3, (50, 1))[person], values, Nesting(person, person)
 
 
-def share_with_findings(scenario, repeats, dependent=True):
+def share_with_findings(scenario, repeats, dependent=True, permuted=False):
     found = []
     for rng in map(np.random.default_rng, range(repeats)):
         term, adjustment, values, nesting = scenario(rng)
@@ -54,8 +53,9 @@ def share_with_findings(scenario, repeats, dependent=True):
         if nesting:
             shares = Shares(regressors)
             ratios = shares.estimate(values, shares.penalties())
-        test = flipping.ScoreTest(TermModel.of(regressors, 0, [], ratios))
-        found.append(term_pvalue(test, [values].copy, [], 191, (LEVEL, LEVEL), rng) <= LEVEL)
+        model, effort = TermModel.of(regressors, 0, [], ratios), Effort(191, LEVEL, LEVEL, 5)
+        model = model._replace(families=1) if permuted else model
+        found.append(term_pvalue(model, [values].copy, [], effort, rng) <= LEVEL)
     return np.mean(found)
 
 
@@ -64,9 +64,8 @@ def test_the_level_holds(scenario):
     assert share_with_findings(scenario, REPEATS) < BOUND
 
 
-def test_permuting_a_noisy_group_is_caught(monkeypatch):
-    monkeypatch.setattr(flipping, "LEAST_TO_FLIP", np.inf)
-    assert share_with_findings(noisy_group, 30) > 2 * BOUND
+def test_permuting_a_noisy_group_is_caught():
+    assert share_with_findings(noisy_group, 30, permuted=True) > 2 * BOUND
 
 
 def test_taking_twins_for_strangers_is_caught():

@@ -16,7 +16,7 @@ from bnsp_dask.voxelwise.term_test import tail_pvalues
 def test_a_sizes_bayes_factor_is_a_ratio_of_chi_squared_densities(width):
     sizes, z = Sizes.covering(30, width, None), np.array([0.3, 2, 4, 9, 25])
     for component in (0, len(sizes.shares) // 2):
-        radius = 2.5 * 1.25**component
+        radius = 2.5 * 1.1**component
         scale = 1 + sizes.mean_squares[component] - radius**2 / width
         expected = stats.ncx2.logpdf(z**2, width, radius**2 / scale, scale=scale)
         found = np.interp(z, sizes.lengths, sizes.log_factors[component])

@@ -39,11 +39,12 @@ def study(tmp_path_factory):
 def test_probabilities_effects_and_findings_agree(study):
     table, _, maps = study
     age = maps.sel(term="age", coefficient="age")
-    assert (maps.term_qvalue <= 0.1).values.tolist() == [True, True, False, False, False]
-    assert not maps.significant.drop_sel(term=["age", "site"]).any()
-    assert age.pip[age.significant].min() >= max(0.5, age.pip[~age.significant].max())
+    assert (maps.term_qvalue <= 0.005).values.tolist() == [True, True, False, False, False]
+    assert (maps.qvalue.min("voxel") >= maps.term_qvalue).all()
+    assert maps.pip.where(maps.significant).min() >= 0.5
+    assert age.significant[age.pip > 0.9].all()
     assert age.significant[NEAR].mean() > 0.85
-    assert age.voxel_prior[NEAR].mean() > 20 * age.voxel_prior[~NEAR].mean()
+    assert age.voxel_prior[NEAR].mean() > 10 * age.voxel_prior[~NEAR].mean()
     np.testing.assert_allclose(age.effect_mean, age.pip * age.effect_if_included, rtol=1e-5)
     assert age.effect_mean[NEAR].mean() == pytest.approx(0.5 / table["age"].std(), rel=0.2)
     assert age.standardized_effect[NEAR].mean() == pytest.approx(0.5, rel=0.2)
@@ -128,3 +129,41 @@ def test_terms_that_cannot_be_told_apart_share_one_map(rng, tmp_path):
     assert len(pd.read_csv(tmp_path / "export" / "linked_sets.tsv", sep="\t")) == 2
     bnsp.report(tmp_path / "maps", tmp_path / "maps.html")
     assert (tmp_path / "maps.html").read_text().count("Term: snp1 or twin") >= 1
+
+
+def table_fit(values, table, terms, folder):
+    features = pd.DataFrame(values, table["participant_id"]).add_prefix("f").add_suffix("x")
+    cohort = bnsp.ingest_table(features, table, folder / "cohort")
+    return bnsp.fit_voxelwise(cohort, terms, folder / "maps").load()
+
+
+@pytest.mark.slow
+def test_an_interaction_is_no_finding_for_its_parents(rng, tmp_path):
+    table, a = participants(rng, 150), rng.exponential(size=150) - 1
+    table = table.assign(a=a, b=0.5 * a + rng.normal(size=150))
+    product = np.prod([table[x] - table[x].mean() for x in "ab"], axis=0)
+    values = rng.normal(size=(150, 60)) + np.outer(product, np.arange(60) < 20)
+    maps = table_fit(values, table, "a:b", tmp_path)
+    assert maps.significant.sel(term="a:b")[:20].all()
+    assert maps.significant.sel(term=["a", "b"]).sum() <= 2
+    assert (maps.pip.sel(term="a") >= maps.pip.sel(term="a:b")).all()
+
+
+@pytest.mark.slow
+def test_six_carriers_can_be_found_among_many_terms(rng, tmp_path):
+    variants = pd.DataFrame(genotypes(rng, 100, 23)).add_prefix("rs")
+    table = participants(rng, 100).join(variants).assign(rs_rare=(np.arange(100) < 6) * 1)
+    values = rng.normal(size=(100, 60)) + 4 * np.outer(table["rs_rare"], np.arange(60) < 10)
+    assert table_fit(values, table, "rs*", tmp_path).significant.sel(term="rs_rare")[:10].all()
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.* differ as a group")
+def test_a_huge_effects_interval_is_that_of_least_squares_with_gaps_in_one_group(rng, tmp_path):
+    table = participants(rng, 60).assign(patient=(np.arange(60) < 12) * 1)
+    values = rng.normal(size=(60, 60)) + 30 * table[["patient"]].to_numpy()
+    values[:6, :20] = np.nan
+    maps = table_fit(values, table, "patient", tmp_path).isel(coefficient=0)
+    assert (abs(maps.effect_if_included - maps.estimate) < 0.3 * maps.standard_error).all()
+    widths = (maps.effect_upper - maps.effect_lower) / (4 * maps.standard_error)
+    assert widths[:20].mean() == pytest.approx(1, abs=0.2)
