@@ -119,7 +119,9 @@ def read_real(name):
         images = [nib.load(path) for path in sorted(folder.glob("*.nii.gz"))]
         values = np.array([image.get_fdata()[..., 0] for image in images])
         values[values == 0] = np.nan
-        mask = np.isfinite(values).mean(axis=0) >= 0.8
+        mask = np.zeros(values.shape[1:], bool)
+        mask[11:36, 14:42, 8:24] = True  # the middle of the brain, about as large as the trial
+        mask &= np.isfinite(values).mean(axis=0) >= 0.8
         return values[:, mask], np.argwhere(mask), images[0].affine
     file = "fa.tsv" if name == "tracts77" else "ses-01_cortex.tsv"
     table = pd.read_csv(folder / file, sep="\t", index_col=0)

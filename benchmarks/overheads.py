@@ -67,7 +67,7 @@ def _activity():
     modules = set().union(*(stack for stack in stacks if "bnsp_dask.execution.runner" in stack))
     if any(name.startswith("bnsp_dask.storage") for name in modules):
         return "storage"
-    tasks = {"bnsp_dask.voxelwise.tasks", "bnsp_dask.voxelwise.term_tasks"}
+    tasks = {f"bnsp_dask.voxelwise.{name}" for name in ("tasks", "term_tasks", "selecting")}
     return "computing" if tasks & modules else "Dask and the driver"
 
 

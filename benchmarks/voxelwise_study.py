@@ -86,7 +86,7 @@ def summary(rows):
 
 
 def seeds():
-    """Count emotion30's significant voxels under five seeds, for its mean and its own covariates."""
+    """Count emotion30's significant voxels under five seeds, for its mean and its covariates."""
     with tempfile.TemporaryDirectory() as name:
         data, folder, counts = folder_of("emotion30"), Path(name), {}
         cohort = bnsp.ingest_images(data / "*.nii.gz", data / "participants.tsv", folder / "cohort")

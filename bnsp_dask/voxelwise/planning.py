@@ -18,6 +18,7 @@ from bnsp_dask.voxelwise.averaging import (
 from bnsp_dask.voxelwise.neighbours import MAPS_AT_ONCE, MOST_PROBES
 from bnsp_dask.voxelwise.settings import VoxelwiseSettings
 from bnsp_dask.voxelwise.sums import Regressors
+from bnsp_dask.voxelwise.variables import TERMS_TO_A_FILE
 
 
 def task_bytes(
@@ -26,7 +27,10 @@ def task_bytes(
     """Estimate the largest task's memory: a block of voxels, or some whole maps of a term."""
     columns, widest = len(regressors.lengths), int(regressors.widths.max())
     values = min(space.size, CHUNKS["voxel"]) * 12 * subjects
-    block = min(space.size, CHUNKS["voxel"]) * 280 * columns + 100 * space.size
+    block = (
+        min(space.size, CHUNKS["voxel"]) * 280 * columns
+        + 40 * min(columns, TERMS_TO_A_FILE) * space.size
+    )
     if not (settings.tests_terms or settings.familywise):
         return values + block
     neighbours = space.count_neighbours(settings.smoothing) if settings.pools else 0

@@ -1,5 +1,6 @@
 """The stages of a voxelwise fit, and the small steps that the driver takes between them."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -11,10 +12,12 @@ from bnsp_dask.numerics.discoveries import benjamini_hochberg
 from bnsp_dask.voxelwise.averaging import Averaging
 from bnsp_dask.voxelwise.regressions import by_term
 from bnsp_dask.voxelwise.screening import LENIENT, Screened
+from bnsp_dask.voxelwise.selecting import select
 from bnsp_dask.voxelwise.sums import Regressors
 from bnsp_dask.voxelwise.tasks import Tasks
 from bnsp_dask.voxelwise.term_tasks import Place, TermTasks
 from bnsp_dask.voxelwise.term_test import chance_of_mattering
+from bnsp_dask.voxelwise.variables import TERMS_TO_A_FILE
 
 _FAILED = 0.3  # a p-value
 
@@ -42,7 +45,8 @@ class Stages:
         self._run("Fitting voxels", blocks, partial(tasks.fit_block, averagings, voxels))
         if self.settings.familywise:
             self._enhance()
-        self._run("Selecting voxels", len(self.places), self.term_tasks.select)
+        files = math.ceil(len(self.places) / TERMS_TO_A_FILE)
+        self._run("Selecting voxels", files, partial(select, tasks, self.places))
         if self.settings.compare:
             # The voxels' own priors have seen the held-out subjects, so each term's mean stands in.
             plain = [

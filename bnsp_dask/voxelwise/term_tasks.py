@@ -7,22 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit
 
 from bnsp_dask.arrays import Floats, Mask
-from bnsp_dask.numerics.discoveries import bayesian_qvalues
-from bnsp_dask.spaces.space import MappedSpace
 from bnsp_dask.storage.variables import chunk_slice
-from bnsp_dask.voxelwise import discoveries
 from bnsp_dask.voxelwise.evidence import least_to_stand_out
-from bnsp_dask.voxelwise.familywise import enhanced_maps, familywise_pvalues
+from bnsp_dask.voxelwise.familywise import enhanced_maps
 from bnsp_dask.voxelwise.flipping import ScoreTest
 from bnsp_dask.voxelwise.local_prior import Learned, LocalPrior, learn_term
 from bnsp_dask.voxelwise.screening import Screened, screen_terms
-from bnsp_dask.voxelwise.selection import number_clusters
 from bnsp_dask.voxelwise.tasks import Tasks
 from bnsp_dask.voxelwise.term_model import TermModel
-from bnsp_dask.voxelwise.term_test import Effort, chance_of_mattering, term_pvalue
+from bnsp_dask.voxelwise.term_test import Effort, term_pvalue
 
 _USUAL_LEVELS = (0.05, 0.1)  # a test is as exact for these, so that `fdr` does not alter its maps
 _LEAST_TASKS = 8  # for familywise p-values
@@ -112,54 +107,6 @@ class TermTasks:
         shared.draft.save(f"largest/{task}", {"largest": largest})
         if part == 0:
             shared.draft.save(f"enhanced/{term}", {"scores": observed})
-
-    def select(self, term: int) -> None:
-        shared, draft = self.shared, self.shared.draft
-        pip = draft.read("pip", term)
-        qvalue = (
-            self._qvalues(term, pip) if shared.settings.tests_terms else bayesian_qvalues(1 - pip)
-        )
-        significant, clusters = qvalue <= shared.settings.fdr, np.zeros(len(pip), int)
-        if significant.any() and isinstance(space := shared.space(), MappedSpace):
-            clusters = number_clusters(space, significant, self._signs(term, pip), shared.settings)
-        maps = {"qvalue": qvalue, "significant": significant, "cluster": clusters}
-        if shared.settings.familywise:
-            scores, largest = draft.load(f"enhanced/{term}")["scores"], draft.load("largest")
-            unknown = np.isnan(scores + pip)
-            for name, null in (
-                ("p", largest["within"][term]),
-                ("p_across_terms", largest["across"]),
-            ):
-                maps[f"familywise_{name}"] = np.where(
-                    unknown, np.nan, familywise_pvalues(scores, null)
-                )
-        for name, values in maps.items():
-            draft.write(name, term, values)
-
-    def _qvalues(self, term: int, pip: Floats) -> Floats:
-        """A member of a linked set gets those of the set."""
-        shared, regression = self.shared, self.places[term].regression
-        lead = int(shared.screened(regression).lead[self.places[term].term])
-        term_qvalue = float(shared.draft.load("terms")["qvalues"][term])
-        if lead not in shared.draft.load(f"chances/{regression}")["learned"]:
-            return np.maximum(1 - pip, term_qvalue)
-        blocks = range(shared.cohort.blocks)
-        log_odds = np.hstack(
-            [shared.draft.load(f"odds/{regression}-{n}")[f"term{lead}"] for n in blocks]
-        )
-        tested, qvalues = np.isfinite(log_odds + pip), np.full(len(pip), np.nan)
-        false_counts = shared.draft.load(f"prior/{regression}-{lead}")["false_counts"]
-        qvalues[tested] = discoveries.voxel_qvalues(log_odds[tested], false_counts)
-        chance = expit(log_odds) * chance_of_mattering(np.array(term_qvalue))
-        return discoveries.with_term(qvalues, chance, term_qvalue)
-
-    def _signs(self, term: int, pip: Floats) -> Floats:
-        draft = self.shared.draft
-        if self.shared.settings.tests_terms:
-            return draft.read("z_score", term)
-        (columns,) = np.nonzero(draft.read("term_of") == draft.read("term")[term])
-        # Several levels have no one sign.
-        return draft.read("effect_mean", int(columns[0])) if len(columns) == 1 else pip
 
     def _model(self, place: Place, screened: Screened) -> tuple[Mask, TermModel | None]:
         regressors, (usable, ratios) = (

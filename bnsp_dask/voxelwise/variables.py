@@ -24,7 +24,10 @@ def _in_chunks_of(terms: int) -> Callable[..., Variable]:
 # A chunk takes long to write, so only the maps that are read most have one for each term.
 _main_map, _map = _in_chunks_of(1), _in_chunks_of(32)
 # Each term's is written whole by one task, so these have long chunks, and few files.
-_whole_map = functools.partial(data, chunks={"term": 1, "voxel": 64 * CHUNKS["voxel"]})
+TERMS_TO_A_FILE = 16
+_whole_map = functools.partial(
+    data, chunks={"term": 1, "voxel": 64 * CHUNKS["voxel"]}, shards={"term": TERMS_TO_A_FILE}
+)
 _PLACES = [entry for space in SPACES if "voxel" in space.values.dims for entry in space.coordinates]
 
 UNFITTED = _map(
