@@ -50,7 +50,7 @@ def whole_brain(rng, folder):
     ingest(write_images(folder / "warm", rng, voxels=2000, gaps=0.01), folder)
     fit_voxels(folder)  # compiles
     rows = {}
-    for name, changes in (("default", {}), ("gaps", {"gaps": 0.1}), ("100 terms", {"terms": 100})):
+    for name, changes in (("default", {}), ("gaps", {"gaps": 0.1})):
         ingest(write_images(folder / name, rng, **changes), folder)
         rows[name] = fit_voxels(folder)
         rows[name]["largest error"] = bnsp.open_store(folder / "maps.zarr").attrs["max_pip_error"]
@@ -58,6 +58,18 @@ def whole_brain(rng, folder):
             rows["one worker"] = fit_voxels(folder, "--workers", 1)
     table = pd.DataFrame(rows).T
     return table.assign(**{"times default": table["seconds"] / table.at["default", "seconds"]})
+
+
+def many_terms(rng, folder):
+    """120,000 voxels, with more and more terms."""
+    ingest(write_images(folder / "warm", rng, voxels=2000), folder)
+    fit_voxels(folder)  # compiles
+    rows = {}
+    for subjects, terms in ((58, 25), (58, 100), (58, 400), (1000, 1000)):
+        ingest(write_images(folder / "files", rng, subjects, terms=terms), folder)
+        shutil.rmtree(folder / "files")
+        rows[subjects, terms] = fit_voxels(folder)
+    return pd.DataFrame(rows).T
 
 
 def dependent_scans(rng, folder):

@@ -27,7 +27,7 @@ def test_the_demo_finds_what_it_planted_when_installed_from_a_wheel_and_from_git
 
     def install(source):
         run(tmp_path / "venv/bin/pip", "uninstall", "--yes", "bnsp-dask")
-        run(tmp_path / "venv/bin/pip", "install", "--quiet", source)
+        run(tmp_path / "venv/bin/pip", "install", "--quiet", "--no-compile", source)
         (package,) = tmp_path.glob("venv/lib/*/site-packages/bnsp_dask")
         return {path for path in package.rglob("*") if "__pycache__" not in path.parts}
 
