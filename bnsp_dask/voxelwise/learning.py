@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
-from scipy.special import expit, roots_jacobi
+from scipy.special import expit, logit, roots_jacobi
 
 from bnsp_dask.arrays import Floats
 from bnsp_dask.voxelwise.neighbours import NoisePattern
@@ -22,6 +22,8 @@ _BASE_MEAN, _BASE_SD, _SLOPE_SD = -4.0, 3.0, 2.0  # the numbers' own normal prio
 # In learning, each voxel's log Bayes factor is lowered by this, and by this times the share of the
 # noise that is one pattern. By chance, that pattern can pass for a weak effect over the whole map.
 _HANDICAP, _HANDICAP_FOR_SHARED = 0.6, 3.0
+# An effect against its neighbours' direction keeps this share of the voxel's odds, or of the mean.
+_AGAINST = 0.25
 _ROUNDS, _STEPS, _SIZE_STEPS = 3, 25, 8
 _ORDINARY, _MOST_ORDINARY = 2.5, 8192  # of a z or a context; such voxels are sampled
 
@@ -38,11 +40,16 @@ class Prior(NamedTuple):
         """Of an effect in any direction."""
         return self.base + _any_direction(np.linalg.norm(self.pull, axis=1), self.pull.shape[1])[0]
 
+    def log_odds_toward(self, along: Floats) -> Floats:
+        """Give the log odds of an effect in a direction u, from pull . u."""
+        anyhow = np.minimum(log_odds := self.log_odds, logit(expit(log_odds).mean()))
+        return np.maximum(self.base + along, anyhow + np.log(_AGAINST))
+
     def log_posterior_odds(self, z: Floats) -> Floats:
         """Combine the prior with evidence on (voxel, column), as if no other term were in doubt."""
         lengths = np.linalg.norm(z, axis=1)
         along = (self.pull * z).sum(axis=1) / np.maximum(lengths, 1e-20)
-        return self.base + along + self.sizes.log_bayes_factor(lengths)
+        return self.log_odds_toward(along) + self.sizes.log_bayes_factor(lengths)
 
 
 @functools.cache

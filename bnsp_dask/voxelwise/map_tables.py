@@ -1,6 +1,6 @@
 """Tables made from a voxelwise result, most of them from one term's maps at a time."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ def set_table(maps: xr.Dataset) -> pd.DataFrame:
 
 
 def _by_term(
-    maps: xr.Dataset, terms: Iterable[str], effects: Sequence[str]
+    maps: xr.Dataset, terms: Iterable[str], effects: list[str]
 ) -> Iterator[tuple[str, pd.DataFrame, xr.Dataset]]:
     """Give each term, its voxels, and some of its variables on (coefficient, voxel)."""
     places = {name: each.values for name, each in maps.coords.items() if each.dims == ("voxel",)}

@@ -79,7 +79,7 @@ class NoisePattern(NamedTuple):
     def measure(cls, neighbours: Neighbours, probes: Floats) -> "NoisePattern":
         probes = _unit_rows(probes)
         shares = np.linalg.eigvalsh((probes.T @ probes).astype(float)) / len(probes)
-        by_chance = 1 / max(np.count_nonzero(shares > 1e-6), 1)
+        by_chance = 1 / max(int((shares > 1e-6).sum()), 1)
         independent = 1 / max(float(shares @ shares) - by_chance, 1 / len(probes))
         if neighbours.poolers and (pooled := neighbours.inverse_context_sd[-1] > 0).any():
             # Near correlations are measured better by how little of the noise pooling removes.

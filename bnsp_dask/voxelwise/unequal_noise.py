@@ -12,7 +12,6 @@ from bnsp_dask.arrays import Floats
 from bnsp_dask.voxelwise.measuring import Measured
 
 _EXCESSES = (1.3 ** np.arange(13))[:, None].astype(np.float32)
-_MOST_DOF = 120  # or a likelihood would fall between those
 _SAMPLE, _ROUNDS = 4096, 100
 _PRIOR = 0.5 ** np.arange(len(_EXCESSES)) / 2  # worth one voxel
 
@@ -20,7 +19,9 @@ _PRIOR = 0.5 ** np.arange(len(_EXCESSES)) / 2  # worth one voxel
 def discounted_z(measured: Measured) -> tuple[Floats, Floats]:
     """Give each voxel's |z|, which is chi if it is null, and the factor on its variance."""
     # The model's variance comes from the same residuals, and so the ratio varies the less.
-    spread = np.maximum(1 / measured.excess_dof.clip(1) - 1 / measured.dof, 1 / _MOST_DOF)
+    spread = 1 / measured.excess_dof.clip(1) - 1 / measured.dof
+    # In a large cohort, an excess must not fall between two of the grid's.
+    spread = np.maximum(spread, np.square(np.log(measured.excess.clip(1))).clip(1e-4, 1 / 120))
     ratios = measured.excess.clip(1e-3, _EXCESSES[-1]) / _EXCESSES
     log_likelihood = (np.log(ratios) - ratios) / (2 * spread)
     log_likelihood -= log_likelihood.max(axis=0)

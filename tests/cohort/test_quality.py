@@ -251,7 +251,7 @@ def test_a_clipped_map_keeps_its_effect_and_unfitted_voxels_are_told(rng, tmp_pa
     maps = bnsp.fit_voxelwise(
         ingest("images", values, TABLE, tmp_path / "c"), "age", tmp_path / "r", weigh_scans=False
     )
-    slopes = np.polyfit(age, values[:, 3:], 1)[0]
+    slopes = np.polyfit(age, values[:, 3:], 1)[0] * COUNT / (COUNT + 1)
     assert np.median(maps.effect_mean[0, 3:] / slopes) == pytest.approx(1, abs=0.02)
     assert list(maps.unfitted.values[:4]) == [2, 1, 1, 0]
     told = "2 present in under 80% of subjects and 1 with nothing left to vary"

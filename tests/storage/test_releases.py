@@ -25,7 +25,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::bnsp_dask.St
 SHORT = {"chains": 2, "warmup": 10, "draws": 10}
 # The calls that made the frozen results.
 FITS = {
-    "maps": lambda at, out: bnsp.fit_voxelwise(at / "images.zarr", "age", out, adjust="site"),
+    "maps": lambda at, out, **prior: bnsp.fit_voxelwise(
+        at / "images.zarr", "age", out, adjust="site", **prior
+    ),
     "network": lambda at, out: bnsp.fit_network(
         at / "connectomes.zarr", "age", out, adjust="site", **SHORT
     ),
@@ -46,15 +48,17 @@ def frozen(request, tmp_path):
 @pytest.mark.parametrize("name", FITS)
 def test_a_frozen_result_is_left_alone_and_its_numbers_are_reproduced(name, frozen, tmp_path):
     before, stored = snapshot(frozen), bnsp.open_store(frozen / f"{name}.zarr")
-    if name == "maps" and not stored.attrs["pooling"].get("flips_signs"):
-        stored = stored.drop_vars("qvalue")  # its null maps were permutations
     if stored.attrs.get("revision", 1) == analysis_of(stored.attrs["kind"]).revision:
         FITS[name](frozen, frozen / f"{name}.zarr")
     else:
         with pytest.raises(bnsp.BnspError, match="still opens, but this release would compute"):
             FITS[name](frozen, frozen / f"{name}.zarr")
     assert snapshot(frozen) == before
-    again = FITS[name](frozen, tmp_path / "again")[list(stored.data_vars)]
+    prior = {}
+    if name == "maps" and "term_qvalue" not in stored:  # all its voxels had one prior
+        prior = {"g": stored.attrs["g"], "inclusion": stored.prior_probability.values.item()}
+        stored = stored.drop_vars(["qvalue", "z_score"])  # of a test that is no more
+    again = FITS[name](frozen, tmp_path / "again", **prior)[list(stored.data_vars)]
     xr.testing.assert_allclose(again, stored, rtol=1e-4, atol=1e-6)
 
 
