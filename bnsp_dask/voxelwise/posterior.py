@@ -156,6 +156,7 @@ def _effects_if_included(
     column and no shrinkage it is that of least squares.
     """
     (effect, variance), widths = _given_inclusion(moments), regressors.widths
+    effect[variance == 0] = np.nan  # as where the held terms determine this one
     most = np.fmax.reduce(plain.dof, axis=1, initial=2)  # the terms differ only by a few
     dofs, at = np.unique(most, return_inverse=True)
     quantiles = stdtrit(np.minimum(dofs[:, None], regressors.most_dof), 0.975)

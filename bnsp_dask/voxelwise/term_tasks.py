@@ -109,10 +109,8 @@ class TermTasks:
             shared.draft.save(f"enhanced/{term}", {"scores": observed})
 
     def _model(self, place: Place, screened: Screened) -> tuple[Mask, TermModel | None]:
-        regressors, (usable, ratios) = (
-            self.shared.regressors(place.regression),
-            self.shared.usable_voxels(),
-        )
+        regressors = self.shared.regressors(place.regression)
+        usable, ratios = self.shared.usable_voxels()
         held = screened.held_for(place.term, regressors)
         return usable, TermModel.of(regressors, place.term, held, ratios)
 

@@ -33,6 +33,7 @@ def test_one_worker_gives_what_two_do(image_cohort, voxelwise_result, tmp_path):
     xr.testing.assert_identical(alone, bnsp.open_store(voxelwise_result))
 
 
+@pytest.mark.filterwarnings("ignore:.* could not be held fixed")  # two real terms are linked
 def test_files_to_store_matches_bms(tmp_path):
     table, responses = reference("covariates"), reference("responses", index_col=0)
     cohort = cohort_of(responses.to_numpy(), table, tmp_path)
