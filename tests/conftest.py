@@ -11,6 +11,23 @@ from bnsp_dask.execution.blas import single_threaded_blas
 from bnsp_dask.execution.cluster import connect
 from tests.cohorts import as_images, participants, symmetric
 
+# Of two processes, one compiles the maps' kernels while the other needs only the networks'. The
+# longest tests start early, so that neither is left working alone at the end.
+FIRST = (
+    "tests/voxelwise/test_averaging",
+    "tests/network/",
+    "tests/io/",
+    "tests/datasets/test_demo",
+    "tests/test_manual",
+)
+
+
+def pytest_collection_modifyitems(items):
+    def rank(item):
+        return next((n for n, at in enumerate(FIRST) if item.nodeid.startswith(at)), len(FIRST))
+
+    items.sort(key=rank)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _one_cluster():

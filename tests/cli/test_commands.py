@@ -74,12 +74,14 @@ def test_the_version_is_the_packages(command):
     assert bnsp.__version__ == importlib.metadata.version("bnsp-dask")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("imports", ["import bnsp_dask, xarray", "import xarray, bnsp_dask"])
 def test_importing_the_package_is_enough_for_the_accessor(imports, network_result):
     code = f"{imports}; print(len(xarray.open_zarr({str(network_result)!r}).bnsp.edges()))"
     assert subprocess.check_output([sys.executable, "-W", "error", "-c", code], text=True) == "28\n"
 
 
+@pytest.mark.slow
 def test_nothing_that_a_worker_runs_loads_matplotlib():
     code = (
         "import sys, bnsp_dask as bnsp;"

@@ -132,6 +132,7 @@ def ingest(kind, values, table, out):
     return bnsp.ingest_connectomes(dict(zip(subjects, symmetric(values), strict=True)), table, out)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bnsp_dask.StatisticalWarning")
 @pytest.mark.parametrize("kind", ["images", "table", "connectomes"])
 def test_a_fit_with_a_bad_scan_equals_the_fit_without_it(kind, rng, tmp_path, caplog):

@@ -107,6 +107,7 @@ def test_enhancement_is_that_of_the_package_tfce(connectivity, rng):
     np.testing.assert_allclose(enhanced(z, adjacency), expected, rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.* are linked")
 def test_terms_that_cannot_be_told_apart_share_one_map(rng, tmp_path):
     table = participants(rng, 70)
