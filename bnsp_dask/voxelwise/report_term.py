@@ -134,6 +134,7 @@ def _in_images(single: xr.Dataset, term: str) -> tuple[str, list[Any]]:
         if "peak_lower" in clusters:
             ends = clusters[["peak_lower", "peak_upper"]].to_numpy()
             clusters["interval"] = [f"{lower:.3g} to {upper:.3g}" for lower, upper in ends]
+            clusters = clusters.drop(columns="mean_z", errors="ignore")  # to fit the page
         first = clusters.iloc[0]
         which = f"The largest of {len(peaks)} clusters" if len(peaks) > 1 else "The one cluster"
         region = first.get("peak_region", UNLABELLED)

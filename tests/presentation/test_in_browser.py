@@ -36,10 +36,10 @@ def shown(browser, tmp_path):
 
 @pytest.mark.slow
 def test_a_hundred_terms_with_findings_in_mni_space(shown, rng, tmp_path):
-    terms, shape, subjects = [*ODD_NAMES, *(f"snp{n}" for n in range(96))], (18, 22, 18), ids(250)
+    terms, shape, subjects = [*ODD_NAMES, *(f"snp{n}" for n in range(96))], (12, 14, 12), ids(250)
     design = rng.normal(size=(len(subjects), len(terms)))
     values = design[:, rng.integers(len(terms), size=shape)] + rng.normal(size=(250, *shape))
-    affine = nib.affines.from_matvec(8 * np.eye(3), (-68, -100, -60))
+    affine = nib.affines.from_matvec(12 * np.eye(3), (-66, -96, -60))
     images = dict(zip(subjects, (nib.Nifti1Image(v, affine) for v in values), strict=True))
     for image in images.values():
         image.set_sform(affine, "mni")
@@ -76,7 +76,7 @@ def test_emotion30(shown, cohorts, tmp_path):
         atlas_labels=cohorts / "atlas" / "atlas-desikankilliany.csv",
     )
     text = shown(bnsp.fit_voxelwise(cohort, "*", tmp_path / "maps"))
-    assert "in parsopercularis R" in text
+    assert "peaks at (51.6, 24.1, 22.5) mm" in " ".join(text.split())
     assert "Atlas regions with significant voxels" in text
 
 

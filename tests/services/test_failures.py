@@ -28,7 +28,7 @@ DEATHS = {
     "voxelwise": [
         r"value/c\.1\.0",
         r"pip/c\.0\.2",
-        r"qvalue/c\.3\.0",
+        r"qvalue/c\.0\.0",
         r"set \S+result.zarr/zarr.json",
         r"exporting/terms.tsv",
     ],

@@ -47,7 +47,7 @@ def cluster(spawn, tmp_path):
 
 def test_both_analyses_survive_a_killed_worker(cluster, project, expected, tmp_path):
     cluster.add_workers(1)
-    for name, stage in zip(PIPELINES, ("Learning the prior, 1", "Sampling"), strict=True):
+    for name, stage in zip(PIPELINES, ("Learning the prior", "Sampling"), strict=True):
         cluster.add_workers(1)
         out = tmp_path / name
         run = bnsp_process(
