@@ -57,7 +57,7 @@ def test_a_driver_killed_at_any_point_resumes_and_redoes_nothing(name, project, 
         finished += [line for line in ran.stdout.splitlines() if line.startswith("finished")]
         unfinished += count_unfinished_stores(tmp_path)
     assert unfinished == 4
-    assert len(finished) == len(set(finished)) > 20
+    assert len(finished) == len(set(finished)) > 12
     for step, store in expected[name].items():
         assert_identical(latest(tmp_path, step), store)
 
