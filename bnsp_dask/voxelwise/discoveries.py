@@ -26,8 +26,11 @@ def count_false(prior: Prior, has_neighbours: bool) -> Floats:
     width, strength = prior.pull.shape[1], np.linalg.norm(prior.pull, axis=1)
     null = expit(-prior.log_odds) if has_neighbours else np.ones(len(strength))
     counts = np.zeros(len(_LOG_ODDS))
-    for cosine, weight in zip(*cosines(width), strict=True):
-        bins = np.searchsorted(_LOG_ODDS[:-1], prior.log_odds_toward(cosine * strength))
+    nodes, weights = cosines(width)
+    for log_odds, weight in zip(
+        prior.log_odds_toward(np.outer(nodes, strength)), weights, strict=True
+    ):
+        bins = np.searchsorted(_LOG_ODDS[:-1], log_odds)
         counts += weight * np.bincount(bins, null, len(counts))
     lengths = np.linspace(0, 8 + width**0.5, 1000)
     evidence = np.maximum.accumulate(prior.sizes.log_bayes_factor(lengths))

@@ -40,8 +40,7 @@ class ScoreTest:
     """
 
     def __init__(self, model: TermModel, least_to_flip: float = LEAST_TO_FLIP) -> None:
-        self.model, self.columns, self.covariance = model, model.columns, model.covariance
-        nesting = self.covariance.nesting
+        self.model, nesting = model, model.covariance.nesting
         self.shuffled = not nesting.is_dependent and model.families < least_to_flip
         self.least_pvalue = 0.5 ** (nesting.families - 1)
 
@@ -49,14 +48,14 @@ class ScoreTest:
         self, read_blocks: ReadBlocks, count: int, rng: np.random.Generator
     ) -> Iterator[Batch]:
         """Give the observed map and then `count` null ones, a few at a time."""
-        at_once = max(MAPS_AT_ONCE // self.columns.shape[1], 16)
+        at_once = max(MAPS_AT_ONCE // self.model.columns.shape[1], 16)
         for start in range(0, count + 1, at_once):
             drawn = self.draw(min(at_once, count + 1 - start), rng, first=start == 0)
             yield self.z_maps(read_blocks(), drawn)
 
     def draw(self, count: int, rng: np.random.Generator, first: bool) -> Integers:
         """Draw null maps' signs, or orders, on (subject, map). The `first` map is the observed."""
-        nesting, subjects = self.covariance.nesting, np.arange(len(self.columns))
+        nesting, subjects = self.model.covariance.nesting, np.arange(len(self.model.columns))
         if self.shuffled:
             drawn = np.column_stack([rng.permutation(subjects) for _ in range(count)])
         else:
@@ -67,7 +66,7 @@ class ScoreTest:
         return drawn
 
     def z_maps(self, blocks: Iterable[Floats], drawn: Integers) -> Batch:
-        width, model, voxels = self.columns.shape[1], self.model, self.model.ratios.shape[1]
+        width, model, voxels = self.model.columns.shape[1], self.model, self.model.ratios.shape[1]
         z = np.empty((voxels, drawn.shape[1], width), np.float32)
         dof, damping = np.empty((2, voxels), np.float32)
 
@@ -94,8 +93,7 @@ class _Flips(Cell):
         taken = self.solved_basis @ (self.to_coefficients @ (leverages * observed))
         taken = taken @ np.linalg.inv(self.solved_term.T @ (leverages * observed))
         self._taken = self.by_family(taken).astype(np.float32)
-        self._dependent = model.covariance.nesting.is_dependent
-        if self._dependent:
+        if self.dependent:
             # These turn V^-1 r into each family's whitened mean.
             loadings = model.covariance.inverse_noise
             sizes = np.bincount(self.family, loadings * self.solve(loadings[:, None])[:, 0])
@@ -109,7 +107,7 @@ class _Flips(Cell):
     def z_maps(self, values: Floats) -> Batch:
         present = ~np.isnan(values)
         residuals, dof = self.residuals(values, present)
-        if self._dependent:
+        if self.dependent:
             residuals /= np.sqrt(self._variance_at_terms_level(residuals, dof))
         z = correlations(residuals * np.sqrt(dof), present, self._columns)
         z = z.reshape(len(dof), len(self._for_unequal_noise), -1)
@@ -118,7 +116,7 @@ class _Flips(Cell):
         excess = np.maximum(self._excess(residuals) / _EXCESS, 1)
         noisy = excess > 1
         z[noisy] = np.einsum("vmc,mcd->vmd", z[noisy], self._for_unequal_noise, optimize=True)
-        if self._dependent:  # V may then be wrong in ways that only the scores show
+        if self.dependent:  # V may then be wrong in ways that only the scores show
             z /= np.sqrt(excess)[:, None, None]
             excess[:] = 1
         return Batch(z, dof, 1 / excess)

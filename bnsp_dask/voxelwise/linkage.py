@@ -26,6 +26,8 @@ def linked_set(
     Terms that are `taken` cannot join it. A parent of a held interaction stays as it is.
     """
     regressors = maps.regressors
+    if set(regressors.children_of(term)) & set(held):
+        return np.array([term]), np.ones(1)
     others = maps.given(each for each in held if each != term)
     kind = regressors.widths[term], len(regressors.parents_of(term))
     rivals = [
@@ -34,7 +36,7 @@ def linked_set(
         if (regressors.widths[each], len(regressors.parents_of(each))) == kind
         and others.closeness(term, each) > LEAST_CORRELATION
     ]
-    if not rivals or set(regressors.children_of(term)) & set(held):
+    if not rivals:
         return np.array([term]), np.ones(1)
     evidence: dict[int, float] = {}
     # The noise is what is left once the effect is fitted.

@@ -37,17 +37,13 @@ def measure_term(model: TermModel, blocks: Iterable[Floats], as_null: bool = Fal
 class _Measuring(Cell):
     def __init__(self, model: TermModel, ratios: Floats) -> None:
         super().__init__(model, ratios)
-        self._dependent = model.covariance.nesting.is_dependent
         self._merging = summing_matrix(
             np.arange(len(self.leverages)) % MOST_PROBES, np.ones(len(self.leverages), np.float32)
         )
         # Each family's part of the scores' variance, and what fitting leaves of it.
         self._shares = self.by_family(self.solved_term).swapaxes(0, 1)  # (family, column, column)
-        of_basis = self.by_family(self.solved_basis)
-        inverse = np.linalg.inv(model.basis.T @ self.solved_basis)
-        taken = (of_basis @ inverse * of_basis).sum(axis=(0, 2)) + (self._shares**2).sum(
-            axis=(1, 2)
-        )
+        by_basis = self.by_family(self.solved_basis) * self.by_family(self.to_coefficients.T)
+        taken = by_basis.sum(axis=(0, 2)) + np.square(self._shares).sum(axis=(1, 2))
         left = 1 - taken / np.maximum(self.leverages, 1e-20)
         self._restoring = np.where(left > 1e-3, 1 / left.clip(1e-3), 0).astype(np.float32)
 
@@ -56,7 +52,7 @@ class _Measuring(Cell):
         null, dof = self.residuals(values, present)
         partial = null.T @ self.term.astype(np.float32)
         full = (null - self.solved_term.astype(np.float32) @ partial.T) * present
-        if not self._dependent and (gaps := ~present.all(axis=0)).any():
+        if not self.dependent and (gaps := ~present.all(axis=0)).any():
             partial[gaps], full[:, gaps] = self._refitted(
                 values[:, gaps], null[:, gaps], partial[gaps]
             )
@@ -68,7 +64,7 @@ class _Measuring(Cell):
         pairs = (direction[:, :, None] * direction[:, None]).reshape(len(sd), -1)
         shares = self._shares.reshape(len(scores), -1).astype(np.float32) @ pairs.T
         shares *= (self._restoring > 0)[:, None]
-        if not (self._dependent or present.all()):
+        if not (self.dependent or present.all()):
             shares[self.family] *= present
         total = np.maximum(shares.sum(axis=0), 1e-12)
         return Measured(
@@ -95,6 +91,6 @@ class _Measuring(Cell):
 
     def _probes(self, residuals: Floats) -> Floats:
         """People's and scans' noise may differ in smoothness, and the scores mix them as t does."""
-        if not self._dependent:
+        if not self.dependent:
             return (self._merging @ residuals).T
         return np.vstack([self._merging @ each for each in self.by_family(residuals)]).T

@@ -20,6 +20,7 @@ from bnsp_dask.voxelwise.sums import Regressors
 from bnsp_dask.voxelwise.term_test import strengths, tail_pvalues
 
 LENIENT = 0.2  # a q-value, for these p-values are rough
+_NULL_MAPS = 128
 _MOST_OF_DOF = 0.5
 _CLOSE, _CLEAR = 0.7, 0.01  # a correlation, and a corrected p-value
 
@@ -133,7 +134,9 @@ class _Judge:
         if width not in self._null:
             # The same for any seed, as they decide only which terms are looked at closely.
             rng, at_once = np.random.default_rng(0), max(MAPS_AT_ONCE // width, 8)
-            batches = (self._maps.random(at_once, width, rng) for _ in range(0, 128, at_once))
+            batches = (
+                self._maps.random(at_once, width, rng) for _ in range(0, _NULL_MAPS, at_once)
+            )
             self._null[width] = np.concatenate([self.neighbours.statistics(z) for z in batches], -1)
         return self._null[width]
 

@@ -73,6 +73,7 @@ class Cell:
 
     def __init__(self, model: TermModel, ratios: Floats) -> None:
         self.model, self._ratios, self.family = model, ratios, model.covariance.nesting.family
+        self.dependent = model.covariance.nesting.is_dependent
         self.solved_basis = self.solve(model.basis)
         self.to_coefficients = np.linalg.solve(
             model.basis.T @ self.solved_basis, self.solved_basis.T

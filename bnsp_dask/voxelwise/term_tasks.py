@@ -116,6 +116,6 @@ class TermTasks:
 
     def _poolers(self, among: Mask) -> list[sparse.csr_array]:
         settings = self.shared.settings
-        if not (settings.pools and self.shared.geometry):
+        if not settings.pools:
             return []
         return self.shared.space().poolers(among, settings.smoothing)

@@ -68,7 +68,8 @@ def term_pvalue(
     probes = measure_term(model, read_blocks(), as_null=True).probes
     neighbours, test = Neighbours.measure(poolers, probes), ScoreTest(model)
     del probes
-    both = not test.shuffled and (second := ScoreTest(model, effort.least_families)).shuffled
+    second = ScoreTest(model, effort.least_families)
+    both = second.shuffled and not test.shuffled
     first = effort._replace(surely_fails=max(effort.surely_fails, _ALONE)) if both else effort
     pvalue = _against_null_maps(test, read_blocks, neighbours, first, rng)
     if both and effort.surely_passes / 10 < pvalue <= _ALONE:

@@ -69,6 +69,14 @@ def test_a_frozen_result_is_exported_and_reported(name, frozen, tmp_path):
     assert "The analysis used bnsp-dask" in (tmp_path / "report.html").read_text()
 
 
+def test_format_1s_qvalues_are_only_as_fine_as_its_permutations():
+    maps = bnsp.open_store(CHECKOUT / "storage" / "v1" / "maps.zarr")
+    with pytest.raises(bnsp.BnspError, match=r"100 permutations no q-value is below 0\.0099"):
+        maps.bnsp.with_fdr(0.005)
+    with pytest.warns(bnsp.StatisticalWarning, match="needs 500"):
+        maps.bnsp.with_fdr(0.02)
+
+
 def test_a_frozen_fit_predicts_what_its_draws_say(frozen):
     draws = xr.open_zarr(frozen / "network.zarr", group="posterior").mean(["chain", "draw"])
     site = xr.open_zarr(frozen / "connectomes.zarr", group="participants").site.values
