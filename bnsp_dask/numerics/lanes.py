@@ -1,4 +1,4 @@
-"""Short vectors of doubles that live in registers.
+"""Short vectors of floats that live in registers.
 
 LLVM does not vectorise loops as short as ours well, so the hot ones say it outright. A `Lanes`
 value does arithmetic like a float, on every lane at once, with the widest instructions that the
@@ -20,15 +20,16 @@ Lanes = Any
 
 
 class _LanesType(types.Type):
-    def __init__(self, width: int) -> None:
-        self.width = width
-        super().__init__(name=f"Lanes{width}")
+    def __init__(self, width: int, number: types.Float) -> None:
+        self.width, self.number = width, number
+        super().__init__(name=f"Lanes{width}x{number}")
 
 
 @register_model(_LanesType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: _LanesType) -> None:
-        super().__init__(manager, lanes, ir.VectorType(ir.DoubleType(), lanes.width))
+        number = manager.lookup(lanes.number).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(number, lanes.width))
 
 
 def _widest(*operands: Any) -> _LanesType | None:
@@ -42,7 +43,7 @@ def _as_vectors(context: Any, builder: Any, signature: Any, values: Any) -> list
     vectors = []
     for kind, value in zip(signature.args, values, strict=True):
         if not isinstance(kind, _LanesType):
-            number = context.cast(builder, value, kind, types.float64)
+            number = context.cast(builder, value, kind, signature.return_type.number)
             single = builder.insert_element(vector(None), number, ir.IntType(32)(0))
             value = builder.shuffle_vector(single, single, first_lane)
         vectors.append(value)
@@ -79,20 +80,23 @@ def _address(context: Any, builder: Any, signature: Any, values: Any, lanes: _La
     return builder.bitcast(pointer, context.get_value_type(lanes).as_pointer())
 
 
-def _holds_lanes(array: Any) -> bool:
-    return array.dtype == types.float64 and array.layout == "C"
+def _holds(array: Any, lanes: _LanesType) -> bool:
+    return array.dtype == lanes.number and array.layout == "C"
 
 
-def loader(width: int) -> Any:
-    """Make `load(array, index)`, which reads `width` consecutive numbers."""
-    lanes = _LanesType(width)
+def loader(width: int, number: types.Float = types.float64) -> Any:
+    """Make `load(array, index)`, which reads `width` consecutive numbers.
+
+    Single precision has only arithmetic and `store`.
+    """
+    lanes = _LanesType(width, number)
 
     @intrinsic
     def load(typing: Any, array: Any, index: Any) -> Any:
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            return builder.load(_address(context, builder, signature, values, lanes), align=8)
+            return builder.load(_address(context, builder, signature, values, lanes), align=4)
 
-        return (lanes(array, index), lower) if _holds_lanes(array) else None
+        return (lanes(array, index), lower) if _holds(array, lanes) else None
 
     return load
 
@@ -102,9 +106,9 @@ def store(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
     """`store(array, index, lanes)` writes consecutive numbers."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[2], _address(context, builder, signature, values, lanes), align=8)
+        builder.store(values[2], _address(context, builder, signature, values, lanes), align=4)
 
-    return (types.void(array, index, lanes), lower) if _holds_lanes(array) else None
+    return (types.void(array, index, lanes), lower) if _holds(array, lanes) else None
 
 
 @intrinsic
@@ -113,10 +117,10 @@ def add_to(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         address = _address(context, builder, signature, values, lanes)
-        added = builder.fadd(builder.load(address, align=8), values[2], flags=["contract"])
-        builder.store(added, address, align=8)
+        added = builder.fadd(builder.load(address, align=4), values[2], flags=["contract"])
+        builder.store(added, address, align=4)
 
-    return (types.void(array, index, lanes), lower) if _holds_lanes(array) else None
+    return (types.void(array, index, lanes), lower) if _holds(array, lanes) else None
 
 
 @intrinsic

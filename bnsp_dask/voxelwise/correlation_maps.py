@@ -14,7 +14,8 @@ from scipy import linalg
 from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.design.noise import unit_residuals
 from bnsp_dask.voxelwise.evidence import correlations
-from bnsp_dask.voxelwise.neighbours import MAPS_AT_ONCE, MOST_PROBES
+from bnsp_dask.voxelwise.kernels.maps import MAPS_AT_ONCE
+from bnsp_dask.voxelwise.neighbours import MOST_PROBES
 from bnsp_dask.voxelwise.sums import Regressors, slabs
 from bnsp_dask.voxelwise.term_model import inverse_root
 

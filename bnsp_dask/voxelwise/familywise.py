@@ -4,7 +4,6 @@ import numpy as np
 from scipy import sparse
 
 from bnsp_dask.arrays import Floats
-from bnsp_dask.voxelwise.evidence import ReadBlocks
 from bnsp_dask.voxelwise.flipping import ScoreTest
 from bnsp_dask.voxelwise.kernels.enhancement import enhance
 
@@ -18,7 +17,6 @@ def enhanced(z: Floats, adjacency: sparse.csr_array) -> Floats:
 
 def enhanced_maps(
     test: ScoreTest,
-    read_blocks: ReadBlocks,
     adjacency: sparse.csr_array,
     permutations: int,
     rng: np.random.Generator,
@@ -26,7 +24,7 @@ def enhanced_maps(
     """Give the observed map's scores, and the largest of each null map."""
     observed: Floats = np.zeros(0)
     largest = []
-    for batch in test.batches(read_blocks, permutations, rng):
+    for batch in test.batches(permutations, rng, test.must_shuffle()):
         for z in np.ascontiguousarray(batch.z.swapaxes(0, 1)):
             scores = enhanced(_as_normal(z, batch.dof), adjacency)
             if len(observed):

@@ -9,17 +9,19 @@ whatever its variance. So flipping whole families' signs gives null maps (Hemeri
 if a group is noisier in a part of the brain, or V is wrong. An independent scan is its own family.
 """
 
+import functools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.arrays import Floats, Integers, Mask
 from bnsp_dask.design.dependence import summing_matrix
 from bnsp_dask.voxelwise.evidence import LEAST_TO_FLIP, ReadBlocks, correlations
-from bnsp_dask.voxelwise.neighbours import MAPS_AT_ONCE
-from bnsp_dask.voxelwise.term_model import Cell, TermModel, inverse_root
+from bnsp_dask.voxelwise.kernels.maps import MAPS_AT_ONCE
+from bnsp_dask.voxelwise.term_model import MOST_CACHED, Cell, TermModel, in_order, inverse_root
 
+MOST_KEPT = 2**26  # residuals. More are made again for each batch of maps
 _EXCESS = 1.3  # of a variance, which chance or a real effect easily gives
 _STEP = 0.7  # between cells. V sets only the power, so few will do
 
@@ -33,65 +35,91 @@ class Batch(NamedTuple):
 
 
 class ScoreTest:
-    """A term's map and its null maps.
+    """A term's map and its null maps."""
 
-    If `shuffled`, the subjects are too few to flip. They are then taken to be equally noisy, and
-    permuted (Freedman and Lane 1983).
-    """
+    def __init__(self, model: TermModel, read_blocks: ReadBlocks) -> None:
+        self.model, self._read_blocks = model, read_blocks
+        self.least_pvalue = 0.5 ** (model.covariance.nesting.families - 1)
+        self._kept: list[_Slab] = []
+        if len(model.columns) * model.voxels <= MOST_KEPT:
+            self._kept = list(self._slabs())
 
-    def __init__(self, model: TermModel, least_to_flip: float = LEAST_TO_FLIP) -> None:
-        self.model, nesting = model, model.covariance.nesting
-        self.shuffled = not nesting.is_dependent and model.families < least_to_flip
-        self.least_pvalue = 0.5 ** (nesting.families - 1)
+    def must_shuffle(self, least_to_flip: float = LEAST_TO_FLIP) -> bool:
+        """Tell whether the term rests on too few subjects to flip.
 
-    def batches(
-        self, read_blocks: ReadBlocks, count: int, rng: np.random.Generator
-    ) -> Iterator[Batch]:
+        They are then taken to be equally noisy, and permuted (Freedman and Lane 1983).
+        """
+        model = self.model
+        return not model.covariance.nesting.is_dependent and model.families < least_to_flip
+
+    def probes(self) -> Floats:
+        """Give maps of the noise on (voxel, probe). Like the null maps, they keep any effect."""
+        parts = ((slab.voxels, slab.cell.probes(slab.residuals)) for slab in self._slabs())
+        return in_order(parts, self.model.voxels)
+
+    def batches(self, count: int, rng: np.random.Generator, shuffled: bool) -> Iterator[Batch]:
         """Give the observed map and then `count` null ones, a few at a time."""
         at_once = max(MAPS_AT_ONCE // self.model.columns.shape[1], 16)
         for start in range(0, count + 1, at_once):
-            drawn = self.draw(min(at_once, count + 1 - start), rng, first=start == 0)
-            yield self.z_maps(read_blocks(), drawn)
+            drawn = self._draw(min(at_once, count + 1 - start), rng, shuffled)
+            if start == 0:
+                drawn[:, 0] = np.arange(len(drawn)) if shuffled else 1
+            yield self._z_maps(drawn, shuffled)
 
-    def draw(self, count: int, rng: np.random.Generator, first: bool) -> Integers:
-        """Draw null maps' signs, or orders, on (subject, map). The `first` map is the observed."""
-        nesting, subjects = self.model.covariance.nesting, np.arange(len(self.model.columns))
-        if self.shuffled:
-            drawn = np.column_stack([rng.permutation(subjects) for _ in range(count)])
-        else:
-            # Map by map, so that terms of any width get the same flips from the same generator.
-            drawn = np.where(rng.random((count, nesting.families)) < 0.5, -1, 1).T[nesting.family]
-        if first:
-            drawn[:, 0] = subjects if self.shuffled else 1
-        return drawn
+    def _draw(self, count: int, rng: np.random.Generator, shuffled: bool) -> Integers:
+        """Draw null maps' orders, or their signs, on (subject, map)."""
+        nesting = self.model.covariance.nesting
+        if shuffled:
+            return np.column_stack([rng.permutation(len(nesting.family)) for _ in range(count)])
+        # Map by map, so that terms of any width get the same flips from the same generator.
+        return np.where(rng.random((count, nesting.families)) < 0.5, -1, 1).T[nesting.family]
 
-    def z_maps(self, blocks: Iterable[Floats], drawn: Integers) -> Batch:
-        width, model, voxels = self.model.columns.shape[1], self.model, self.model.ratios.shape[1]
+    def _slabs(self) -> Iterable["_Slab"]:
+        cells = self.model.by_cell(self._read_blocks(), _STEP, _Flipping)
+        return self._kept or (cell.slab(voxels, values) for cell, voxels, values in cells)
+
+    def _z_maps(self, drawn: Integers, shuffled: bool) -> Batch:
+        width, voxels = self.model.columns.shape[1], self.model.voxels
         z = np.empty((voxels, drawn.shape[1], width), np.float32)
-        dof, damping = np.empty((2, voxels), np.float32)
+        dof, damping = np.ones((2, voxels), np.float32)
 
-        def prepare(ratios: Floats) -> _Flips:
-            return _Flips(model, ratios, drawn, self.shuffled)
+        @functools.lru_cache(max(MOST_CACHED // (drawn.size * width), 1))
+        def null_columns(cell: _Flipping) -> tuple[Floats, Floats]:
+            return cell.null_columns(drawn, shuffled)
 
-        for flips, at, values in model.by_cell(blocks, _STEP, prepare, drawn.size * width):
-            z[at], dof[at], damping[at] = flips.z_maps(values)
+        for slab in self._slabs():
+            columns, restoring = null_columns(slab.cell)
+            maps = correlations(slab.residuals, slab.present, columns).reshape(-1, *z.shape[1:])
+            if not shuffled:
+                noisy = slab.excess > 1
+                maps[noisy] = np.einsum("vmc,mcd->vmd", maps[noisy], restoring, optimize=width > 1)
+                if not slab.cell.dependent:
+                    damping[slab.voxels] = 1 / slab.excess
+            z[slab.voxels], dof[slab.voxels] = maps, slab.dof
         return Batch(z, dof, damping)
 
 
-class _Flips(Cell):
-    """The maps' columns for the voxels that share a V."""
+class _Slab(NamedTuple):
+    """What all the maps need of a few voxels that share a V."""
 
-    def __init__(self, model: TermModel, ratios: Floats, drawn: Integers, shuffled: bool) -> None:
+    cell: "_Flipping"
+    voxels: Integers
+    residuals: Floats  # (subject, voxel): scaled so that their product with a unit column is z
+    present: Mask
+    dof: Floats
+    excess: Floats  # of the scores' variance: at least one
+
+
+class _Flipping(Cell):
+    """The residuals and the maps' columns, for the voxels that share a V."""
+
+    def __init__(self, model: TermModel, ratios: Floats) -> None:
         super().__init__(model, ratios)
-        self._shuffled, observed, leverages = shuffled, self.term, self.leverages[self.family, None]
-        maps = observed[drawn] if shuffled else drawn[..., None] * observed[:, None]
-        maps = self.orthonormal(maps)
-        self._columns = maps.reshape(len(maps), -1).astype(np.float32)
         # At worst, a family's variance is in proportion to its leverage on the term.
-        self._for_unequal_noise = self._restoring(maps, leverages).astype(np.float32)
+        observed, self._worst_noise = self.term, self.leverages[self.family, None]
         # Adjusting then takes this out of the residuals, for each unit of the score.
-        taken = self.solved_basis @ (self.to_coefficients @ (leverages * observed))
-        taken = taken @ np.linalg.inv(self.solved_term.T @ (leverages * observed))
+        taken = self.solved_basis @ (self.to_coefficients @ (self._worst_noise * observed))
+        taken = taken @ np.linalg.inv(self.solved_term.T @ (self._worst_noise * observed))
         self._taken = self.by_family(taken).astype(np.float32)
         if self.dependent:
             # These turn V^-1 r into each family's whitened mean.
@@ -104,22 +132,22 @@ class _Flips(Cell):
             )
             self._between_dof = max(len(sizes) - held, 1)
 
-    def z_maps(self, values: Floats) -> Batch:
+    def slab(self, voxels: Integers, values: Floats) -> _Slab:
         present = ~np.isnan(values)
         residuals, dof = self.residuals(values, present)
         if self.dependent:
             residuals /= np.sqrt(self._variance_at_terms_level(residuals, dof))
-        z = correlations(residuals * np.sqrt(dof), present, self._columns)
-        z = z.reshape(len(dof), len(self._for_unequal_noise), -1)
-        if self._shuffled:
-            return Batch(z, dof, np.ones_like(dof))
         excess = np.maximum(self._excess(residuals) / _EXCESS, 1)
-        noisy = excess > 1
-        z[noisy] = np.einsum("vmc,mcd->vmd", z[noisy], self._for_unequal_noise, optimize=True)
-        if self.dependent:  # V may then be wrong in ways that only the scores show
-            z /= np.sqrt(excess)[:, None, None]
-            excess[:] = 1
-        return Batch(z, dof, 1 / excess)
+        # Dependent scans' V may be wrong in ways that only the scores show.
+        residuals *= np.sqrt(dof / excess if self.dependent else dof)
+        return _Slab(self, voxels, residuals, present, dof, excess)
+
+    def null_columns(self, drawn: Integers, shuffled: bool) -> tuple[Floats, Floats]:
+        """Give the maps' unit columns, and each map's factor where the term's noise is unequal."""
+        maps = self.term[drawn] if shuffled else drawn[..., None] * self.term[:, None]
+        maps = self.orthonormal(maps)
+        restoring = self._restoring(maps).astype(np.float32)
+        return maps.reshape(len(maps), -1).astype(np.float32), restoring
 
     def _variance_at_terms_level(self, residuals: Floats, dof: Floats) -> Floats:
         """Measure the noise between and within families again, and mix them as the term does.
@@ -143,11 +171,11 @@ class _Flips(Cell):
         by_voxel = np.ascontiguousarray(np.moveaxis(by_family, 2, 0))
         return len(residuals) * np.linalg.eigvalsh(by_voxel @ by_voxel.mT)[:, -1]
 
-    def _restoring(self, maps: Floats, leverages: Floats) -> Floats:
-        """Give the matrix that gives each map the observed one's variance, under that worst noise.
+    def _restoring(self, maps: Floats) -> Floats:
+        """Give the matrix that gives each map the observed one's variance, under the worst noise.
 
         Adjusting a flipped column moves weight off the noisy subjects, and so shortens its tails.
         """
         both = np.concatenate([self.term[:, None], maps], axis=1)
-        roots = inverse_root(self.grams(both * leverages[..., None], both), 1e-14)
+        roots = inverse_root(self.grams(both * self._worst_noise[..., None], both), 1e-14)
         return roots[1:] @ np.linalg.inv(roots[0])

@@ -6,10 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bnsp_dask.arrays import Floats
-from bnsp_dask.design.dependence import summing_matrix
 from bnsp_dask.design.noise import unit_residuals
-from bnsp_dask.voxelwise.neighbours import MOST_PROBES
-from bnsp_dask.voxelwise.term_model import Cell, TermModel
+from bnsp_dask.voxelwise.term_model import Cell, TermModel, in_order
 
 _STEP = 0.25  # between cells, so that a standard error is right to about 3%
 
@@ -24,22 +22,16 @@ class Measured(NamedTuple):
     probes: Floats  # (voxel, probe): maps that are correlated over space as t's noise is
 
 
-def measure_term(model: TermModel, blocks: Iterable[Floats], as_null: bool = False) -> Measured:
-    """With `as_null`, the term's effect stays in the probes, as it does in its null maps."""
-    parts, places = [], []
-    for cell, voxels, values in model.by_cell(blocks, _STEP, lambda x: _Measuring(model, x)):
-        parts.append(cell.measure(values, as_null))
-        places.append(voxels)
-    order = np.argsort(np.concatenate(places))
-    return Measured(*(np.concatenate(each)[order] for each in zip(*parts, strict=True)))
+def measure_term(model: TermModel, blocks: Iterable[Floats]) -> Measured:
+    cells = model.by_cell(blocks, _STEP, _Measuring)
+    places, parts = zip(*((at, cell.measure(values)) for cell, at, values in cells), strict=True)
+    fields = (zip(places, each, strict=True) for each in zip(*parts, strict=True))
+    return Measured(*(in_order(each, model.voxels) for each in fields))
 
 
 class _Measuring(Cell):
     def __init__(self, model: TermModel, ratios: Floats) -> None:
         super().__init__(model, ratios)
-        self._merging = summing_matrix(
-            np.arange(len(self.leverages)) % MOST_PROBES, np.ones(len(self.leverages), np.float32)
-        )
         # Each family's part of the scores' variance, and what fitting leaves of it.
         self._shares = self.by_family(self.solved_term).swapaxes(0, 1)  # (family, column, column)
         by_basis = self.by_family(self.solved_basis) * self.by_family(self.to_coefficients.T)
@@ -47,7 +39,7 @@ class _Measuring(Cell):
         left = 1 - taken / np.maximum(self.leverages, 1e-20)
         self._restoring = np.where(left > 1e-3, 1 / left.clip(1e-3), 0).astype(np.float32)
 
-    def measure(self, values: Floats, as_null: bool) -> Measured:
+    def measure(self, values: Floats) -> Measured:
         present, width = ~np.isnan(values), self.term.shape[1]
         null, dof = self.residuals(values, present)
         partial = null.T @ self.term.astype(np.float32)
@@ -72,7 +64,7 @@ class _Measuring(Cell):
             dof=dof,
             excess=self._restoring @ scores**2 / (total * sd**2),
             excess_dof=total**2 / np.maximum(np.square(shares).sum(axis=0), 1e-24),
-            probes=self._probes(null if as_null else full),
+            probes=self.probes(full),
         )
 
     def _refitted(self, values: Floats, null: Floats, rough: Floats) -> tuple[Floats, Floats]:
@@ -88,9 +80,3 @@ class _Measuring(Cell):
         full = unit * np.einsum("sv,sv->v", unit, null)
         lengths = np.linalg.norm(null - full, axis=0) / np.linalg.norm(rough, axis=1).clip(1e-20)
         return rough * lengths[:, None], full
-
-    def _probes(self, residuals: Floats) -> Floats:
-        """People's and scans' noise may differ in smoothness, and the scores mix them as t does."""
-        if not self.dependent:
-            return (self._merging @ residuals).T
-        return np.vstack([self._merging @ each for each in self.by_family(residuals)]).T

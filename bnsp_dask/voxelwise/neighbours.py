@@ -16,9 +16,8 @@ import numpy as np
 from scipy import sparse
 
 from bnsp_dask.arrays import Floats
-from bnsp_dask.voxelwise.kernels.maps import pool, summarise
+from bnsp_dask.voxelwise.kernels.maps import MAPS_AT_ONCE, pool, summarise
 
-MAPS_AT_ONCE = 64
 MOST_PROBES = 128
 _NOTHING_LEFT = 1e-4  # of the pooled variance
 
@@ -34,7 +33,7 @@ class Neighbours(NamedTuple):
     @classmethod
     def measure(cls, poolers: Sequence[sparse.csr_array], probes: Floats) -> "Neighbours":
         """Measure the noise on maps of nothing else, on (voxel, probe), such as residuals."""
-        probes = _unit_rows(probes)
+        probes = _padded(_unit_rows(probes))
         slope, variance = np.zeros((2, len(poolers), len(probes)), np.float32)
         for scale, pooled in enumerate(_pooled(poolers, probes)):
             slope[scale] = np.einsum("vp,vp->v", pooled, probes)
@@ -46,7 +45,9 @@ class Neighbours(NamedTuple):
 
     def contexts(self, own: Floats) -> Floats:
         """Give a map's contexts on (scale, voxel, column), from evidence on (voxel, column)."""
-        pooled = np.reshape(list(_pooled(self.poolers, own)), (len(self.poolers), *own.shape))
+        pooled = np.empty((len(self.poolers), *own.shape), np.float32)
+        for scale, each in enumerate(_pooled(self.poolers, _padded(own))):
+            pooled[scale] = each[:, : own.shape[1]]
         return (pooled - self.slope[..., None] * own) * self.inverse_context_sd[..., None]
 
     def statistics(self, z: Floats, damping: Floats | None = None) -> Floats:
@@ -56,17 +57,15 @@ class Neighbours(NamedTuple):
         are the largest square, for a small effect; the same with `damping`, so that a noisy place
         hides no other; and two power means of the squares, for broader effects.
         """
-        own = np.ascontiguousarray(z.swapaxes(1, 2), np.float32)
-        zeros = np.zeros(len(z), np.float32)
+        own, (voxels, maps, columns) = _padded(z.swapaxes(1, 2)), z.shape
+        zeros = np.zeros(voxels, np.float32)
         damping = zeros if damping is None else damping
-        out = np.zeros((1 + 2 * len(self.poolers), 4, z.shape[1]), np.float32)
-        summarise(own, own, zeros + 1, zeros, damping, out[0])
+        out = np.zeros((1 + 2 * len(self.poolers), 4, maps), np.float32)
+        summarise(own, own, np.array([[zeros + 1, zeros]]), damping, columns, out[:1])
         for at, pooled in enumerate(_pooled(self.poolers, own)):
             of_pooled, of_context = self.inverse_pooled_sd[at], self.inverse_context_sd[at]
-            summarise(own, pooled, zeros, of_pooled, damping, out[1 + 2 * at])
-            summarise(
-                own, pooled, -self.slope[at] * of_context, of_context, damping, out[2 + 2 * at]
-            )
+            weights = np.array([[zeros, of_pooled], [-self.slope[at] * of_context, of_context]])
+            summarise(own, pooled, weights, damping, columns, out[1 + 2 * at : 3 + 2 * at])
         out[:, 2], out[:, 3] = (out[:, 2] / len(z)) ** (1 / 2), (out[:, 3] / len(z)) ** (1 / 4)
         return out.swapaxes(0, 1).astype(float)
 
@@ -95,10 +94,16 @@ def _unit_rows(probes: Floats) -> Floats:
     return np.divide(probes, np.maximum(lengths, 1e-20)[:, None], order="C")
 
 
-def _pooled(poolers: Sequence[sparse.csr_array], maps: Floats) -> Iterator[Floats]:
-    flat = np.ascontiguousarray(maps.reshape(len(maps), -1), np.float32)
+def _padded(maps: Floats) -> Floats:
+    """Give each voxel one row, with zeros added to make up a width that the kernel takes."""
+    rows = np.ascontiguousarray(maps, np.float32).reshape(len(maps), -1)
+    lacking = -rows.shape[1] % MAPS_AT_ONCE
+    return np.pad(rows, [(0, 0), (0, lacking)]) if lacking else rows
+
+
+def _pooled(poolers: Sequence[sparse.csr_array], padded: Floats) -> Iterator[Floats]:
     for pooler in poolers:
         starts, neighbours = (np.asarray(x, np.int32) for x in (pooler.indptr, pooler.indices))
-        narrower, flat = flat, np.empty_like(flat)
-        pool(starts, neighbours, pooler.data, narrower, flat)
-        yield flat.reshape(maps.shape)
+        narrower, padded = padded, np.empty_like(padded)
+        pool(starts, neighbours, pooler.data, narrower, padded)
+        yield padded

@@ -15,7 +15,9 @@ from bnsp_dask.voxelwise.averaging import (
     Averaging,
     few_enough_to_enumerate,
 )
-from bnsp_dask.voxelwise.neighbours import MAPS_AT_ONCE, MOST_PROBES
+from bnsp_dask.voxelwise.flipping import MOST_KEPT
+from bnsp_dask.voxelwise.kernels.maps import MAPS_AT_ONCE
+from bnsp_dask.voxelwise.neighbours import MOST_PROBES
 from bnsp_dask.voxelwise.settings import VoxelwiseSettings
 from bnsp_dask.voxelwise.sums import Regressors
 from bnsp_dask.voxelwise.variables import TERMS_TO_A_FILE
@@ -35,7 +37,8 @@ def task_bytes(
         return values + block
     neighbours = space.count_neighbours(settings.smoothing) if settings.pools else 0
     maps = columns + min(subjects, MOST_PROBES) + 4 * max(MAPS_AT_ONCE, 16 * widest)
-    return values + max(block, space.size * (4 * maps + 12 * neighbours))
+    kept = 5 * subjects if subjects * space.size <= MOST_KEPT else 0
+    return values + max(block, space.size * (4 * maps + 12 * neighbours + kept))
 
 
 def choose_averaging(regressors: Regressors, settings: VoxelwiseSettings) -> Averaging:

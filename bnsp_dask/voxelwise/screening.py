@@ -14,8 +14,9 @@ from scipy import sparse
 from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.numerics.discoveries import benjamini_hochberg
 from bnsp_dask.voxelwise.correlation_maps import CorrelationMaps
+from bnsp_dask.voxelwise.kernels.maps import MAPS_AT_ONCE
 from bnsp_dask.voxelwise.linkage import linked_set
-from bnsp_dask.voxelwise.neighbours import MAPS_AT_ONCE, Neighbours
+from bnsp_dask.voxelwise.neighbours import Neighbours
 from bnsp_dask.voxelwise.sums import Regressors
 from bnsp_dask.voxelwise.term_test import strengths, tail_pvalues
 

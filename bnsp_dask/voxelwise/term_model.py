@@ -11,11 +11,12 @@ from bnsp_dask.design.dependence import summing_matrix
 from bnsp_dask.design.noise import unit_residuals
 from bnsp_dask.voxelwise.covariance import Covariance
 from bnsp_dask.voxelwise.evidence import families_behind
+from bnsp_dask.voxelwise.neighbours import MOST_PROBES
 from bnsp_dask.voxelwise.sums import Regressors, slabs
 
-_MOST_CACHED, _JOINED = 2**24, 2**22  # numbers
+MOST_CACHED, _JOINED = 2**24, 2**22  # numbers
 
-Prepared = TypeVar("Prepared")
+Prepared = TypeVar("Prepared", bound="Cell")
 
 
 class TermModel(NamedTuple):
@@ -41,14 +42,17 @@ class TermModel(NamedTuple):
             return None
         return cls(columns, basis, regressors.covariance, ratios, families_behind(regressors)[term])
 
+    @property
+    def voxels(self) -> int:
+        return self.ratios.shape[1]
+
     def by_cell(
         self,
         blocks: Iterable[Floats],
         step: float,
-        prepare: Callable[[Floats], Prepared],
-        prepared_size: int = 0,
+        make_cell: Callable[["TermModel", Floats], Prepared],
     ) -> Iterator[tuple[Prepared, Integers, Floats]]:
-        """Give what is prepared for a cell of ratios, a few of its voxels, and their values.
+        """Give a cell of ratios, a few of its voxels, and their values.
 
         The cells are a `step` apart in log(1 + scans to a family * ratio).
         """
@@ -56,8 +60,8 @@ class TermModel(NamedTuple):
         steps = np.rint(np.log1p(size * self.ratios) / step).astype(int)
         codes, cell_of = np.unique(1000 * steps[0] + steps[1], return_inverse=True)
         ratios, done = np.expm1(step * np.transpose(np.divmod(codes, 1000))) / size, 0
-        cached = max(_MOST_CACHED // (prepared_size + 3 * self.basis.size + self.columns.size), 1)
-        prepared = functools.lru_cache(cached)(lambda cell: prepare(ratios[cell]))
+        cached = max(MOST_CACHED // (3 * self.basis.size + self.columns.size), 1)
+        prepared = functools.lru_cache(cached)(lambda cell: make_cell(self, ratios[cell]))
         for block in _joined(blocks) if len(ratios) > 1 else blocks:
             cells = cell_of[done : done + block.shape[1]]
             for cell in np.unique(cells).tolist():
@@ -83,6 +87,17 @@ class Cell:
         by_scan = (self.term * self.solved_term).sum(axis=1)
         self.leverages: Floats = np.bincount(self.family, by_scan).astype(float)
         self._summing = [summing_matrix(self.family, x) for x in self.term.T.astype(np.float32)]
+        families = np.arange(len(self.leverages))
+        self._merging = summing_matrix(families % MOST_PROBES, np.ones(len(families), np.float32))
+
+    def probes(self, residuals: Floats) -> Floats:
+        """Give maps on (voxel, probe) that are correlated over space as the term's noise is.
+
+        People's and scans' noise may differ in smoothness, and the scores mix them as it does.
+        """
+        if not self.dependent:
+            return (self._merging @ residuals).T
+        return np.vstack([self._merging @ each for each in self.by_family(residuals)]).T
 
     def by_family(self, solved: Floats) -> Floats:
         """Give each family's score on (column, family, ...), from V^-1 r on (subject, ...)."""
@@ -124,6 +139,16 @@ def inverse_root(matrices: Floats, least: float) -> Floats:
     """Give symmetric inverse square roots, which turn no column towards another."""
     sizes, axes = np.linalg.eigh(matrices)
     return axes / np.sqrt(np.maximum(sizes, least))[:, None] @ axes.mT
+
+
+def in_order(parts: Iterable[tuple[Integers, Floats]], voxels: int) -> Floats:
+    """Join the cells' arrays, which each come with their voxels and have those first."""
+    whole: Floats = np.zeros(0)
+    for at, part in parts:
+        if not len(whole):
+            whole = np.empty((voxels, *part.shape[1:]), part.dtype)
+        whole[at] = part
+    return whole
 
 
 def _joined(blocks: Iterable[Floats]) -> Iterator[Floats]:

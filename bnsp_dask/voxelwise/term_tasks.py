@@ -98,8 +98,7 @@ class TermTasks:
                 adjacency = shared.space().adjacency(usable, settings.connectivity)
             # All terms get the same flips, so that the largest over terms is one draw.
             observed[usable], largest = enhanced_maps(
-                ScoreTest(model),
-                partial(shared.values_at, usable),
+                ScoreTest(model, partial(shared.values_at, usable)),
                 adjacency,
                 count,
                 shared.generator("familywise", part),

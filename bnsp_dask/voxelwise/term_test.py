@@ -10,7 +10,6 @@ from scipy import sparse
 from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.voxelwise.evidence import ReadBlocks
 from bnsp_dask.voxelwise.flipping import ScoreTest
-from bnsp_dask.voxelwise.measuring import measure_term
 from bnsp_dask.voxelwise.neighbours import Neighbours
 from bnsp_dask.voxelwise.term_model import TermModel
 
@@ -65,30 +64,28 @@ def term_pvalue(
 
     If they are enough to pass by flips alone, but not among many terms, it must pass both.
     """
-    probes = measure_term(model, read_blocks(), as_null=True).probes
-    neighbours, test = Neighbours.measure(poolers, probes), ScoreTest(model)
-    del probes
-    second = ScoreTest(model, effort.least_families)
-    both = second.shuffled and not test.shuffled
+    test = ScoreTest(model, read_blocks)
+    neighbours, shuffled = Neighbours.measure(poolers, test.probes()), test.must_shuffle()
+    both = test.must_shuffle(effort.least_families) and not shuffled
     first = effort._replace(surely_fails=max(effort.surely_fails, _ALONE)) if both else effort
-    pvalue = _against_null_maps(test, read_blocks, neighbours, first, rng)
+    pvalue = _against_null_maps(test, shuffled, neighbours, first, rng)
     if both and effort.surely_passes / 10 < pvalue <= _ALONE:
-        return _against_null_maps(second, read_blocks, neighbours, effort, rng)
+        return _against_null_maps(test, True, neighbours, effort, rng)
     return pvalue
 
 
 def _against_null_maps(
     test: ScoreTest,
-    read_blocks: ReadBlocks,
+    shuffled: bool,
     neighbours: Neighbours,
     effort: Effort,
     rng: np.random.Generator,
 ) -> float:
     """Give a p-value, from as many null maps as it takes for the outcome to be clear."""
     found, permutations = [], effort.permutations
-    if test.shuffled:  # which has no fitted tail, and must still be able to pass
+    if shuffled:  # which has no fitted tail, and must still be able to pass
         permutations = max(permutations, math.ceil(2 / effort.surely_passes))
-    for batch in test.batches(read_blocks, permutations, rng):
+    for batch in test.batches(permutations, rng, shuffled):
         found.append(neighbours.statistics(batch.z, batch.damping))
         statistics = np.concatenate(found, axis=-1)
         count = statistics.shape[-1] - 1
@@ -97,7 +94,7 @@ def _against_null_maps(
         beyond = int(_beyond(among_all[0], np.sort(among_all[1:])))
         pvalue = (beyond + 1) / (count + 1)
         # A permuted rare term's tail fits no curve: it has lumps where a carrier is an odd scan.
-        if beyond < _ENOUGH_BEYOND and count > 2 * _LEAST_IN_TAIL and not test.shuffled:
+        if beyond < _ENOUGH_BEYOND and count > 2 * _LEAST_IN_TAIL and not shuffled:
             against_null = strengths(statistics, statistics[..., 1:])
             fitted = float(tail_pvalues(against_null[0], against_null[1:]))
             pvalue = max(min(fitted, pvalue), test.least_pvalue)

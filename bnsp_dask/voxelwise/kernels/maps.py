@@ -1,58 +1,54 @@
 """Pooling and summarising many maps at once. They are in single precision, and lie side by side."""
 
 import numpy as np
+from numba import float32
 
 from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.numerics.jit import kernel
+from bnsp_dask.numerics.lanes import loader, store
+
+MAPS_AT_ONCE = 64
+_load = loader(MAPS_AT_ONCE, float32)
 
 
 @kernel
 def pool(
     starts: Integers, neighbours: Integers, heights: Floats, maps: Floats, out: Floats
 ) -> None:
-    """Multiply maps on (voxel, map) by a sparse matrix, several times as fast as SciPy does."""
+    """Multiply maps on (voxel, map) by a sparse matrix. They come in whole `MAPS_AT_ONCE`."""
+    zeros = np.zeros(MAPS_AT_ONCE, np.float32)
     for voxel in range(len(maps)):
-        total, at, stop = out[voxel], starts[voxel], starts[voxel + 1]
-        for number in range(len(total)):
-            total[number] = 0
-        while at + 4 <= stop:  # four at a time, or storing the total would set the pace
-            a, b = maps[neighbours[at]], maps[neighbours[at + 1]]
-            c, d = maps[neighbours[at + 2]], maps[neighbours[at + 3]]
-            of_a, of_b, of_c, of_d = heights[at], heights[at + 1], heights[at + 2], heights[at + 3]
-            for number in range(len(total)):
-                total[number] += (
-                    of_a * a[number] + of_b * b[number] + of_c * c[number] + of_d * d[number]
-                )
-            at += 4
-        for rest in range(at, stop):
-            a, of_a = maps[neighbours[rest]], heights[rest]
-            for number in range(len(total)):
-                total[number] += of_a * a[number]
+        for first in range(0, maps.shape[1], MAPS_AT_ONCE):
+            total = _load(zeros, 0)
+            for at in range(np.uint64(starts[voxel]), np.uint64(starts[voxel + 1])):
+                total += heights[at] * _load(maps, (neighbours[at], first))
+            store(out, (voxel, first), total)
 
 
 @kernel
 def summarise(
-    own: Floats, pooled: Floats, of_own: Floats, of_pooled: Floats, damping: Floats, out: Floats
+    own: Floats, pooled: Floats, weights: Floats, damping: Floats, columns: int, out: Floats
 ) -> None:
-    """Square a weighted sum of two maps, and give its peak, its damped peak and two power sums.
+    """Square weighted sums of two maps, and give each one's peak, damped peak and two power sums.
 
-    The maps are on (voxel, column, map), the weights on (voxel), and `out` is on (4, map).
+    A voxel's row has the first column of every map, then the second, and so on. The weights are on
+    (sum, 2, voxel), and `out` is on (sum, 4, map).
     """
-    voxels, columns, maps = own.shape
-    squares, largest, largest_damped = np.zeros(maps, np.float32), out[0], out[1]
-    fourths, eighths = out[2], out[3]
-    for voxel in range(voxels):
-        a, b, factor = of_own[voxel], of_pooled[voxel], damping[voxel]
-        for column in range(columns):
-            first, second = own[voxel, column], pooled[voxel, column]
+    maps = np.uint64(out.shape[2])
+    squares = np.zeros(maps, np.float32)
+    for voxel in range(len(own)):
+        for view in range(len(out)):
+            a, b, factor = weights[view, 0, voxel], weights[view, 1, voxel], damping[voxel]
+            for column in range(np.uint64(columns)):
+                for number in range(maps):
+                    at = column * maps + number
+                    value = a * own[voxel, at] + b * pooled[voxel, at]
+                    squares[number] += value * value
             for number in range(maps):
-                value = a * first[number] + b * second[number]
-                squares[number] += value * value
-        for number in range(maps):
-            largest[number] = max(squares[number], largest[number])
-            largest_damped[number] = max(squares[number] * factor, largest_damped[number])
-        for number in range(maps):
-            fourth = squares[number] * squares[number]
-            fourths[number] += fourth
-            eighths[number] += fourth * fourth
-            squares[number] = 0
+                out[view, 0, number] = max(squares[number], out[view, 0, number])
+                out[view, 1, number] = max(squares[number] * factor, out[view, 1, number])
+            for number in range(maps):
+                fourth = squares[number] * squares[number]
+                out[view, 2, number] += fourth
+                out[view, 3, number] += fourth * fourth
+                squares[number] = 0
