@@ -15,6 +15,7 @@ from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.design.noise import unit_residuals
 from bnsp_dask.voxelwise.evidence import correlations
 from bnsp_dask.voxelwise.kernels.maps import MAPS_AT_ONCE
+from bnsp_dask.voxelwise.levels import Levels, Splitter
 from bnsp_dask.voxelwise.neighbours import MOST_PROBES
 from bnsp_dask.voxelwise.sums import Regressors, slabs
 from bnsp_dask.voxelwise.term_model import inverse_root
@@ -29,6 +30,7 @@ class CorrelationMaps(NamedTuple):
     cross: Floats  # (column, voxel)
     gram: Floats
     dof: Floats  # (voxel)
+    levels: Levels | None  # of dependent scans' noise
     held: tuple[int, ...]
     # Of an orthonormal basis of the held terms, the correlations:
     with_values: Floats  # (axis, voxel)
@@ -50,6 +52,7 @@ class CorrelationMaps(NamedTuple):
         columns /= np.linalg.norm(columns, axis=0)
         single = columns.astype(np.float32)
         cross, dof = np.empty((columns.shape[1], ratios.shape[1]), np.float32), list[int]()
+        splitter, squares = Splitter.of(regressors), np.empty((3, ratios.shape[1]))
         for values in (slab for block in blocks for slab in slabs(block)):
             present, done = ~np.isnan(values), len(dof)
             residuals = unit_residuals(values, present, weights, regressors.basis)
@@ -58,15 +61,17 @@ class CorrelationMaps(NamedTuple):
                 residuals, present = whiten(residuals), np.ones_like(present)
                 residuals -= basis @ (basis.T @ residuals)
                 residuals /= np.maximum(np.linalg.norm(residuals, axis=0), 1e-12)
+            if ratios.any():
+                squares[:, done : len(dof)] = splitter.squares(residuals)
             cross[:, done : len(dof)] = correlations(residuals, present, single).T
-        gram = columns.T @ columns
-        return cls(regressors, cross, gram, np.array(dof, np.float32), (), cross[:0], gram[:0])
+        gram, dofs = columns.T @ columns, np.array(dof, np.float32)
+        levels = splitter.levels(basis, columns[:, :-count], squares) if ratios.any() else None
+        return cls(regressors, cross, gram, dofs, levels, (), cross[:0], gram[:0])
 
     def given(self, terms: Iterable[int]) -> "CorrelationMaps":
         """Hold these terms fixed, in place of any others."""
         columns = self.regressors.columns_of(held := tuple(terms))
-        sizes, axes = np.linalg.eigh(self.gram[np.ix_(columns, columns)])
-        root = (axes[:, sizes > _SINGULAR] / np.sqrt(sizes[sizes > _SINGULAR])).T
+        root = self._axes(columns)
         return self._replace(
             held=held,
             with_values=root.astype(np.float32) @ self.cross[columns],
@@ -96,7 +101,7 @@ class CorrelationMaps(NamedTuple):
     ) -> Iterator[tuple[list[int], Floats]]:
         """Give a few terms and their z-scores, on (voxel, term, column), given their parents too.
 
-        A term that those determine is passed over.
+        A term that those determine is passed over. With `inverse_sd`, all share that one scale.
         """
         alike: dict[tuple[int, tuple[int, ...]], list[int]] = {}
         for term in terms:
@@ -105,12 +110,13 @@ class CorrelationMaps(NamedTuple):
         for (width, parents), members in alike.items():
             maps = self.given(self.held + parents) if parents else self
             scale = maps.inverse_sd if inverse_sd is None else inverse_sd
+            levels = maps._levels_left() if inverse_sd is None else None
             members = [term for term in members if maps._is_estimable(term)]
             for start in range(0, len(members), at_once := max(MAPS_AT_ONCE // width, 1)):
                 batch = members[start : start + at_once]
                 root = linalg.block_diag(*map(maps._root, batch)).astype(np.float32)
-                z = maps._left(self.regressors.columns_of(batch)).T @ root
-                z *= scale[:, None]
+                z = maps._left(columns := self.regressors.columns_of(batch)).T @ root
+                z = levels.z_scores(z, columns) if levels else z * scale[:, None]
                 yield batch, z.reshape(len(z), len(batch), width)
 
     def closeness(self, term: int, other: int) -> float:
@@ -123,6 +129,15 @@ class CorrelationMaps(NamedTuple):
     @property
     def _probe_columns(self) -> Integers:
         return np.arange(self.regressors.term_start[-1], len(self.gram))
+
+    def _axes(self, columns: Integers) -> Floats:
+        """Give an orthonormal basis of some columns, on (axis, column)."""
+        sizes, axes = np.linalg.eigh(self.gram[np.ix_(columns, columns)])
+        return (axes[:, sizes > _SINGULAR] / np.sqrt(sizes[sizes > _SINGULAR])).T
+
+    def _levels_left(self) -> Levels | None:
+        columns = self.regressors.columns_of(self.held)
+        return self.levels and self.levels.without(columns, self._axes(columns), self.with_values)
 
     def _left(self, columns: Integers) -> Floats:
         left = self.cross[columns]
