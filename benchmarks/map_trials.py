@@ -181,7 +181,8 @@ def fit(trial, *seeds, **options):
 
 def _in_order(maps, trial):
     """Read what the studies use, with the voxels in the trial's order."""
-    names = ["pip", "qvalue", "effect_mean", "effect_lower", "effect_upper", "linked_set"]
+    names = ["pip", "qvalue", "effect_mean", "effect_lower", "effect_upper"]
+    names += ["linked_set", "term_qvalue"]
     maps = maps[[name for name in names if name in maps]].load(scheduler="synchronous")
     if trial.places.ndim == 1:
         return maps.isel(voxel=pd.Index(maps["feature"].values).get_indexer(trial.places))

@@ -58,6 +58,7 @@ def repeat(line, number):
     qvalues, sets = maps["qvalue"].values, maps["linked_set"].values
     for term, effect in enumerate(trial.effects / np.nanstd(trial.values, axis=0).clip(1e-9)):
         row = scores("bnsp", qvalues[term], effect)
+        row["term passes"] = float(maps["term_qvalue"][term] <= LEVEL)
         row |= scores("BH", least_squares(trial, term), effect)
         row |= scores("TFCE", familywise_tfce(trial, term, rng), effect)
         rows.append(

@@ -28,7 +28,7 @@ _CLOSE, _CLEAR = 0.7, 0.01  # a correlation, and a corrected p-value
 
 class Screened(NamedTuple):
     held_fixed: Integers  # terms that may matter, and their parents
-    unheld: Integers  # others that may, but would use up the dof, or hide a held term's effect
+    unheld: Integers  # others: doubtful, or they would use up the dof or hide a held one's effect
     pvalues: Floats  # (term): rough, and only of use for the other terms
     lead: Integers  # (term): the held term that stands for its linked set, or else itself
     set_probability: Floats  # (term): that it is the one in its set with the effect
@@ -98,7 +98,10 @@ def screen_terms(
             pvalues[hopeful] = judge.pvalues(maps.given(held), hopeful)
             qvalues = benjamini_hochberg(pvalues)
             hopeful = [term for term in hopeful if qvalues[term] <= level]
-            ranked = filter(affordable, sorted(hopeful, key=lambda term: pvalues[term]))
+            # To be held, it must pass without the held terms' help, or each would let in the next.
+            free = np.setdiff1d(range(terms), held)
+            clear = np.intersect1d(free[benjamini_hochberg(pvalues[free]) <= level], hopeful)
+            ranked = filter(affordable, sorted(clear.tolist(), key=lambda term: pvalues[term]))
             if (best := next(filter(stands_apart, ranked), None)) is None:
                 break
             held += [each for each in (*regressors.parents_of(best), best) if each not in held]
