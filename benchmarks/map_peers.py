@@ -23,8 +23,11 @@ def least_squares(trial, term):
     """Benjamini-Hochberg's q-values of F tests, each on the subjects that the voxel has."""
     nuisance, columns = _nuisance(trial, term), trial.terms[term]
     pvalues = np.ones(trial.values.shape[1])
-    patterns, pattern_of = np.unique(np.isfinite(trial.values), axis=1, return_inverse=True)
-    for number, rows in enumerate(patterns.T):
+    present = np.isfinite(trial.values)
+    _, firsts, pattern_of = np.unique(
+        [*map(bytes, present.T)], return_index=True, return_inverse=True
+    )
+    for number, rows in enumerate(present.T[firsts]):
         values = trial.values[np.ix_(rows, pattern_of == number)]
         basis = np.linalg.qr(np.column_stack([nuisance, columns])[rows]).Q
         fixed, width = nuisance.shape[1], columns.shape[1]

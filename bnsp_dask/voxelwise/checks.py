@@ -84,8 +84,8 @@ def require_groups(design: Design, compare: bool) -> None:
 
 def screening_cautions(screened: Screened, names: list[str], passed: Mask) -> list[str]:
     """Name the linked sets that have passed their test, and the terms that could not be held."""
-    cautions = []
-    for lead in screened.held_fixed[passed[screened.held_fixed]]:
+    cautions, leads = [], np.append(screened.held_fixed, screened.unheld)
+    for lead in leads[passed[leads]]:
         (members,) = np.nonzero(screened.lead == lead)
         if len(members) > 1:
             likeliest = members[np.argsort(-screened.set_probability[members], kind="stable")]
@@ -95,8 +95,9 @@ def screening_cautions(screened: Screened, names: list[str], passed: Mask) -> li
             )
     if len(unheld := screened.unheld[passed[screened.unheld]]):
         cautions.append(
-            f"{listing(names[n] for n in unheld)} could not be held fixed, for want of subjects or "
-            "for a close link, so terms correlated with that may show its effect"
+            f"other terms were not adjusted for {listing(names[n] for n in unheld)} (too faint, "
+            "too close to one of them, or too many for the subjects), so a correlated term may "
+            "show the same effect"
         )
     return cautions
 

@@ -1,7 +1,7 @@
 """Every column's correlation with every voxel, from which any terms can be held fixed at once.
 
-Dependent scans are whitened alike everywhere, and gaps are allowed for only roughly. That is enough
-to choose between terms.
+Dependent scans are whitened alike everywhere, which `levels` makes up for, and gaps are allowed for
+only roughly. That is enough to choose between terms.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,7 +15,7 @@ from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.design.noise import unit_residuals
 from bnsp_dask.voxelwise.evidence import correlations
 from bnsp_dask.voxelwise.kernels.maps import MAPS_AT_ONCE
-from bnsp_dask.voxelwise.levels import Levels, Splitter
+from bnsp_dask.voxelwise.levels import Levels
 from bnsp_dask.voxelwise.neighbours import MOST_PROBES
 from bnsp_dask.voxelwise.sums import Regressors, slabs
 from bnsp_dask.voxelwise.term_model import inverse_root
@@ -52,7 +52,9 @@ class CorrelationMaps(NamedTuple):
         columns /= np.linalg.norm(columns, axis=0)
         single = columns.astype(np.float32)
         cross, dof = np.empty((columns.shape[1], ratios.shape[1]), np.float32), list[int]()
-        splitter, squares = Splitter.of(regressors), np.empty((3, ratios.shape[1]))
+        levels = None
+        if ratios.any():
+            levels = Levels(regressors, basis, columns[:, :-count], ratios.shape[1])
         for values in (slab for block in blocks for slab in slabs(block)):
             present, done = ~np.isnan(values), len(dof)
             residuals = unit_residuals(values, present, weights, regressors.basis)
@@ -61,17 +63,17 @@ class CorrelationMaps(NamedTuple):
                 residuals, present = whiten(residuals), np.ones_like(present)
                 residuals -= basis @ (basis.T @ residuals)
                 residuals /= np.maximum(np.linalg.norm(residuals, axis=0), 1e-12)
-            if ratios.any():
-                squares[:, done : len(dof)] = splitter.squares(residuals)
+            if levels:
+                levels.add(slice(done, len(dof)), residuals)
             cross[:, done : len(dof)] = correlations(residuals, present, single).T
         gram, dofs = columns.T @ columns, np.array(dof, np.float32)
-        levels = splitter.levels(basis, columns[:, :-count], squares) if ratios.any() else None
         return cls(regressors, cross, gram, dofs, levels, (), cross[:0], gram[:0])
 
     def given(self, terms: Iterable[int]) -> "CorrelationMaps":
         """Hold these terms fixed, in place of any others."""
         columns = self.regressors.columns_of(held := tuple(terms))
-        root = self._axes(columns)
+        sizes, axes = np.linalg.eigh(self.gram[np.ix_(columns, columns)])
+        root = (axes[:, sizes > _SINGULAR] / np.sqrt(sizes[sizes > _SINGULAR])).T
         return self._replace(
             held=held,
             with_values=root.astype(np.float32) @ self.cross[columns],
@@ -83,6 +85,15 @@ class CorrelationMaps(NamedTuple):
         """What turns the cross product of a unit column into a z-score, at each voxel."""
         unexplained = np.maximum(1 - np.square(self.with_values).sum(axis=0), 1e-6)
         return np.sqrt(np.maximum(self.dof - len(self.with_values), 0) / unexplained)
+
+    def inverse_sd_beside(self, term: int) -> Floats:
+        """Give `inverse_sd` for columns like a term's, of the noise that it leaves once fitted."""
+        fitted, columns_of = self.given([*self.held, term]), self.regressors.columns_of
+        if not self.levels:
+            return fitted.inverse_sd
+        shares = self.levels.given(columns_of(self.held)).shares[:, columns_of([term])]
+        variances = self.levels.given(columns_of(fitted.held)).variances(shares)
+        return variances.mean(axis=1) ** -0.5
 
     def probes(self) -> Floats:
         return self._left(self._probe_columns).T
@@ -110,13 +121,14 @@ class CorrelationMaps(NamedTuple):
         for (width, parents), members in alike.items():
             maps = self.given(self.held + parents) if parents else self
             scale = maps.inverse_sd if inverse_sd is None else inverse_sd
-            levels = maps._levels_left() if inverse_sd is None else None
+            held = self.regressors.columns_of(maps.held)
+            noise = self.levels.given(held) if self.levels and inverse_sd is None else None
             members = [term for term in members if maps._is_estimable(term)]
             for start in range(0, len(members), at_once := max(MAPS_AT_ONCE // width, 1)):
                 batch = members[start : start + at_once]
                 root = linalg.block_diag(*map(maps._root, batch)).astype(np.float32)
                 z = maps._left(columns := self.regressors.columns_of(batch)).T @ root
-                z = levels.z_scores(z, columns) if levels else z * scale[:, None]
+                z = noise.z_scores(z, columns) if noise else z * scale[:, None]
                 yield batch, z.reshape(len(z), len(batch), width)
 
     def closeness(self, term: int, other: int) -> float:
@@ -129,15 +141,6 @@ class CorrelationMaps(NamedTuple):
     @property
     def _probe_columns(self) -> Integers:
         return np.arange(self.regressors.term_start[-1], len(self.gram))
-
-    def _axes(self, columns: Integers) -> Floats:
-        """Give an orthonormal basis of some columns, on (axis, column)."""
-        sizes, axes = np.linalg.eigh(self.gram[np.ix_(columns, columns)])
-        return (axes[:, sizes > _SINGULAR] / np.sqrt(sizes[sizes > _SINGULAR])).T
-
-    def _levels_left(self) -> Levels | None:
-        columns = self.regressors.columns_of(self.held)
-        return self.levels and self.levels.without(columns, self._axes(columns), self.with_values)
 
     def _left(self, columns: Integers) -> Floats:
         left = self.cross[columns]

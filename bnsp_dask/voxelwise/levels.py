@@ -8,7 +8,6 @@ each term is set against the noise at its own levels.
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.design.dependence import summing_matrix
@@ -17,49 +16,67 @@ from bnsp_dask.voxelwise.sums import Regressors
 _LEAST = 1e-6
 
 
-class Splitter(NamedTuple):
-    """Splits sums of squares into the three levels."""
+class Noise(NamedTuple):
+    """What is left once some terms are held fixed. Each array has the three levels first."""
 
-    means: tuple[sparse.csr_array, ...]  # of families and of people, as rows of unit length
-
-    @classmethod
-    def of(cls, regressors: Regressors) -> "Splitter":
-        weights, units = regressors.inverse_noise, (regressors.family, regressors.person)
-        rows = (weights / np.sqrt(np.bincount(unit, weights**2))[unit] for unit in units)
-        return cls(tuple(map(summing_matrix, units, rows)))
-
-    def squares(self, columns: Floats) -> Floats:
-        """Give them on (level, column)."""
-        nested = [*(each @ columns for each in self.means), columns]
-        return np.diff([np.einsum("sc,sc->c", x, x) for x in nested], axis=0, prepend=0)
-
-    def levels(self, basis: Floats, columns: Floats, squares: Floats) -> "Levels":
-        """Take the adjustment's basis, the terms' unit columns, and the residuals' `squares`."""
-        nested = [*(each @ columns for each in self.means), columns]
-        dof = np.diff([0, *map(len, nested)]) - self.squares(basis).sum(axis=1)
-        return Levels(squares, dof, np.diff([x.T @ x for x in nested], axis=0, prepend=0))
-
-
-class Levels(NamedTuple):
-    """Each array has the levels first."""
-
-    squares: Floats  # (level, voxel): of the unit residuals
+    squares: Floats  # (level, voxel): of the residuals
     dof: Floats
-    grams: Floats  # of the terms' columns
-
-    def without(self, columns: Integers, root: Floats, with_values: Floats) -> "Levels":
-        """Take out what some held columns explain. `root` makes them orthonormal."""
-        shares = np.einsum("ac,lcd,ad->la", root, self.grams[:, columns[:, None], columns], root)
-        squares = self.squares - shares @ with_values**2
-        return Levels(squares, self.dof - shares.sum(axis=1), self.grams)
+    shares: Floats  # (level, column): of each of the terms' columns
 
     def z_scores(self, cross: Floats, columns: Integers) -> Floats:
         """Turn products with unit columns, on (voxel, column), into independent scans' z-scores."""
-        shares, dof = self.grams[:, columns, columns], np.maximum(self.dof, 1)
-        own_dof = 1 / (1 / dof @ shares**2)  # Satterthwaite (1946)
-        parts = (shares * own_dof / dof[:, None]).astype(np.float32)
-        explained = cross**2 / (self.squares.T.clip(_LEAST).astype(np.float32) @ parts)
+        shares, total = self.shares[:, columns], float(self.dof.sum())
+        own_dof = (1 / (1 / self.dof @ shares**2)).astype(np.float32)  # Satterthwaite (1946)
+        explained = (cross**2 / (own_dof * self.variances(shares))).clip(max=1 - _LEAST)
         # The likelihood ratio is kept, and the dof become those of all the scans.
-        exponents = (own_dof / dof.sum()).astype(np.float32)
-        explained = -np.expm1(exponents * np.log1p(-explained.clip(max=1 - _LEAST)))
-        return np.copysign(np.sqrt(float(dof.sum()) * explained), cross)
+        explained = -np.expm1(own_dof / total * np.log1p(-explained))
+        return np.copysign(np.sqrt(total * explained), cross)
+
+    def variances(self, shares: Floats) -> Floats:
+        """Give the variance of columns' products on (voxel, column), from their `shares`."""
+        return self.squares.T @ (shares / self.dof[:, None]).astype(np.float32)
+
+
+class Levels:
+    """Sums of squares and of products at each level, of the terms' columns and the residuals."""
+
+    def __init__(self, regressors: Regressors, basis: Floats, columns: Floats, voxels: int) -> None:
+        """Take the adjustment's basis and the terms' unit columns, both whitened."""
+        weights = regressors.inverse_noise
+        self._means = [
+            summing_matrix(unit, weights / np.sqrt(np.bincount(unit, weights**2))[unit])
+            for unit in (regressors.family, regressors.person)
+        ]
+        self._columns = self._nested(columns)
+        self._grams = _split([x.T @ x for x in self._columns])
+        self._dof = _split([len(x) - np.square(x).sum() for x in self._nested(basis)])
+        self._squares = np.empty((3, voxels), np.float32)
+        self._cross = np.empty((3, columns.shape[1], voxels), np.float32)
+
+    def add(self, voxels: slice, residuals: Floats) -> None:
+        nested = self._nested(residuals)
+        self._squares[:, voxels] = _split([np.einsum("sv,sv->v", x, x) for x in nested])
+        pairs = zip(self._columns, nested, strict=True)
+        self._cross[..., voxels] = _split([columns.T @ x for columns, x in pairs])
+
+    def given(self, held: Integers) -> Noise:
+        """Regress the residuals and all the columns on some `held` columns."""
+        rows, cross = self._grams[:, held], self._cross[:, held]
+        among = rows[..., held]
+        inverse = np.linalg.pinv(among.sum(axis=0), _LEAST, hermitian=True)
+
+        def left(squares: Floats, products: Floats) -> Floats:
+            slopes = inverse @ products.sum(axis=0)
+            return (squares - (slopes * (2 * products - among @ slopes)).sum(axis=1)).clip(_LEAST)
+
+        own = left(np.diagonal(self._grams, axis1=1, axis2=2), rows)
+        dof = np.maximum(self._dof - (inverse * among).sum(axis=(1, 2)), 1)
+        return Noise(left(self._squares, cross).astype(np.float32), dof, own / own.sum(axis=0))
+
+    def _nested(self, columns: Floats) -> list[Floats]:
+        """Give the families' and the people's means, as coordinates, and then the scans' values."""
+        return [*(each @ columns for each in self._means), columns]
+
+
+def _split(nested: list[Floats]) -> Floats:
+    return np.diff(nested, axis=0, prepend=0)

@@ -1,10 +1,8 @@
 """The set of linked terms that holds an effect, where the data cannot tell which of them has it.
 
-As in SuSiE (Wang et al. 2020), one of them has the effect, given the other held terms. A term's
+As in SuSiE (Wang et al. 2020), one of them has the effect, given the held terms. A term's
 evidence is its strongest at any place and scale, so that the place is not chosen in its favour.
 """
-
-from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import softmax
@@ -19,9 +17,9 @@ _TIED = 1e-3  # in the log of a probability
 
 
 def linked_set(
-    maps: CorrelationMaps, held: list[int], term: int, taken: Sequence[int], neighbours: Neighbours
+    maps: CorrelationMaps, held: list[int], term: int, taken: set[int], neighbours: Neighbours
 ) -> tuple[Integers, Floats]:
-    """Give the set for a held term, the likeliest first, and each member's share of its chance.
+    """Give the set for a term, the likeliest first, and each member's share of its chance.
 
     Terms that are `taken` cannot join it. A parent of a held interaction stays as it is.
     """
@@ -32,15 +30,14 @@ def linked_set(
     kind = regressors.widths[term], len(regressors.parents_of(term))
     rivals = [
         each
-        for each in sorted(set(range(len(regressors.widths))) - set(taken))
+        for each in sorted(set(range(len(regressors.widths))) - taken)
         if (regressors.widths[each], len(regressors.parents_of(each))) == kind
         and others.closeness(term, each) > LEAST_CORRELATION
     ]
     if not rivals:
         return np.array([term]), np.ones(1)
     evidence: dict[int, float] = {}
-    # The noise is what is left once the effect is fitted.
-    for batch, z in others.in_batches([term, *rivals], maps.given(held).inverse_sd):
+    for batch, z in others.in_batches([term, *rivals], others.inverse_sd_beside(term)):
         evidence.update(zip(batch, neighbours.statistics(z)[0].max(axis=0) / 2, strict=True))
     terms, logs = np.array(list(evidence)), np.array(list(evidence.values()))
     shares = softmax(logs)

@@ -94,7 +94,7 @@ def cluster_table(maps: xr.Dataset) -> pd.DataFrame:
     terms = [term for term in mapped_terms(maps) if clustered[term]]
     for term, voxels, effects in _by_term(maps, terms, sorted({*sources.values()})):
         sizes = np.abs(effects[main].fillna(0).values)
-        voxels["pip"] = set_pip(maps.sel(term=term), voxels["pip"])
+        voxels["pip"] = of_whole_set(maps.sel(term=term), voxels["pip"])
         voxels["certainty"] = voxels["pip"].round(6)
         voxels["strength"] = voxels["z_score"].abs() if "z_score" in voxels else sizes.max(axis=0)
         for number, members in voxels[voxels["cluster"] > 0].groupby("cluster"):
@@ -109,9 +109,9 @@ def cluster_table(maps: xr.Dataset) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns)
 
 
-def set_pip(one_term: xr.Dataset, pip: Any) -> Any:
-    """Turn a term's inclusion probabilities into those of its linked set, if it has one."""
-    return pip / one_term["set_probability"].values if "set_probability" in one_term else pip
+def of_whole_set(one_term: xr.Dataset, values: Any) -> Any:
+    """Turn a term's `pip` or `effect_mean` into that of its linked set, if it has one."""
+    return values / one_term["set_probability"].values if "set_probability" in one_term else values
 
 
 def _extent(space: MappedSpace, members: pd.DataFrame, peak: int) -> dict[str, Any]:
@@ -135,19 +135,17 @@ def _extent(space: MappedSpace, members: pd.DataFrame, peak: int) -> dict[str, A
 def region_table(maps: xr.Dataset) -> pd.DataFrame:
     if "region" not in maps.coords:
         raise BnspError(f"This result has no regions. Ingest its cohort with {named('atlas')}.")
-    tables = {
-        term: voxels.assign(
-            effect=effects["effect_mean"].values[0] if effects.sizes["coefficient"] == 1 else np.nan
-        )
-        .groupby("region")
-        .agg(
+    tables = {}
+    for term, voxels, effects in _by_term(maps, maps["term"].values, ["effect_mean"]):
+        effect = effects["effect_mean"].values[0] if effects.sizes["coefficient"] == 1 else np.nan
+        for name, values in (("pip", voxels["pip"]), ("effect", effect)):
+            voxels[name] = of_whole_set(maps.sel(term=term), values)
+        tables[term] = voxels.groupby("region").agg(
             voxels_fitted=("pip", "count"),
             voxels_significant=("significant", "sum"),
             mean_pip=("pip", "mean"),
             mean_effect=("effect", "mean"),
         )
-        for term, voxels, effects in _by_term(maps, maps["term"].values, ["effect_mean"])
-    }
     return pd.concat(tables, names=["term"]).reset_index()
 
 

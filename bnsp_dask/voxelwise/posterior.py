@@ -74,14 +74,17 @@ def block_maps(
 def averaged_terms(
     regressors: Regressors, averaging: Averaging, screened: Screened, learned: Iterable[int]
 ) -> list[int]:
-    """List the terms that the kernel sees. `auto` spares it those that matter nowhere."""
-    terms = range(len(regressors.widths))
+    """List the terms that the kernel sees. `auto` spares it those that matter nowhere.
+
+    An unheld term's odds are true only beside the held ones, so it may not compete with them.
+    """
+    terms, held = set(range(len(regressors.widths))), set(screened.held_fixed.tolist())
     if not averaging.is_learned:
-        return list(terms)
+        return sorted(terms)
     if averaging.method == "auto":
-        return sorted(learned)
-    leads = screened.lead == terms
-    return [term for term in terms if leads[[term, *regressors.parents_of(term)]].all()]
+        return sorted(held.intersection(learned))
+    terms -= {*np.flatnonzero(screened.lead != sorted(terms)).tolist(), *set(learned) - held}
+    return [term for term in sorted(terms) if terms.issuperset(regressors.parents_of(term))]
 
 
 def _learned(
@@ -95,7 +98,8 @@ def _learned(
     """Give the posterior under the learned prior, and two probabilities on (voxel, term).
 
     One is the posterior given that the term, or its set, matters somewhere. The other is the prior.
-    A term that the kernel does not see is weighed beside the held terms, under Zellner's prior.
+    A term that the kernel does not see is weighed beside the held terms, under Zellner's prior if
+    none was learned for it.
     """
     widths, lead, chances = regressors.widths, findings.screened.lead, findings.chances
     g = averaging.g_for(len(regressors.matrix))
@@ -106,7 +110,7 @@ def _learned(
     prior = np.full(pip.shape, 1 / (1 + findings.voxels))
     shrinkage, excess = np.full(pip.shape, g / (1 + g)), np.ones(pip.shape)
     for term, local in findings.priors.items():
-        members = lead == term
+        members, pip[:, term] = lead == term, expit(local.log_odds)
         log_factors[:, term], prior[:, members] = local.log_factor, local.probability[:, None]
         shrinkage[:, members], excess[:, members] = local.shrinkage[:, None], local.excess[:, None]
         # An interaction's odds are given its parents, so it does not pay for them again.

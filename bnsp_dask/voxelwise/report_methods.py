@@ -9,6 +9,7 @@ from bnsp_dask.presentation import subjects
 from bnsp_dask.presentation.content import counted
 from bnsp_dask.spaces import space_of
 from bnsp_dask.spaces.space import MappedSpace
+from bnsp_dask.voxelwise.evidence import least_to_stand_out
 from bnsp_dask.voxelwise.unfitted import unfitted_voxels
 from bnsp_dask.voxelwise.variables import Attributes
 
@@ -146,6 +147,11 @@ def _rule(maps: xr.Dataset) -> list[str]:
     ]
     if not attrs.one_posterior:
         sentences.append("That probability was under a prior learned for the selection alone.")
+    if not attrs.dependence:
+        sentences.append(
+            f"Any term that rested on under {least_to_stand_out(maps.sizes['term']):.0f} subjects "
+            "had its residuals permuted, instead or as well (Freedman and Lane 1983)."
+        )
     if (maps["linked_set"] != "").any():
         sentences.append(
             "Linked terms that the data could not tell apart were mapped as a 95% credible set "

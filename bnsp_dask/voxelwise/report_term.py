@@ -43,7 +43,7 @@ _REGION_HEADINGS = {
     "voxels_significant": "Significant voxels",
     "voxels_fitted": "Fitted voxels",
     "mean_pip": "Mean probability",
-    "mean_effect": "Mean effect",
+    "mean_effect": "Mean effect, over all models",
 }
 _FEATURE_HEADINGS = {
     "feature": "Feature",
@@ -171,7 +171,7 @@ def _in_features(single: xr.Dataset, term: str) -> tuple[str, list[Any]]:
         strength = pd.Series(-np.abs(single["z_score"].values[0]), single["feature"].values)
         features = features.sort_values("feature", key=lambda x: x.map(strength), kind="stable")
     features = features.sort_values("qvalue", kind="stable")
-    features["pip"] = map_tables.set_pip(single, features["pip"])
+    features["pip"] = map_tables.of_whole_set(single, features["pip"])
     if "effect_lower" in features:
         features = features.drop(columns=["effect_mean", "effect_sd"])
     place = f"The clearest is {features['feature'].iloc[0]}."

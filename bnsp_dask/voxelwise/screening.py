@@ -30,7 +30,7 @@ class Screened(NamedTuple):
     held_fixed: Integers  # terms that may matter, and their parents
     unheld: Integers  # others: doubtful, or they would use up the dof or hide a held one's effect
     pvalues: Floats  # (term): rough, and only of use for the other terms
-    lead: Integers  # (term): the held term that stands for its linked set, or else itself
+    lead: Integers  # (term): the term that stands for its linked set, or else itself
     set_probability: Floats  # (term): that it is the one in its set with the effect
 
     @classmethod
@@ -48,7 +48,7 @@ class Screened(NamedTuple):
         kept = set(self.candidates(regressors)) - set(failed)
         kept |= {parent for term in kept for parent in regressors.parents_of(term)}
         held, unheld = (x[np.isin(x, list(kept))] for x in (self.held_fixed, self.unheld))
-        linked = np.isin(self.lead, held)
+        linked = np.isin(self.lead, [*held, *unheld])
         lead = np.where(linked, self.lead, np.arange(len(linked)))
         return Screened(held, unheld, self.pvalues, lead, np.where(linked, self.set_probability, 1))
 
@@ -108,14 +108,21 @@ def screen_terms(
             pvalues[held], hopeful = 0, [term for term in hopeful if term not in held]
         if len(held) == before:
             break
-    lead, probability = np.arange(terms), np.ones(terms)
-    for at in range(int(first_held), len(held)):
-        taken = [*held, *np.flatnonzero(lead != np.arange(terms))]
-        members, shares = linked_set(maps, held, held[at], taken, judge.neighbours)
-        if members[0] != held[at]:
-            pvalues[held[at]], held[at] = pvalues[members[0]], members[0]
+    lead, probability, taken, unheld = np.arange(terms), np.ones(terms), set(held), []
+
+    def link(term: int) -> int:
+        """Find a term's set, and give the member that stands for it."""
+        members, shares = linked_set(maps, held, term, taken | {term}, judge.neighbours)
+        pvalues[[term, *members[1:]]] = 1  # a set counts once, by its own test
         lead[members], probability[members] = members[0], shares
-    unheld = [term for term in hopeful if lead[term] == term and term not in held]
+        taken.update(members.tolist())
+        return int(members[0])
+
+    for at in range(int(first_held), len(held)):
+        held[at] = link(held[at])
+    for term in sorted(hopeful, key=lambda term: pvalues[term]):
+        if term not in taken:
+            unheld.append(link(term))
     return Screened(np.array(held, int), np.array(unheld, int), pvalues, lead, probability)
 
 

@@ -53,7 +53,10 @@ class VoxelwiseSettings(DesignSettings):
     split_signs: bool = option(True, "Keep opposite effects in separate clusters.")
     familywise: bool = option(False, "Add familywise p-values by TFCE, within and across terms.")
     permutations: int = option(
-        5000, "Null maps for those p-values, and the most for a term's test.", ge=99, le=1_000_000
+        5000,
+        "Null maps for those p-values, and the most flips in a term's test.",
+        ge=99,
+        le=1_000_000,
     )
     diagnostics: bool = option(False, "Store the birth-death chain's diagnostics.")
     compare: bool = option(False, "Compare fit and prediction with the full model.")

@@ -201,7 +201,8 @@ class Queries(BaseQueries):
         -------
         pandas.DataFrame
             A row for each ``term`` and ``region``: ``voxels_fitted``, ``voxels_significant``,
-            ``mean_pip`` and ``mean_effect``, which is NaN for a term with several coefficients.
+            ``mean_pip`` and ``mean_effect``. That is the mean of ``effect_mean``, and NaN for a
+            term with several coefficients. Each member of a linked set has the set's whole ``pip``.
 
         Examples
         --------
