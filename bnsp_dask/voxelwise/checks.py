@@ -16,7 +16,7 @@ from bnsp_dask.voxelwise.kernels.problem import SINGULAR
 from bnsp_dask.voxelwise.screening import Screened
 from bnsp_dask.voxelwise.sums import Regressors
 
-LINKED = 0.8  # a correlation
+LINKED, _LEAKS = 0.8, 0.3  # correlations
 _MOST_PAIRS = 5  # that are named one by one
 RARE = 5  # subjects
 COMMON_ZEROS = 0.25  # a share of the values
@@ -82,8 +82,10 @@ def require_groups(design: Design, compare: bool) -> None:
         )
 
 
-def screening_cautions(screened: Screened, names: list[str], passed: Mask) -> list[str]:
-    """Name the linked sets that have passed their test, and the terms that could not be held."""
+def screening_cautions(
+    screened: Screened, regressors: Regressors, names: list[str], passed: Mask
+) -> list[str]:
+    """Name the linked sets that have passed their test, and effects that may leak into others."""
     cautions, leads = [], np.append(screened.held_fixed, screened.unheld)
     for lead in leads[passed[leads]]:
         (members,) = np.nonzero(screened.lead == lead)
@@ -93,11 +95,17 @@ def screening_cautions(screened: Screened, names: list[str], passed: Mask) -> li
                 f"one of {listing(names[n] for n in likeliest)} has an effect, but the data cannot "
                 "tell which, so they share one map"
             )
-    if len(unheld := screened.unheld[passed[screened.unheld]]):
+    found, leaking, showing = leads[passed[leads]], [], set[int]()
+    gram = np.abs(regressors.gram[regressors.nuisance :, regressors.nuisance :])
+    for term in np.intersect1d(screened.unheld, found).tolist():
+        links = np.maximum.reduceat(gram[regressors.of_term(term)], regressors.term_start[:-1], 1)
+        if close := {*found[links.max(axis=0)[found] > _LEAKS].tolist()} - {term}:
+            leaking, showing = [*leaking, term], showing | close
+    if leaking:
         cautions.append(
-            f"other terms were not adjusted for {listing(names[n] for n in unheld)} (too faint, "
-            "too close to one of them, or too many for the subjects), so a correlated term may "
-            "show the same effect"
+            f"{listing(names[n] for n in leaking)} could not be held fixed, so "
+            f"{listing(names[n] for n in sorted(showing))} may show its effect. To rule that "
+            "out, adjust for it"
         )
     return cautions
 

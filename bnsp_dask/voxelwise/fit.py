@@ -204,7 +204,7 @@ class Fit(BaseFit):
         cautions, pooling = list(self.design_cautions), None
         if self.settings.tests_terms:
             passed = draft.read("term_qvalue") <= self.settings.fdr
-            cautions += checks.screening_cautions(screened, self.terms, passed)
+            cautions += checks.screening_cautions(screened, self.regressors, self.terms, passed)
             pooling = Pooling(
                 smoothing=min(self.scales, default=0),
                 scales=self.scales,

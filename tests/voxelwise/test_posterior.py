@@ -92,7 +92,10 @@ def test_the_average_over_the_terms_that_matter_is_that_over_all(study, tmp_path
     _, cohort, maps = study
     options = {"method": "exact", "permutations": 199}
     whole = bnsp.fit_voxelwise(cohort, "age,site,snp*", tmp_path / "all", **options)
-    np.testing.assert_allclose(maps.pip, whole.pip, atol=0.02)
+    learned = maps.learned_g.notnull().values
+    np.testing.assert_allclose(maps.pip[learned], whole.pip[learned], atol=0.02)
+    # The others are weighed beside all the held terms, even where the average leaves those out.
+    np.testing.assert_allclose(maps.pip[~learned], whole.pip[~learned], atol=0.05)
 
 
 @pytest.mark.parametrize("connectivity", [6, 26])
