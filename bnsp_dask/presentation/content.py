@@ -67,7 +67,7 @@ def _cell(column: str, value: Any) -> str:
         return ""
     if isinstance(value, str):
         return value
-    if column in ("qvalue", "p") and value < _LEAST_TAIL:
+    if column in ("qvalue", "term_qvalue", "p") and value < _LEAST_TAIL:
         return f"< {_LEAST_TAIL:g}"
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value + 0:.3g}"
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -25,7 +26,7 @@ from bnsp_dask.spaces import space_of
 from bnsp_dask.spaces.features import Features
 from bnsp_dask.spaces.space import MappedSpace, select_maps
 from bnsp_dask.storage.opening import StoreLike, opened
-from bnsp_dask.voxelwise.map_tables import cluster_table, require_comparison
+from bnsp_dask.voxelwise.map_tables import cluster_table, of_whole_set, require_comparison
 from bnsp_dask.voxelwise.settings import ANALYSIS
 
 __all__ = ["design_correlations", "model_fit", "model_size", "profiles", "slices", "term_summary"]
@@ -75,6 +76,8 @@ def slices(result: StoreLike, term: str, variable: str | None = None) -> Figure:
         raise BnspError(f"{term} can be drawn as {' or '.join(choices)}, not as {variable!r}.")
     which = {"coefficient": coefficients[0]} if variable == "effect_mean" else {"term": term}
     values = np.where(significant, maps[variable].sel(which).values, np.nan)
+    if variable != "z_score":
+        values = of_whole_set(maps.sel(term=term), values)
     limit = 1 if variable == "pip" else symmetric_limit(values)
     colours = {"cmap": SEQUENTIAL, "vmin": 0, "vmax": limit}
     if signed and variable != "pip":
@@ -82,7 +85,7 @@ def slices(result: StoreLike, term: str, variable: str | None = None) -> Figure:
     untested = maps["pip"].sel(term=term).isnull().values
     peaks = cluster_table(maps.sel(term=[term]))[list(space.position)].to_numpy()
     figure = draw_map(space, values, labels[variable], colours, peaks, untested)
-    figure.suptitle(f"{short(term)}: {significant.sum():,} significant {space.unit}s")
+    figure.suptitle(f"{_title(maps, term)}: {significant.sum():,} significant {space.unit}s")
     return finished(figure)
 
 
@@ -124,11 +127,14 @@ def profiles(result: StoreLike, term: str) -> Figure:
     shown = levels[:_MOST_LEVELS]
     figure = new_figure(3.2 + 1.8 * len(shown))
     top, *rest = panels(figure, 1 + len(shown), 1, sharex=True)
-    _dots(top, maps["pip"].sel(term=term).values, significant)
-    shade_unknown(top, maps["pip"].sel(term=term).isnull().values)
+    own = maps.sel(term=term)
+    _dots(top, pip := of_whole_set(own, own["pip"].values), significant)
+    shade_unknown(top, np.isnan(pip))
     top.set(ylabel="Inclusion\nprobability", ylim=(-0.05, 1.05))
     for axes, coefficient in zip(rest, shown, strict=True):
         mean, sd = (maps[f"effect_{n}"].sel(coefficient=coefficient).values for n in ("mean", "sd"))
+        mean, square = of_whole_set(own, mean), of_whole_set(own, mean**2 + sd**2)
+        sd = np.sqrt(np.maximum(square - mean**2, 0))
         axes.axhline(0, color="black", linewidth=0.6)
         axes.vlines(np.arange(len(mean)), mean - sd, mean + sd, color="#BBD7EA", linewidth=1)
         _dots(axes, mean, significant)
@@ -136,8 +142,16 @@ def profiles(result: StoreLike, term: str) -> Figure:
     label_features([top, *rest], space)
     figure.legend(handles=top.lines[:2], loc="outside upper right", ncols=2, frameon=False)
     cut = f"; {len(shown)} of {len(levels)} contrasts" if len(shown) < len(levels) else ""
-    figure.suptitle(f"{short(term)}: {significant.sum():,} significant{cut}", x=0.02, ha="left")
+    figure.suptitle(
+        f"{_title(maps, term)}: {significant.sum():,} significant{cut}", x=0.02, ha="left"
+    )
     return finished(figure)
+
+
+def _title(maps: xr.Dataset, term: str) -> str:
+    """Name a term. A member of a linked set is drawn with the whole set's probability."""
+    linked = "linked_set" in maps and maps["linked_set"].sel(term=term).values != ""
+    return f"{short(term)} or a linked term" if linked else short(term)
 
 
 def _dots(axes: Any, values: Any, significant: Any) -> None:

@@ -55,8 +55,7 @@ def content(maps: xr.Dataset) -> Content:
         accuracy=f"The largest Monte Carlo standard error of an inclusion probability is "
         f"{attrs.max_pip_error:.3f}."
         if attrs.max_pip_error
-        else "The inclusion probabilities have no Monte Carlo error."
-        + (" Every model was enumerated." if attrs.method == "exact" else ""),
+        else "The inclusion probabilities have no Monte Carlo error.",
         sections=[
             *([_truth(maps)] if attrs.planted is not None else []),
             _all_terms(maps, terms, len(found)),

@@ -54,7 +54,7 @@ def voxelwise_methods(maps: xr.Dataset) -> str:
     if attrs.method == "exact":
         error = f" or, at {unit}s with missing values, sampled{error}"
     only_some = attrs.one_posterior and attrs.settings.method in (None, "auto")
-    among = ", over the terms that might matter" if only_some else ""
+    among = ", over the terms that were held fixed" if only_some else ""
     sentences = [
         f"At each of {counted(attrs.voxels_fitted, unit)}, we regressed the values of "
         f"{attrs.sample} on subsets of {counted(len(terms), 'term')} "

@@ -2,8 +2,12 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 from bnsp_dask.design.dependence import Nesting
+from bnsp_dask.voxelwise import flipping
+from bnsp_dask.voxelwise.familywise import enhanced_maps, familywise_pvalues
+from bnsp_dask.voxelwise.flipping import ScoreTest
 from bnsp_dask.voxelwise.shares import Shares
 from bnsp_dask.voxelwise.sums import make_regressors
 from bnsp_dask.voxelwise.term_model import TermModel
@@ -44,16 +48,20 @@ def ageing(rng):
     return years, years + rng.normal(0, 3, (50, 1))[person], values, Nesting(person, person)
 
 
+def model_and_values(scenario, rng, dependent=True):
+    term, adjustment, values, nesting = scenario(rng)
+    nesting, ratios = nesting if dependent else None, np.zeros((2, 400))
+    regressors = make_regressors(term, [1], adjustment, nesting=nesting)
+    if nesting:
+        shares = Shares(regressors)
+        ratios = shares.estimate(values, shares.penalties())
+    return TermModel.of(regressors, 0, [], ratios), values
+
+
 def share_with_findings(scenario, repeats, dependent=True, permuted=False):
-    found = []
+    found, effort = [], Effort(191, LEVEL, LEVEL, 5)
     for rng in map(np.random.default_rng, range(repeats)):
-        term, adjustment, values, nesting = scenario(rng)
-        nesting, ratios = nesting if dependent else None, np.zeros((2, 400))
-        regressors = make_regressors(term, [1], adjustment, nesting=nesting)
-        if nesting:
-            shares = Shares(regressors)
-            ratios = shares.estimate(values, shares.penalties())
-        model, effort = TermModel.of(regressors, 0, [], ratios), Effort(191, LEVEL, LEVEL, 5)
+        model, values = model_and_values(scenario, rng, dependent)
         model = model._replace(families=1) if permuted else model
         found.append(term_pvalue(model, [values].copy, [], effort, rng) <= LEVEL)
     return np.mean(found)
@@ -70,3 +78,25 @@ def test_permuting_a_noisy_group_is_caught():
 
 def test_taking_twins_for_strangers_is_caught():
     assert share_with_findings(twins, 30, dependent=False) > 2 * BOUND
+
+
+@pytest.mark.parametrize("scenario", [noisy_group, twins])
+def test_familywise_pvalues_hold_the_level(scenario):
+    found, in_a_row = [], (sparse.eye_array(400, k=1) + sparse.eye_array(400, k=-1)).tocsr()
+    for rng in map(np.random.default_rng, range(REPEATS)):
+        model, values = model_and_values(scenario, rng)
+        scores = enhanced_maps(ScoreTest(model, [values].copy), in_a_row, 59, rng)
+        found.append(familywise_pvalues(*scores).min() <= LEVEL)
+    assert 0 < np.mean(found) < BOUND
+
+
+def test_a_cohort_too_large_to_keep_gives_the_same_maps(rng, monkeypatch):
+    model, values = model_and_values(random_slopes, rng)
+
+    def maps():
+        batches = ScoreTest(model, [values].copy).batches(100, np.random.default_rng(0), False)
+        return np.hstack([batch.z for batch in batches])
+
+    kept = maps()
+    monkeypatch.setattr(flipping, "MOST_KEPT", 0)
+    np.testing.assert_array_equal(maps(), kept)

@@ -129,6 +129,9 @@ def test_terms_that_cannot_be_told_apart_share_one_map(rng, tmp_path):
     effects = maps.effect_if_included.sel(coefficient=["snp1", "twin"])[:, NEAR].mean("voxel")
     np.testing.assert_allclose(effects, [1, -1], atol=0.2)
     assert maps.bnsp.clusters()["linked_set"].tolist() == ["snp1; twin"]
+    figure = bnsp.plots.slices(maps, "twin", "pip")
+    assert figure.get_suptitle().startswith("twin or a linked term")
+    assert figure.axes[0].images[-1].get_array().max() > 0.95
     bnsp.export(tmp_path / "maps", tmp_path / "export")
     assert len(pd.read_csv(tmp_path / "export" / "linked_sets.tsv", sep="\t")) == 2
     bnsp.report(tmp_path / "maps", tmp_path / "maps.html")
