@@ -25,7 +25,7 @@ def enhanced_maps(
     observed: Floats = np.zeros(0)
     largest = []
     for batch in test.batches(permutations, rng, test.must_shuffle()):
-        for z in np.ascontiguousarray(batch.z.swapaxes(0, 1)):
+        for z in np.divide(batch.z.swapaxes(0, 1), batch.whole_noise[:, None] ** 0.5, order="C"):
             scores = enhanced(_as_normal(z, batch.dof), adjacency)
             if len(observed):
                 largest.append(scores.max())

@@ -32,6 +32,9 @@ class Batch(NamedTuple):
     z: Floats  # (voxel, map, column): the correlation, times the root of its degrees of freedom
     dof: Floats  # (voxel)
     damping: Floats  # (voxel): a factor on z², below one where the term's subjects are noisier
+    # (voxel): the noise's variance over the residuals'. Adjusting takes some of those subjects'
+    # noise, the more so the larger the observed z, and so lifts the observed map's peaks.
+    whole_noise: Floats
 
 
 class ScoreTest:
@@ -81,7 +84,7 @@ class ScoreTest:
     def _z_maps(self, drawn: Integers, shuffled: bool) -> Batch:
         width, voxels = self.model.columns.shape[1], self.model.voxels
         z = np.empty((voxels, drawn.shape[1], width), np.float32)
-        dof, damping = np.ones((2, voxels), np.float32)
+        dof, damping, whole_noise = np.ones((3, voxels), np.float32)
 
         @functools.lru_cache(max(MOST_CACHED // (drawn.size * width), 1))
         def null_columns(cell: _Flipping) -> tuple[Floats, Floats]:
@@ -95,8 +98,9 @@ class ScoreTest:
                 maps[noisy] = np.einsum("vmc,mcd->vmd", maps[noisy], restoring, optimize=width > 1)
                 if not slab.cell.dependent:
                     damping[slab.voxels] = 1 / slab.excess
+                    whole_noise[slab.voxels[noisy]] += slab.taken[noisy]
             z[slab.voxels], dof[slab.voxels] = maps, slab.dof
-        return Batch(z, dof, damping)
+        return Batch(z, dof, damping, whole_noise)
 
 
 class _Slab(NamedTuple):
@@ -108,6 +112,7 @@ class _Slab(NamedTuple):
     present: Mask
     dof: Floats
     excess: Floats  # of the scores' variance: at least one
+    taken: Floats  # what adjusting took of the unit residuals' sum of squares, at worst
 
 
 class _Flipping(Cell):
@@ -120,6 +125,7 @@ class _Flipping(Cell):
         # Adjusting then takes this out of the residuals, for each unit of the score.
         taken = self.solved_basis @ (self.to_coefficients @ (self._worst_noise * observed))
         taken = taken @ np.linalg.inv(self.solved_term.T @ (self._worst_noise * observed))
+        self._taken_gram = (taken.T @ taken).astype(np.float32)
         self._taken = self.by_family(taken).astype(np.float32)
         if self.dependent:
             # These turn V^-1 r into each family's whitened mean.
@@ -138,9 +144,11 @@ class _Flipping(Cell):
         if self.dependent:
             residuals /= np.sqrt(self._variance_at_terms_level(residuals, dof))
         excess = np.maximum(self._excess(residuals) / _EXCESS, 1)
+        scores = self.term.T.astype(np.float32) @ residuals
+        taken = (scores * (self._taken_gram @ scores)).sum(axis=0)
         # Dependent scans' V may be wrong in ways that only the scores show.
         residuals *= np.sqrt(dof / excess if self.dependent else dof)
-        return _Slab(self, voxels, residuals, present, dof, excess)
+        return _Slab(self, voxels, residuals, present, dof, excess, taken)
 
     def null_columns(self, drawn: Integers, shuffled: bool) -> tuple[Floats, Floats]:
         """Give the maps' unit columns, and each map's factor where the term's noise is unequal."""

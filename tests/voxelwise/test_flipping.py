@@ -80,14 +80,14 @@ def test_taking_twins_for_strangers_is_caught():
     assert share_with_findings(twins, 30, dependent=False) > 2 * BOUND
 
 
-@pytest.mark.parametrize("scenario", [noisy_group, twins])
-def test_familywise_pvalues_hold_the_level(scenario):
+@pytest.mark.parametrize(("scenario", "repeats"), [(noisy_group, 600), (twins, REPEATS)])
+def test_familywise_pvalues_hold_the_level(scenario, repeats):
     found, in_a_row = [], (sparse.eye_array(400, k=1) + sparse.eye_array(400, k=-1)).tocsr()
-    for rng in map(np.random.default_rng, range(REPEATS)):
+    for rng in map(np.random.default_rng, range(repeats)):
         model, values = model_and_values(scenario, rng)
         scores = enhanced_maps(ScoreTest(model, [values].copy), in_a_row, 59, rng)
         found.append(familywise_pvalues(*scores).min() <= LEVEL)
-    assert 0 < np.mean(found) < BOUND
+    assert np.mean(found) == pytest.approx(LEVEL, abs=2.5 * np.sqrt(LEVEL * (1 - LEVEL) / repeats))
 
 
 def test_a_cohort_too_large_to_keep_gives_the_same_maps(rng, monkeypatch):
