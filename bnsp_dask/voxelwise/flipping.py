@@ -21,7 +21,7 @@ from bnsp_dask.voxelwise.evidence import LEAST_TO_FLIP, ReadBlocks, correlations
 from bnsp_dask.voxelwise.kernels.maps import MAPS_AT_ONCE
 from bnsp_dask.voxelwise.term_model import MOST_CACHED, Cell, TermModel, in_order, inverse_root
 
-MOST_KEPT = 2**26  # residuals. More are made again for each batch of maps
+MOST_KEPT = 2**25  # residuals. More are made again for each batch of maps
 _EXCESS = 1.3  # of a variance, which chance or a real effect easily gives
 _STEP = 0.7  # between cells. V sets only the power, so few will do
 
