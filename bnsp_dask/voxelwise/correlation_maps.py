@@ -24,7 +24,11 @@ _SINGULAR = 1e-6
 
 
 class CorrelationMaps(NamedTuple):
-    """The columns are the terms', and then those of some random covariates, the probes."""
+    """The columns are the terms', then random ones for null maps, and last the probes.
+
+    The probes measure the noise. Null maps made of them would fit that measure better than the
+    terms do, so the two sets are one only where they span all the subjects.
+    """
 
     regressors: Regressors
     cross: Floats  # (column, voxel)
@@ -44,17 +48,19 @@ class CorrelationMaps(NamedTuple):
         typical = np.median(ratios, axis=1)
         whiten = partial(regressors.nesting.whiten, inverse_noise=weights, ratios=typical)
         basis = np.linalg.qr(whiten(regressors.basis)).Q
-        count = min(MOST_PROBES, subjects - regressors.nuisance)
-        probes = np.random.default_rng(0).standard_normal((subjects, count))
-        probes = np.linalg.qr(probes - basis @ (basis.T @ probes)).Q
-        columns = whiten(regressors.columns)
-        columns = np.column_stack([columns - basis @ (basis.T @ columns), probes])
+        count = min(MOST_PROBES, dimensions := subjects - regressors.nuisance)
+        rng, columns = np.random.default_rng(0), whiten(regressors.columns)
+        drawn = rng.standard_normal((1 if count == dimensions else 2, subjects, count))
+        drawn = np.linalg.qr(drawn - basis @ (basis.T @ drawn)).Q
+        columns = np.column_stack([columns - basis @ (basis.T @ columns), *drawn])
         columns /= np.linalg.norm(columns, axis=0)
         single = columns.astype(np.float32)
         cross, dof = np.empty((columns.shape[1], ratios.shape[1]), np.float32), list[int]()
         levels = None
         if ratios.any():
-            levels = Levels(regressors, basis, columns[:, :-count], ratios.shape[1])
+            levels = Levels(
+                regressors, basis, columns[:, : len(regressors.lengths)], cross.shape[1]
+            )
         for values in (slab for block in blocks for slab in slabs(block)):
             present, done = ~np.isnan(values), len(dof)
             residuals = unit_residuals(values, present, weights, regressors.basis)
@@ -96,14 +102,14 @@ class CorrelationMaps(NamedTuple):
         return variances.mean(axis=1) ** -0.5
 
     def probes(self) -> Floats:
-        return self._left(self._probe_columns).T
+        return self._left(self._random_columns[-MOST_PROBES:]).T
 
     def random(self, count: int, width: int, rng: np.random.Generator) -> Floats:
         """Make the z-scores of random terms, on (voxel, term, column)."""
-        columns = self._probe_columns
+        columns = self._random_columns[:MOST_PROBES]
         mixing = rng.standard_normal((count, width, len(columns)))
         mixing = inverse_root(mixing @ self._gram(columns, columns) @ mixing.mT, _SINGULAR) @ mixing
-        z = self.probes() @ mixing.reshape(-1, len(columns)).T.astype(np.float32)
+        z = self._left(columns).T @ mixing.reshape(-1, len(columns)).T.astype(np.float32)
         z *= self.inverse_sd[:, None]
         return z.reshape(len(z), count, width)
 
@@ -131,6 +137,10 @@ class CorrelationMaps(NamedTuple):
                 z = noise.z_scores(z, columns) if noise else z * scale[:, None]
                 yield batch, z.reshape(len(z), len(batch), width)
 
+    def without_voxels(self) -> "CorrelationMaps":
+        """Keep what `closeness` needs, so that holding terms fixed costs next to nothing."""
+        return self._replace(cross=self.cross[:, :0])
+
     def closeness(self, term: int, other: int) -> float:
         """Give two terms' largest canonical correlation, or 0 if nothing is left of one."""
         if not (self._is_estimable(term) and self._is_estimable(other)):
@@ -139,7 +149,7 @@ class CorrelationMaps(NamedTuple):
         return float(np.linalg.norm(self._root(term) @ cross @ self._root(other), 2))
 
     @property
-    def _probe_columns(self) -> Integers:
+    def _random_columns(self) -> Integers:
         return np.arange(self.regressors.term_start[-1], len(self.gram))
 
     def _left(self, columns: Integers) -> Floats:

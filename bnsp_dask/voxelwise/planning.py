@@ -37,7 +37,7 @@ def task_bytes(
         return values + block
     neighbours = space.count_neighbours(settings.smoothing) if settings.pools else 0
     by_level = 3 * columns if regressors.nesting.is_dependent else 0
-    maps = columns + by_level + min(subjects, MOST_PROBES) + 4 * max(MAPS_AT_ONCE, 16 * widest)
+    maps = columns + by_level + 2 * min(subjects, MOST_PROBES) + 4 * max(MAPS_AT_ONCE, 16 * widest)
     kept = 5 * subjects if subjects * space.size <= MOST_KEPT else 0
     return values + max(block, space.size * (4 * maps + 12 * neighbours + kept))
 

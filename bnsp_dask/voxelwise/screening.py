@@ -82,7 +82,7 @@ def screen_terms(
         """Holding two close terms hides an effect, unless each clearly adds to the other."""
         for other in set(held) - set(regressors.parents_of(term)):
             rest = [each for each in held if each != other]
-            if maps.given(rest).closeness(term, other) > _CLOSE and (
+            if maps.without_voxels().given(rest).closeness(term, other) > _CLOSE and (
                 pvalues[term] * terms > _CLEAR
                 or judge.pvalues(maps.given([*rest, term]), [other])[0] * terms > _CLEAR
             ):

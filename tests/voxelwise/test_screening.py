@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 
+from bnsp_dask.datasets.images import smooth_noise
 from bnsp_dask.voxelwise.averaging import Averaging
 from bnsp_dask.voxelwise.checks import screening_cautions
 from bnsp_dask.voxelwise.posterior import averaged_terms
 from bnsp_dask.voxelwise.screening import Screened, screen_terms
 from bnsp_dask.voxelwise.sums import make_regressors
+from tests.cohorts import volume_at
 
 
 @pytest.mark.slow
@@ -52,3 +54,17 @@ def test_an_unheld_term_is_named_only_beside_a_correlated_finding(rng):
     (caution,) = screening_cautions(screened, regressors, [*"abcd"], np.ones(4, bool))
     assert caution.startswith("a could not be held fixed, so b may show its effect")
     assert not screening_cautions(screened, regressors, [*"abcd"], np.arange(4) != 1)
+
+
+@pytest.mark.slow
+def test_null_terms_stay_ordinary_with_more_subjects_than_probes(rng):
+    mask, terms = np.ones((24, 24, 24), bool), rng.normal(size=(600, 200))
+    poolers = volume_at(np.argwhere(mask), np.eye(4)).poolers(mask.ravel(), None)
+    regressors, values = (
+        make_regressors(terms, [1] * 200, terms[:, :0]),
+        smooth_noise(rng, mask, 600),
+    )
+    screened = screen_terms(regressors, [values], poolers, np.zeros((2, mask.size)), 0.1)
+    # Both the 200 terms and the 128 null maps that judge them are samples.
+    error = np.sqrt(0.25 / 200 + 0.25 / 128)
+    assert np.median(screened.pvalues) == pytest.approx(0.5, abs=2.5 * error)
