@@ -58,13 +58,13 @@ def test_an_unheld_term_is_named_only_beside_a_correlated_finding(rng):
 
 @pytest.mark.slow
 def test_null_terms_stay_ordinary_with_more_subjects_than_probes(rng):
-    mask, terms = np.ones((24, 24, 24), bool), rng.normal(size=(600, 200))
+    mask, terms = np.ones((30, 30, 30), bool), rng.normal(size=(1000, 400))
     poolers = volume_at(np.argwhere(mask), np.eye(4)).poolers(mask.ravel(), None)
     regressors, values = (
-        make_regressors(terms, [1] * 200, terms[:, :0]),
-        smooth_noise(rng, mask, 600),
+        make_regressors(terms, [1] * 400, terms[:, :0]),
+        smooth_noise(rng, mask, 1000),
     )
     screened = screen_terms(regressors, [values], poolers, np.zeros((2, mask.size)), 0.1)
-    # Both the 200 terms and the 128 null maps that judge them are samples.
-    error = np.sqrt(0.25 / 200 + 0.25 / 128)
+    # Both the 400 terms and the 128 null maps that judge them are samples.
+    error = np.sqrt(0.25 / 400 + 0.25 / 128)
     assert np.median(screened.pvalues) == pytest.approx(0.5, abs=2.5 * error)
