@@ -95,7 +95,7 @@ def screening_cautions(
                 f"one of {listing(names[n] for n in likeliest)} has an effect, but the data cannot "
                 "tell which, so they share one map"
             )
-    found, leaking, showing = leads[passed[leads]], [], set[int]()
+    found, leaking, showing = leads[passed[leads]], list[int](), set[int]()
     gram = np.abs(regressors.gram[regressors.nuisance :, regressors.nuisance :])
     for term in np.intersect1d(screened.unheld, found).tolist():
         links = np.maximum.reduceat(gram[regressors.of_term(term)], regressors.term_start[:-1], 1)
