@@ -87,7 +87,8 @@ def screening_cautions(
 ) -> list[str]:
     """Name the linked sets that have passed their test, and effects that may leak into others."""
     cautions, leads = [], np.append(screened.held_fixed, screened.unheld)
-    for lead in leads[passed[leads]]:
+    found = leads[passed[leads]]
+    for lead in found:
         (members,) = np.nonzero(screened.lead == lead)
         if len(members) > 1:
             likeliest = members[np.argsort(-screened.set_probability[members], kind="stable")]
@@ -95,19 +96,26 @@ def screening_cautions(
                 f"one of {listing(names[n] for n in likeliest)} has an effect, but the data cannot "
                 "tell which, so they share one map"
             )
-    found, leaking, showing = leads[passed[leads]], list[int](), set[int]()
-    gram = np.abs(regressors.gram[regressors.nuisance :, regressors.nuisance :])
-    for term in np.intersect1d(screened.unheld, found).tolist():
-        links = np.maximum.reduceat(gram[regressors.of_term(term)], regressors.term_start[:-1], 1)
-        if close := {*found[links.max(axis=0)[found] > _LEAKS].tolist()} - {term}:
-            leaking, showing = [*leaking, term], showing | close
-    if leaking:
+    leaks = [
+        (term, other)
+        for term in np.intersect1d(screened.unheld, found)
+        for other in found
+        if other != term and _largest_correlation(regressors, term, other) > _LEAKS
+    ]
+    if leaks:
+        leaking, showing = map(np.unique, zip(*leaks, strict=True))
         cautions.append(
             f"{listing(names[n] for n in leaking)} could not be held fixed, so "
-            f"{listing(names[n] for n in sorted(showing))} may show its effect. To rule that "
+            f"{listing(names[n] for n in showing)} may show its effect. To rule that "
             "out, adjust for it"
         )
     return cautions
+
+
+def _largest_correlation(regressors: Regressors, term: int, other: int) -> float:
+    """Give the largest correlation of one term's column with the other's."""
+    gram = regressors.gram[regressors.nuisance :, regressors.nuisance :]
+    return float(np.abs(gram[regressors.of_term(term), regressors.of_term(other)]).max())
 
 
 def _close_pairs(regressors: Regressors) -> list[tuple[int, int, tuple[float, float]]]:

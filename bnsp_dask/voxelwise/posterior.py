@@ -78,13 +78,14 @@ def averaged_terms(
 
     An unheld term's odds are true only beside the held ones, so it may not compete with them.
     """
-    terms, held = set(range(len(regressors.widths))), set(screened.held_fixed.tolist())
+    terms, held = range(len(regressors.widths)), set(screened.held_fixed.tolist())
     if not averaging.is_learned:
-        return sorted(terms)
+        return list(terms)
     if averaging.method == "auto":
         return sorted(held.intersection(learned))
-    terms -= {*np.flatnonzero(screened.lead != sorted(terms)).tolist(), *set(learned) - held}
-    return [term for term in sorted(terms) if terms.issuperset(regressors.parents_of(term))]
+    may_enter = screened.lead == terms
+    may_enter[list(set(learned) - held)] = False
+    return [term for term in terms if may_enter[[term, *regressors.parents_of(term)]].all()]
 
 
 def _learned(

@@ -1,7 +1,6 @@
 """A voxelwise result for `.bnsp`, `bnsp info` and `bnsp export`."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -19,38 +18,13 @@ from bnsp_dask.queries import BaseQueries
 from bnsp_dask.spaces import space_of
 from bnsp_dask.spaces.space import MappedSpace
 from bnsp_dask.voxelwise import map_tables
+from bnsp_dask.voxelwise.map_files import map_files
 from bnsp_dask.voxelwise.selection import select_at
 from bnsp_dask.voxelwise.settings import ANALYSIS
 from bnsp_dask.voxelwise.unfitted import unfitted_voxels, untested_terms
 from bnsp_dask.voxelwise.variables import TERM_TESTS, VARIABLES, Attributes
 
 Terms = str | Sequence[str]
-# Each variable's label in file names, and its value outside the mask.
-_MAPS = {
-    "pip": ("pip", 0),
-    "qvalue": ("qvalue", 1),
-    "significant": ("significant", 0),
-    "z_score": ("z", 0),
-    "cluster": ("cluster", 0),
-    "effect_mean": ("effect", 0),
-    "effect_sd": ("sd", 0),
-    "effect_if_included": ("effectifincluded", 0),
-    "effect_lower": ("lower", 0),
-    "effect_upper": ("upper", 0),
-    "standardized_effect": ("standardized", 0),
-    "estimate": ("estimate", 0),
-    "standard_error": ("se", 0),
-    "dof": ("dof", 0),
-    "familywise_p": ("familywisep", 1),
-    "familywise_p_across_terms": ("familywisepacrossterms", 1),
-    "variance_share": ("varianceshare", 0),
-    "model_size": ("modelsize", 0),
-    "n_subjects": ("nsubjects", 0),
-    "unfitted": ("unfitted", 0),
-    "any_significant": ("anysignificant", 0),
-    "acceptance": ("acceptance", 0),
-    "frequency_correlation": ("frequencycorrelation", 0),
-}
 
 
 class Queries(BaseQueries):
@@ -382,7 +356,7 @@ def export_files(result: xr.Dataset) -> Files:
     labels = file_labels(dict.fromkeys([*result["term"].values, *result["coefficient"].values]))
     queries, space, attrs = Queries(result), space_of(result), Attributes.of(result)
     if isinstance(space, MappedSpace):
-        yield from _map_files(
+        yield from map_files(
             result.assign(any_significant=queries.any_significant()), space, labels
         )
     terms = result["term"].values
@@ -418,32 +392,3 @@ def export_files(result: xr.Dataset) -> Files:
     ):
         if needs in result:
             yield f"{name}.tsv", table()
-
-
-def _map_files(result: xr.Dataset, space: MappedSpace, labels: dict[str, str]) -> Files:
-    """Give each map in the space's format, with a JSON sidecar."""
-    attrs = Attributes.of(result)
-
-    def read(single: xr.DataArray, fill: float) -> bytes:
-        return space.map_file(single.values, fill)
-
-    for name in (name for name in _MAPS if name in result):
-        (stat, fill), dim = _MAPS[name], str(result[name].dims[0])
-        for single in [result[name]] if dim == "voxel" else result[name]:
-            stem, sidecar = f"stat-{stat}_statmap", {}
-            if dim != "voxel":
-                which = single[dim].item()
-                entity = f"desc-{which}" if dim == "component" else f"term-{labels[which]}"
-                stem, sidecar = f"{entity}_{stem}", {dim.capitalize(): which}
-            sidecar |= {
-                "Description": single.attrs["description"],
-                "ValueOutsideTheMask": fill,
-                "FalseDiscoveryRate": attrs.settings.fdr,
-                "AdjustedFor": attrs.adjusted_for,
-                "Converged": attrs.converged,
-                "GeneratedBy": [{"Name": "bnsp-dask", "Version": attrs.versions["bnsp-dask"]}],
-            }
-            if name != "unfitted":
-                sidecar["ValueWhereNotFitted"] = "NaN" if single.dtype.kind == "f" else fill
-            yield stem + space.map_ending, partial(read, single, fill)
-            yield f"{stem}.json", sidecar
