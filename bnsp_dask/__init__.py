@@ -18,6 +18,7 @@ if TYPE_CHECKING:  # for editors; the names come from the commands
     from bnsp_dask.cohort.features import ingest_table
     from bnsp_dask.cohort.images import ingest_images
     from bnsp_dask.datasets.demo import demo
+    from bnsp_dask.network.estimators import NetworkClassifier, NetworkRegressor
     from bnsp_dask.network.evaluation.study.fit import study
     from bnsp_dask.network.evaluation.validation.fit import validate
     from bnsp_dask.network.fit import fit_network
@@ -32,6 +33,8 @@ if TYPE_CHECKING:  # for editors; the names come from the commands
 # Loaded on first use, so that `bnsp --help` does not wait for NumPy, Dask and numba.
 _PLACES = {command.function.partition(":")[2]: command.function for command in COMMANDS} | {
     "open_store": "bnsp_dask.storage.opening:open_store",
+    "NetworkRegressor": "bnsp_dask.network.estimators:NetworkRegressor",
+    "NetworkClassifier": "bnsp_dask.network.estimators:NetworkClassifier",
     "plots": "bnsp_dask.plots:",
 }
 __all__ = [*_PLACES, "BnspError", "ConvergenceWarning", "StatisticalWarning", "UnavailableError"]

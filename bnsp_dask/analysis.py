@@ -106,8 +106,8 @@ class ResultAttributes(BaseModel):
         """Say, a sentence each, what limits the conclusions that can be drawn from the result."""
         return []
 
-    def warn_unless_converged(self) -> None:
+    def warn_unless_converged(self, heading: str = "") -> None:
         if not self.converged:
             faults = "; ".join(self.convergence_faults)
             message = f"The fit has not converged: {faults}. Do not report it. {self.remedy}"
-            warn(ConvergenceWarning(message.strip()))
+            warn(ConvergenceWarning(heading + message.strip()))

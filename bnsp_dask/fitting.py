@@ -1,7 +1,10 @@
 """The one frame that every analysis runs in: open the cohort, begin the store, run, publish."""
 
+import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import xarray as xr
@@ -10,13 +13,13 @@ from bnsp_dask.analysis import Analysis, ResultAttributes
 from bnsp_dask.cohort.opening import Cohort, open_cohort, possible_columns_of
 from bnsp_dask.cohort.value_codes import require_no_codes
 from bnsp_dask.design.design import Design
-from bnsp_dask.errors import BnspError, StatisticalWarning, warn
+from bnsp_dask.errors import BnspError, StatisticalWarning, named, refuse_if_any, warn
 from bnsp_dask.execution.runner import Runner
 from bnsp_dask.options import Execution, FitChanges, Output, Settings
 from bnsp_dask.storage.beginning import OR_REPLACE, identify
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.location import Location
-from bnsp_dask.storage.metadata import read_attributes
+from bnsp_dask.storage.metadata import WORK, read_attributes
 from bnsp_dask.storage.opening import open_published
 
 
@@ -36,6 +39,19 @@ class BaseFit(ABC):
     def inputs(self) -> str:
         """A digest of what decides the result, the settings aside."""
         return self.cohort.inputs(self.design)
+
+    @classmethod
+    def split(cls, cohort: Any, settings: Any) -> list[tuple[str, Settings]]:
+        """Name the runs, with their settings, if the settings ask for several."""
+        return []
+
+    @classmethod  # noqa: B027  (most have none)
+    def share(cls, runner: Runner, fits: Sequence[tuple[Any, Draft]]) -> None:
+        """Do the work that several such runs have in common, before they run side by side."""
+
+    def goes_further(self, earlier: Mapping[str, Any]) -> bool:
+        """Say whether this would carry on from a finished result, given its attributes."""
+        return False
 
     def check_values(self) -> None:  # noqa: B027  (an analysis may have none)
         """Make the checks that read bulk data. They come before an earlier store is replaced."""
@@ -64,23 +80,46 @@ def changes_since(
         fit.inputs,
     ):
         return None
+    revision = earlier.get("revision", 1)
+    # Where today's code chooses a value itself, an earlier release may have stored its default.
+    open_to_choice = {
+        name for name, value in settings if value is None and revision < analysis.revision
+    }
     stored = {
         name: value
         for name, value in earlier["settings"].items()
-        if name in analysis.settings.model_fields
+        if name in analysis.settings.model_fields and name not in open_to_choice
     }
     try:
-        if analysis.settings.of(stored) != settings:
+        if analysis.settings.of(stored).chosen != settings.chosen:
             return None
     except BnspError:  # today's limits rule them out
         return None
-    if (revision := earlier.get("revision", 1)) > analysis.revision:
+    if revision > analysis.revision:
         return ["it is from a later release"]
     return list(analysis.changes[revision - 1 :])
 
 
-def run_analysis(analysis: Analysis, arguments: Mapping[str, Any]) -> xr.Dataset:
-    """Check an analysis's arguments, run or resume it, and open its result with any warnings."""
+def split_runs(
+    analysis: Analysis, cohort: Cohort | None, settings: Settings
+) -> dict[str, Settings]:
+    """Give the settings of each run by a name that suits a folder, or nothing if there is one."""
+    parts = analysis.load("fit").Fit.split(cohort, settings)
+    names = [re.sub(r"[^\w+-]+", "_", name)[:100] for name, _ in parts]
+    counts = Counter(name.casefold() for name in names)
+    refuse_if_any(
+        (part[0] for name, part in zip(names, parts, strict=True) if counts[name.casefold()] > 1),
+        "These would have the same folder, so run them one by one:",
+    )
+    return {name: part[1] for name, part in zip(names, parts, strict=True)}
+
+
+def run_analysis(analysis: Analysis, arguments: Mapping[str, Any]) -> Any:
+    """Check an analysis's arguments, run or resume it, and open its result with any warnings.
+
+    If the settings ask for several runs, each gets a store in the folder `out`, and a dict of their
+    results comes back.
+    """
     given = analysis.command.check(arguments)
     settings, output, cohort = given[analysis.settings], given[Output], None
     with Runner(**given[Execution].model_dump()) as runner:
@@ -92,53 +131,101 @@ def run_analysis(analysis: Analysis, arguments: Mapping[str, Any]) -> xr.Dataset
                 given[FitChanges],
                 possible_columns_of(settings),
             )
-        fit: BaseFit = analysis.load("fit").Fit(cohort, settings)
-        warned: list[str] = []
+        if parts := split_runs(analysis, cohort, settings):
+            runs = _run_several(runner, analysis, cohort, parts, out, output.overwrite)
+            return {name: run.result(f"{name}: ") for name, run in runs.items()}
+        run = _Run(analysis, cohort, settings, out)
+        if draft := run.begin(runner, output.overwrite):
+            run.finish(runner, draft)
+    return run.result()
 
-        def last_check() -> None:
-            if cohort is not None:
-                require_no_codes(cohort, fit.design.rows)
-            fit.check_values()
-            _warn_once(fit.cautions, warned)
 
-        earlier = None if output.overwrite else read_attributes(out)
-        if changes := changes_since(earlier, analysis, fit, settings):
+class _Run:
+    """One fit, and the store that it goes into."""
+
+    def __init__(
+        self, analysis: Analysis, cohort: Cohort | None, settings: Settings, out: Location
+    ) -> None:
+        self.analysis, self.cohort, self.settings, self.out = analysis, cohort, settings, out
+        self.fit: BaseFit = analysis.load("fit").Fit(cohort, settings)
+        self.identity = identify_run(analysis, self.fit, settings)
+        self._warned: list[str] = []
+
+    def begin(self, runner: Runner, overwrite: bool) -> Draft | None:
+        """Start or resume the store, or give None if it is done."""
+        earlier = None if overwrite else read_attributes(self.out)
+        if changes := changes_since(earlier, self.analysis, self.fit, self.settings):
             raise BnspError(
-                f"{out} still opens, but this release would compute it otherwise: "
+                f"{self.out} still opens, but this release would compute it otherwise: "
                 f"{'; '.join(changes)}. {OR_REPLACE}"
             )
-        identity = identify_run(analysis, fit, settings)
         if earlier is not None and changes is not None:
-            identity["fingerprint"] = earlier["fingerprint"]  # format 1 made it another way
-        sources = () if cohort is None else cohort.sources
-        if draft := runner.begin(
-            out,
-            identity,
-            output.overwrite,
+            self.identity["fingerprint"] = earlier["fingerprint"]  # format 1 made it another way
+        sources = () if self.cohort is None else self.cohort.sources
+        draft = runner.begin(
+            self.out,
+            self.identity,
+            overwrite,
             sources=sources,
             reads=sources[:1],
-            last_check=last_check,
-            task_bytes=fit.task_bytes,
-        ):
-            found = fit.run(runner, draft)
-            if cohort is not None:
-                draft.put(fit.design.variables)
-            draft.publish(
-                found.model_dump(mode="json", exclude=set(identity), exclude_unset=True)
-                | {"seed": settings.seed}
-            )
-        store = open_published(out)
+            last_check=self._last_check,
+            task_bytes=self.fit.task_bytes,
+            further=earlier is not None and self.fit.goes_further(earlier),
+        )
         if draft is None:
-            store.require_files()
-    result = store.dataset()
-    attributes = analysis.attributes(result)
-    _warn_once([*fit.cautions, *attributes.list_cautions(result)], warned)
-    attributes.warn_unless_converged()
-    return result
+            open_published(self.out).require_files()
+        return draft
+
+    def _last_check(self) -> None:
+        if self.cohort is not None:
+            require_no_codes(self.cohort, self.fit.design.rows)
+        self.fit.check_values()
+        _warn_once(self.fit.cautions, self._warned)
+
+    def finish(self, runner: Runner, draft: Draft) -> None:
+        found = self.fit.run(runner, draft)
+        if self.cohort is not None:
+            draft.put(self.fit.design.variables)
+        draft.publish(
+            found.model_dump(mode="json", exclude=set(self.identity), exclude_unset=True)
+            | {"seed": self.settings.seed}
+        )
+
+    def result(self, heading: str = "") -> xr.Dataset:
+        """Open the result, and give its warnings."""
+        result = open_published(self.out).dataset()
+        attributes = self.analysis.attributes(result)
+        _warn_once([*self.fit.cautions, *attributes.list_cautions(result)], self._warned, heading)
+        attributes.warn_unless_converged(heading)
+        return result
 
 
-def _warn_once(cautions: Sequence[str], warned: list[str]) -> None:
+def _run_several(
+    runner: Runner,
+    analysis: Analysis,
+    cohort: Cohort | None,
+    parts: Mapping[str, Settings],
+    folder: Location,
+    overwrite: bool,
+) -> dict[str, _Run]:
+    if read_attributes(folder, checked=False) or read_attributes(folder / WORK):
+        raise BnspError(
+            f"{folder} is a store, but this needs a folder for {len(parts)} of them. "
+            f"Choose another {named('out')}."
+        )
+    runs = {
+        name: _Run(analysis, cohort, settings, folder / f"{name}.zarr")
+        for name, settings in parts.items()
+    }
+    begun = [(run, draft) for run in runs.values() if (draft := run.begin(runner, overwrite))]
+    if begun:
+        analysis.load("fit").Fit.share(runner, [(run.fit, draft) for run, draft in begun])
+        runner.side_by_side("Fitting", [partial(run.finish, runner, draft) for run, draft in begun])
+    return runs
+
+
+def _warn_once(cautions: Sequence[str], warned: list[str], heading: str = "") -> None:
     for caution in cautions:
         if caution not in warned:
             warned.append(caution)
-            warn(StatisticalWarning(caution))
+            warn(StatisticalWarning(heading + caution))

@@ -194,12 +194,15 @@ def tables_of(model: type[Checked]) -> BeforeValidator:
 class Settings(Checked):
     """Options that decide a result, and so are stored with it."""
 
+    # Those that say only how far to go. A run with a higher one carries on from an earlier run.
+    limits: ClassVar[tuple[str, ...]] = ()
+
     seed: int = option(0, "Seed of the random numbers.", ge=0)
 
     @property
     def chosen(self) -> dict[str, Any]:
-        """The settings that are not at their defaults."""
-        return self.model_dump(mode="json", exclude_defaults=True)
+        """The settings that are not at their defaults, the limits aside."""
+        return self.model_dump(mode="json", exclude_defaults=True, exclude=set(self.limits))
 
     @classmethod
     def as_stored(cls, stored: Mapping[str, Any]) -> Self:

@@ -164,8 +164,9 @@ def show_lines(lines: Mapping[str, str], arguments: Any = None) -> str:
     return "\n".join(f"{heading:<{width}}  {text}" for heading, text in lines.items())
 
 
-def show_store(store: xr.Dataset, arguments: Any = None) -> str:
-    return show_lines(info(store.encoding["source"]))
+def show_store(made: xr.Dataset | dict[str, xr.Dataset], arguments: Any = None) -> str:
+    stores = made.values() if isinstance(made, dict) else [made]
+    return "\n\n".join(show_lines(info(store.encoding["source"])) for store in stores)
 
 
 def show_files(paths: list[str] | None, arguments: Mapping[str, Any]) -> str:

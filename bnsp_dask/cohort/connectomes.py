@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from bnsp_dask.cohort.intake import Intake, make_intake, require_same_labels
 from bnsp_dask.cohort.nodes import Regions, agree_on_nodes
-from bnsp_dask.cohort.request import Files, given_sources, read_request
+from bnsp_dask.cohort.request import INGEST_AGAIN, Files, given_sources, read_request
 from bnsp_dask.cohort.rows import ReadLabels, Rows, digest, fault_of, survey
 from bnsp_dask.cohort.scans import join
 from bnsp_dask.cohort.settings import (
@@ -25,12 +25,14 @@ from bnsp_dask.errors import BnspError, listing, refuse_if_any
 from bnsp_dask.execution.runner import Runner
 from bnsp_dask.io.connectomes import MatrixReader
 from bnsp_dask.io.matrices import Matrix
-from bnsp_dask.io.nodes import read_nodes
+from bnsp_dask.io.nodes import GROUPING, read_nodes
 from bnsp_dask.io.subjects import Source, SubjectList, find_sources
 from bnsp_dask.io.tables import TableLike
 from bnsp_dask.options import documented
+from bnsp_dask.spaces.edges import Edges
 from bnsp_dask.storage.location import PathLike
 from bnsp_dask.storage.metadata import fingerprint
+from bnsp_dask.storage.opening import Published
 
 logger = logging.getLogger(__name__)
 
@@ -111,7 +113,8 @@ def check(runner: Runner, settings: ConnectomeSettings, destination: Destination
         found = _check_all(runner, joined.sources, read := read._replace(keep_zero_rows=True))
     seen = {str(source): found[source.subject].regions for source in joined.sources}
     table, labels = agree_on_nodes(seen, given, stored)
-    require_same_labels(request, joined, table, "node")
+    require_same_labels(request, joined, table.drop(columns=_groupings(table)), "node")
+    _require_same_systems(request.earlier, _labels(table))
     if any(each.listed for each in seen.values()):
         logger.warning("In edge lists, a pair that is not listed has the weight 0.")
     else:
@@ -175,10 +178,28 @@ def _log_lacking(seen: Mapping[str, Regions], nodes: list[str]) -> None:
         )
 
 
+def _groupings(nodes: pd.DataFrame) -> list[str]:
+    return [column for column in nodes if column.startswith(GROUPING)]
+
+
+def _require_same_systems(earlier: Published | None, labels: Mapping[str, Any]) -> None:
+    """Refuse to append with other systems. A cohort that has none stays so."""
+    if earlier is not None and "system" in earlier.paths and "system" in labels:
+        stored, given = Edges.of(earlier.dataset()), Edges(labels, earlier.attributes)
+        if not stored.groupings.equals(given.groupings.loc[stored.nodes]):
+            raise BnspError(f"The nodes' systems are not those in the cohort.{INGEST_AGAIN}")
+
+
 def _labels(nodes: pd.DataFrame) -> dict[str, Any]:
     names = nodes.index.to_numpy(dtype=object)
     node_a, node_b = (names[end] for end in np.triu_indices(len(names), 1))
-    described = {column: nodes[column].to_numpy() for column in nodes.columns}
+    groupings = _groupings(nodes)
+    described = {column: nodes[column].to_numpy() for column in nodes.columns.drop(groupings)}
+    if groupings:
+        described["grouping"] = np.array(
+            [each.removeprefix(GROUPING) for each in groupings], object
+        )
+        described["system"] = nodes[groupings].to_numpy(object)
     edges = {"node_a": node_a, "node_b": node_b, "edge": node_a + "--" + node_b}
     return {"node": names, **described, **edges}
 

@@ -66,7 +66,8 @@ class Nesting(NamedTuple):
         for unit, ratio in ((self.person, person_ratio), (self.family, family_ratio)):
             sizes = np.bincount(unit, loadings**2)
             kept, summing = (1 + ratio * sizes) ** -0.5, summing_matrix(unit, loadings)
-            columns = columns - summing.T @ (((1 - kept) / sizes)[:, None] * (summing @ columns))
+            shrinking = sparse.diags_array((1 - kept) / sizes)
+            columns = columns - summing.T @ (shrinking @ (summing @ columns))
             loadings = loadings * kept[unit]
         return columns
 

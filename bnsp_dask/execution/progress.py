@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import logging
+import threading
 import time
 from collections.abc import Callable, Iterator
 
@@ -12,11 +13,15 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LINES = 30
+UNSHOWN = "bnsp-side"  # begins the names of threads whose runs one bar counts together
 
 
 @contextlib.contextmanager
 def progress(label: str, done: int, total: int) -> Iterator[Callable[[], None]]:
     """Show a stage's progress, and give a function to call as each task ends."""
+    if threading.current_thread().name.startswith(UNSHOWN):
+        yield lambda: None
+        return
     console = Console(stderr=True)
     if not (console.is_terminal or console.is_jupyter):
         yield _log_lines(label, done, total)

@@ -5,8 +5,11 @@ import functools
 import logging
 import traceback
 import uuid
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import as_completed as as_threads_end
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
@@ -17,7 +20,7 @@ from distributed.comm import CommClosedError
 from bnsp_dask.errors import BnspError, UnavailableError
 from bnsp_dask.execution.blas import single_threaded_blas
 from bnsp_dask.execution.cluster import choose_target, connect
-from bnsp_dask.execution.progress import progress
+from bnsp_dask.execution.progress import UNSHOWN, progress
 from bnsp_dask.execution.workers import (
     require_same_versions,
     require_version,
@@ -25,11 +28,11 @@ from bnsp_dask.execution.workers import (
     tasks_that_fit,
 )
 from bnsp_dask.storage.access import restrict
-from bnsp_dask.storage.beginning import decide, start
-from bnsp_dask.storage.draft import Draft, tidy
+from bnsp_dask.storage.beginning import decide, resume, start
+from bnsp_dask.storage.draft import CAN_CONTINUE, Draft, tidy
 from bnsp_dask.storage.lease import lease
 from bnsp_dask.storage.location import Location, PathLike
-from bnsp_dask.storage.metadata import WORK
+from bnsp_dask.storage.metadata import WORK, read_attributes
 from bnsp_dask.storage.versions import versions
 
 logger = logging.getLogger(__name__)
@@ -38,6 +41,7 @@ Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 _RETRIES = 2
+_MOST_AT_ONCE = 64  # runs side by side, each in a thread of the driver
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,8 @@ class Runner:
         self._finished: dict[
             tuple[Draft, str], int
         ] = {}  # each stage's tasks that this has seen to
+        self._submitted: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._stopping = False
         self._cluster, self._leases = contextlib.ExitStack(), contextlib.ExitStack()
 
     def __enter__(self) -> Self:
@@ -106,18 +112,22 @@ class Runner:
         last_check: Callable[[], None] = lambda: None,
         task_bytes: int = 0,
         in_process: bool = False,
+        further: bool = False,
     ) -> Draft | None:
         """Start or resume a store, or return None if it is already finished.
 
         The store is kept as private as its `sources`. Workers must see the places in `reads`.
         `last_check` is for a check that reads bulk data, and is made only for a fresh start.
-        `task_bytes` is the memory that the largest task needs.
+        `task_bytes` is the memory that the largest task needs. With `further`, a finished store is
+        taken up again.
         """
         step = decide(out, identity, overwrite)
-        if step != "done" or (out / WORK).exists():
+        if step != "done" or further or _has_leftovers(out):
             held = self.hold(out)
             step = decide(out, identity, overwrite)  # another run may have just ended
-            if step == "done":
+            if step == "done" and further:
+                step = "resume"
+            elif step == "done":
                 tidy(out)
         if step == "done":
             logger.info("%s is already done.", out)
@@ -129,7 +139,7 @@ class Runner:
             last_check()
             start(out, identity)
         else:
-            logger.info("Resuming %s.", out)
+            resume(out, identity)
         restrict(out, sources)
         return Draft(out, identity["kind"], identity["fingerprint"])
 
@@ -156,6 +166,27 @@ class Runner:
                 task, {n: n for n in sorted(missing)}, stage.sequences, in_process
             ):
                 advance()
+
+    def side_by_side(self, label: str, calls: Sequence[Callable[[], None]]) -> None:
+        """Make calls that each run stages, several at a time, so that all share the workers."""
+        most = self._most_running
+        at_once = min(len(calls), most or _MOST_AT_ONCE, _MOST_AT_ONCE)
+        self._most_running = most and most // at_once
+        with (
+            progress(label, 0, len(calls)) as advance,
+            ThreadPoolExecutor(at_once, UNSHOWN) as threads,
+        ):
+            try:
+                for finished in as_threads_end([threads.submit(call) for call in calls]):
+                    finished.result()
+                    advance()
+            except BaseException:
+                self._stopping = True  # or the other threads would go on to their ends
+                threads.shutdown(wait=False, cancel_futures=True)
+                if self._client.status == "running":
+                    self._client.cancel(list(self._submitted))
+                raise
+        self._most_running = most
 
     def map(
         self,
@@ -192,6 +223,8 @@ class Runner:
 
         def submit_ready() -> None:
             while ready and len(running) < (self._most_running or len(items)):
+                if self._stopping:
+                    raise FutureCancelledError(prefix, "stopped")
                 number = ready.popleft()
                 future = client.submit(
                     _guarded,
@@ -203,6 +236,7 @@ class Runner:
                 )
                 running[future] = number
                 finishing.add(future)
+                self._submitted.add(future)
 
         try:
             submit_ready()
@@ -227,6 +261,10 @@ class Runner:
         finally:
             if client.status == "running":
                 client.cancel(list(running))
+
+
+def _has_leftovers(out: Location) -> bool:
+    return (out / WORK).exists() and not (read_attributes(out) or {}).get(CAN_CONTINUE)
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,17 @@
 import itertools
 import logging
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bnsp_dask.arrays import Floats
-from bnsp_dask.network.chain import Draws, run_segment
-from bnsp_dask.network.kernels.state import State
-from bnsp_dask.network.model import Model
+from bnsp_dask.network.leave_one_out import Calibration, calibrate, leave_one_out
+from bnsp_dask.network.samplers.model import Draws, Model
 from bnsp_dask.network.schedule import make_schedule
 from bnsp_dask.network.settings import NetworkSettings
-from bnsp_dask.network.summaries import node_probabilities
 from bnsp_dask.numerics.diagnostics import diagnose
 
 logger = logging.getLogger(__name__)
@@ -54,10 +53,8 @@ class Chains(ABC):
         """Give `rhat` and `ess` of the quantities that must converge."""
 
     def node_probabilities(self) -> Floats:
-        draws = self.draws("node_active", "effective_rank")
-        return node_probabilities(
-            draws["node_active"], draws["effective_rank"], self.settings.preset
-        )
+        """Give each chain's probability that each region is influential, on (chain, node)."""
+        return self.draws("node_influential")["node_influential"].mean(axis=1)
 
     def rank_probabilities(self) -> Floats:
         ranks = self.draws("effective_rank")["effective_rank"].ravel()
@@ -73,32 +70,38 @@ class ChainsInMemory(Chains):
     def __init__(
         self,
         model: Model,
-        settings: NetworkSettings,
         watched: str = "edge_effect",
         keep: Callable[[Draws], Draws] = dict,
     ) -> None:
-        super().__init__(settings)
+        super().__init__(model.settings)
         self._model, self._watched, self._keep = model, watched, keep
-        self._states: list[State | None] = [None] * settings.chains
+        self._states: list[Any] = [None] * self.settings.chains
         self._kept: list[list[Draws]] = [[] for _ in self._states]
+        self._averages: dict[int, list[Draws]] = defaultdict(list)  # by segment
 
     def extend(self, segments: int) -> None:
         for number, chain in itertools.product(
             range(self.segments, segments), range(self.settings.chains)
         ):
-            self._states[chain], draws = run_segment(
-                self._model, self.settings, chain, number, self._states[chain]
-            )
-            if draws:
-                self._kept[chain].append(self._keep(draws))
+            self._states[chain], read = self._model.run_segment(chain, number, self._states[chain])
+            if read is not None:
+                self._kept[chain].append(self._keep(read[0]))
+                if self._model.calibrates:
+                    self._averages[number].append(leave_one_out(self._model.regression, *read)[1])
         self.segments = segments
 
     def draws(self, *names: str) -> Draws:
+        names = names or tuple(self._kept[0][0])
         wanted = [[{name: part[name] for name in names} for part in parts] for parts in self._kept]
         return self.schedule.window(self.segments).gather(wanted)
 
     def diagnostics(self) -> dict[str, Floats]:
         return diagnose(self.draws(self._watched)[self._watched])
+
+    def calibration(self) -> Calibration:
+        numbers = self.schedule.counting(self.segments)
+        segments = [each for number in numbers for each in self._averages[number]]
+        return calibrate(self._model.regression, segments)
 
 
 def sample_until_converged(

@@ -1,28 +1,27 @@
 """Network regression, from a cohort store to a result store."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-
-import numpy as np
-import xarray as xr
+from typing import Any
 
 from bnsp_dask.arrays import Floats
 from bnsp_dask.cohort.opening import Cohort
-from bnsp_dask.design.dependence import COMPONENTS
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.fitting import run_analysis
 from bnsp_dask.io.tables import TableLike
-from bnsp_dask.network.chain import Draws
 from bnsp_dask.network.convergence import Chains, sample_until_converged
-from bnsp_dask.network.model import Units
+from bnsp_dask.network.gathering import of_all_edges, write_draws, write_summaries
+from bnsp_dask.network.records import SUBJECTS
+from bnsp_dask.network.samplers.model import Draws
+from bnsp_dask.network.schedule import make_schedule
 from bnsp_dask.network.settings import ANALYSIS, NetworkSettings
-from bnsp_dask.network.summaries import edge_qvalues
-from bnsp_dask.network.tasks import NetworkTasks
+from bnsp_dask.network.tasks import PREPARING, NetworkTasks, prepare_together
 from bnsp_dask.network.trait import TraitFit
-from bnsp_dask.network.variables import POSTERIOR, VARIABLES, Attributes
+from bnsp_dask.network.variables import VARIABLES, Attributes
 from bnsp_dask.options import documented
-from bnsp_dask.storage.draft import Draft
+from bnsp_dask.spaces.edges import Edges
+from bnsp_dask.storage.draft import CAN_CONTINUE, Draft
 from bnsp_dask.storage.location import PathLike
 from bnsp_dask.storage.opening import StoreLike
 from bnsp_dask.storage.variables import as_list, chunk_count
@@ -31,14 +30,16 @@ from bnsp_dask.storage.variables import as_list, chunk_count
 @documented(ANALYSIS.command, as_list(VARIABLES))
 def fit_network(
     cohort: StoreLike,
-    response: str,
+    response: str | Sequence[str],
     out: PathLike,
     *,
     adjust: str | Sequence[str] = (),
     where: str | None = None,
     reference: str | Sequence[str] = (),
     groups: str | None = None,
+    likelihood: str | None = None,
     positive: str | float | None = None,
+    order: str | Sequence[str | float] = (),
     rank: int = 5,
     fdr: float = 0.05,
     preset: str = "default",
@@ -47,7 +48,7 @@ def fit_network(
     chains: int = 4,
     warmup: int = 1000,
     draws: int | None = None,
-    max_draws: int = 63_000,
+    max_draws: int | None = None,
     seed: int = 0,
     participants: TableLike | Sequence[TableLike] | None = None,
     id_column: str | Sequence[str] = (),
@@ -61,11 +62,12 @@ def fit_network(
     workers: int | None = None,
     scheduler: str | None = None,
     cluster: PathLike | None = None,
-) -> xr.Dataset:
+) -> Any:
     """Regress a trait on connectomes, to find the regions and the edges that matter.
 
-    An edge's effect is the product of its two regions' latent positions, plus a part of its own.
-    Gibbs chains run until they converge. The same call resumes an interrupted fit.
+    An edge's effect is the product of its two regions' latent positions, plus a small diffuse part
+    and, for a few edges, one of their own. Gibbs chains run until they converge. The same call
+    resumes an interrupted fit, and with a higher `max_draws` continues one that has not converged.
 
     Parameters
     ----------
@@ -74,7 +76,9 @@ def fit_network(
     Returns
     -------
     xarray.Dataset
-        The summaries. The draws are in ``open_store(out, "posterior")``.
+        The summaries, with the attributes ``association_p``, ``variance_explained`` and
+        ``loo_variance_explained``. The draws are in ``open_store(out, "posterior")``. For several
+        traits or classes, a dict of such datasets by name.
 
         {variables}
 
@@ -122,81 +126,56 @@ class _ChainsInStore(Chains):
         return self.tasks.other_draws(self.segments, *names)
 
     def diagnostics(self) -> dict[str, Floats]:
-        return self.of_all_edges(f"checks/{self.segments}-")
-
-    def of_all_edges(self, prefix: str) -> dict[str, Floats]:
-        """Join what a stage saved for each block of edges."""
-        parts = [self.tasks.draft.load(f"{prefix}{block}") for block in range(self.blocks)]
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return of_all_edges(self.tasks.draft, f"checks/{self.segments}-", self.blocks)
 
 
 class Fit(TraitFit):
     def __init__(self, cohort: Cohort, settings: NetworkSettings) -> None:
         super().__init__(cohort, settings)
-        sweeps = settings.warmup + (settings.draws or settings.max_draws)
-        self.size += (
-            f", {settings.chains} chains of {'' if settings.draws else 'at most '}{sweeps:,} sweeps"
-        )
+        self._most_sweeps = make_schedule(settings).segments[-1].sweeps.stop
+        limit = "" if settings.draws else "at most "
+        self.size += f", {settings.chains} chains of {limit}{self._most_sweeps:,} sweeps"
+
+    def goes_further(self, earlier: Mapping[str, Any]) -> bool:
+        return bool(earlier.get(CAN_CONTINUE)) and self._most_sweeps > earlier["sweeps"]
+
+    @classmethod
+    def share(cls, runner: Runner, fits: Sequence[tuple["Fit", Draft]]) -> None:
+        tasks = [fit._begin(draft) for fit, draft in fits]
+        list(runner.map(PREPARING, prepare_together, [tasks], in_process=False))
+
+    def _begin(self, draft: Draft) -> NetworkTasks:
+        self.save_subjects(draft)
+        return NetworkTasks(self.cohort.store, draft, self.settings, self.likelihood)
 
     def run(self, runner: Runner, draft: Draft) -> Attributes:
-        self.save_subjects(draft)
-        tasks = NetworkTasks(self.cohort.store, draft, self.settings, self.likelihood)
-        chains = _ChainsInStore(runner, tasks, chunk_count("edge", self.cohort.space.size))
-        runner.run(draft, Stage("Preparing", 1, tasks.prepare))
+        tasks, space = self._begin(draft), self.cohort.space
+        assert isinstance(space, Edges)
+        pairs, numbers = space.system_pairs()
+        draft.save("systems", {"pairs": numbers})
+        runner.run(draft, Stage(PREPARING, 1, tasks.prepare))
+        tasks.lay_out_effects(space.size)
+        chains = _ChainsInStore(runner, tasks, chunk_count("edge", space.size))
         verdict = sample_until_converged(chains, log_level=logging.INFO)
         sweeps = chains.schedule.window(chains.segments).sweeps
-        self._write_draws(draft, chains, len(sweeps))
-        runner.run(
-            draft,
-            Stage("Summarising", 1 + chains.blocks, partial(tasks.summarise, chains.segments)),
-        )
-        units = Units(**draft.load("units"))
-        self._write_summaries(draft, chains, units)
+        write_draws(tasks, chains, space, self.design.adjustment.coefficients)
+        for name, count, task in (
+            ("Summarising", 2, tasks.summarise_whole),
+            ("Edges of", chains.blocks, tasks.summarise_edges),
+        ):
+            # By their length, since a run with another limit must do them again.
+            stage = Stage(f"{name} {sweeps[-1] + 1} sweeps", count, partial(task, chains.segments))
+            runner.run(draft, stage)
+        found = write_summaries(draft, chains, self.design, pairs)
+        draft.discard(SUBJECTS)  # the rest of the work may be kept
         return Attributes(
             **draft.identity(),
             **self.attributes,
-            **self.cohort.space.attributes,
+            **space.attributes,
             **verdict._asdict(),
-            scans_weighing_less=self.design.record_weights(draft, units.scan_noise),
+            **found,
+            can_continue=not (verdict.converged or self.settings.draws),
             sweeps=int(sweeps[-1] + 1),
             thinning=int(sweeps[1] - sweeps[0]),
             draws=len(sweeps),
-            edges_fitted=int(units.fitted_edges.sum()),
-        )
-
-    def _write_draws(self, draft: Draft, chains: Chains, draws: int) -> None:
-        """Write the labels and the posterior, all but the edges' effects."""
-        draft.put(self.cohort.space.labels)
-        labels = {dim: self.cohort.space.labels[dim] for dim in ("node", "edge")}
-        labels |= {"chain": np.arange(self.settings.chains), "draw": np.arange(draws)}
-        names = ["node_active", "intercept", "effective_rank"]
-        if not self.likelihood.latent:
-            names.append("noise_sd")
-        if covariates := self.design.adjustment.coefficients:
-            labels["covariate"] = np.array(covariates)
-            names.append("adjustment_effect")
-        posterior = labels | chains.draws(*names)
-        draft.put({f"{POSTERIOR}/{name}": values for name, values in posterior.items()})
-        draft.create(
-            f"{POSTERIOR}/edge_effect", {dim: len(values) for dim, values in labels.items()}
-        )
-
-    def _write_summaries(self, draft: Draft, chains: _ChainsInStore, units: Units) -> None:
-        edges = chains.of_all_edges("summaries/") | chains.diagnostics()
-        nodes = chains.node_probabilities().mean(axis=0)
-        qvalue = edge_qvalues(edges, nodes, units, self.settings.preset)
-        probability = np.where(units.fitted_nodes, nodes, np.nan)
-        draft.put({f"edge_{name}": edges[name] for name in edges.keys() - {"two_sided"}})
-        draft.put(draft.load("positions"))
-        if self.design.nesting.is_dependent:
-            draft.put({"component": COMPONENTS, "variance_share": units.variance_shares})
-        draft.put(
-            {
-                "edge_qvalue": qvalue,
-                "edge_selected": qvalue <= self.settings.fdr,
-                "node_probability": probability,
-                "node_selected": probability > 0.5,
-                "rank": np.arange(self.settings.rank + 1),
-                "rank_probability": chains.rank_probabilities(),
-            }
         )

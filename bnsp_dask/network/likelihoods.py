@@ -10,14 +10,15 @@ import pandas as pd
 from scipy.special import ndtr
 
 from bnsp_dask.arrays import Floats, Integers
-from bnsp_dask.design.dependence import Nesting
 from bnsp_dask.errors import BnspError, listing, named, suggestion
 from bnsp_dask.io.levels import as_level, levels_of
+from bnsp_dask.network import scores
 from bnsp_dask.network.dependence import latent_ratios
+from bnsp_dask.network.settings import NetworkSettings
 
-LEAST_IN_A_CLASS = 3
-# The prior sd, in probits, of a binary trait's intercept and of its standardised covariates.
-_COVARIATE_SD = 5.0
+LEAST_IN_A_CLASS, MOST_CLASSES = 3, 20
+_R2: tuple[str, float, str] = ("r2", 0, "guessing the mean")
+REST = "the rest"  # the other class, when one of several is the positive one
 
 
 class Predictions(NamedTuple):
@@ -26,26 +27,6 @@ class Predictions(NamedTuple):
     prediction: Floats
     lower: Floats
     upper: Floats
-
-
-class Noise(NamedTuple):
-    """How the subjects' noise departs from being independent and alike."""
-
-    levels: Floats  # (subject): 1 for most
-    nesting: Nesting
-    ratios: Floats  # of the family's and the person's variance to a scan's, in the response
-
-
-class Rows(NamedTuple):
-    """The regression that is left for the sampler, before scaling."""
-
-    weights: Floats
-    covariates: Floats
-    response: Floats
-    dof: int
-    response_sd: float
-    ratios: Floats  # as the sampler has them
-    to_covariates: tuple[Floats, Floats, Floats]  # the last three fields of model.Units
 
 
 class Words(NamedTuple):
@@ -59,30 +40,40 @@ class Words(NamedTuple):
 @dataclass(frozen=True)
 class Likelihood(ABC):
     trait: str
-    classes: list[str] | None = None  # the positive one last
+    classes: list[str] | None = None  # from the lowest, and so with a positive one last
 
     name: ClassVar[str]  # in a result's attribute `likelihood_name`
     latent: ClassVar[bool]  # the sampler draws the response, and its noise has variance one
-    light_tails: ClassVar[bool]  # of the priors, which the data may be unable to tame
     classifies: ClassVar[bool]  # folds keep the classes' shares, and competitors are logistic
     link: ClassVar[str]  # a clause for the methods paragraph
     headline: ClassVar[tuple[str, float, str]]  # the main score, its value by chance, in words
 
     @abstractmethod
-    def rows(self, weights: Floats, adjustment: Floats, response: Floats, noise: Noise) -> Rows:
-        """Turn the subjects into the regression that the sampler sees.
+    def code(self, column: pd.Series) -> Floats:
+        """Give a column of the trait as numbers, with NaN for what is missing or is no class."""
 
-        Each one's row is divided by their scan's noise level. The effects and the noise that come
-        out are those of a new subject, whose family is not known.
+    @abstractmethod
+    def predict(self, linear: Floats, noise_sd: Floats, cutpoints: Floats) -> Predictions:
+        """Summarise the predictive distribution, from linear predictors on (draw, subject).
+
+        `noise_sd` broadcasts against them, and the classes' `cutpoints` are on (draw, cutpoint).
         """
 
-    @abstractmethod
-    def predict(self, linear: Floats, noise_sd: Floats) -> Predictions:
-        """Summarise the predictive distribution, from linear predictors on (draw, subject)."""
-
-    @abstractmethod
     def score(self, observed: Floats, predictions: Predictions, fold: Integers) -> dict[str, float]:
         """Measure predictions against what was observed."""
+        return scores.of_numbers(observed, *predictions)
+
+    def nearest(self, response: Floats) -> Floats:
+        """Take averages of the response to values that it can have."""
+        return response
+
+    def class_numbers(self, response: Floats) -> Integers:
+        """Number each subject's class from 0."""
+        return np.zeros(len(response), np.int64)
+
+    def latent_ratios(self, ratios: Floats, response: Floats) -> Floats:
+        """Turn the random intercepts' variance ratios in the response into the sampler's."""
+        return ratios
 
     @property
     @abstractmethod
@@ -93,113 +84,94 @@ class Likelihood(ABC):
 class Normal(Likelihood):
     """A numeric trait with normal noise."""
 
-    latent = light_tails = classifies = False
-    name, link, headline = "normal", "", ("r2", 0, "guessing the mean")
+    latent = classifies = False
+    name, link, headline = "normal", "", _R2
 
-    def rows(self, weights: Floats, adjustment: Floats, response: Floats, noise: Noise) -> Rows:
-        """Integrate the intercept and the adjustment out, under their flat prior.
+    def code(self, column: pd.Series) -> Floats:
+        return pd.to_numeric(column.astype(object), errors="coerce").to_numpy(float)
 
-        One rotation splits off the rows that they use up, and leaves at most one more than there
-        are edges, however many subjects there are.
-        """
-        subjects, count = len(response), 1 + adjustment.shape[1]
-        columns = np.column_stack([np.ones(subjects), adjustment, weights, response])
-        columns /= noise.levels[:, None]
-        if noise.nesting.is_dependent:
-            columns = noise.nesting.whiten(columns, 1 / noise.levels, noise.ratios)
-            columns *= np.sqrt(1 + noise.ratios.sum())
-        used, left = np.vsplit(np.asarray(np.linalg.qr(columns, mode="r")), [count])
-        left[:-1] = left[
-            -2::-1
-        ].copy()  # the triangle's zeros go first, where the sampler skips them
-        root = np.linalg.inv(used[:, :count])
-        return Rows(
-            weights=left[:, count:-1],
-            covariates=np.zeros((0, len(left))),
-            response=left[:, -1],
-            dof=subjects - count,
-            response_sd=float(np.linalg.norm(left[:, -1]) / np.sqrt(subjects - count)),
-            ratios=noise.ratios,
-            to_covariates=(root @ used[:, -1], root @ used[:, count:-1], root),
-        )
-
-    def predict(self, linear: Floats, noise_sd: Floats) -> Predictions:
-        ends = (_mixture_quantile(linear, noise_sd[:, None], level) for level in (0.025, 0.975))
+    def predict(self, linear: Floats, noise_sd: Floats, cutpoints: Floats) -> Predictions:
+        ends = (_mixture_quantile(linear, noise_sd, level) for level in (0.025, 0.975))
         return Predictions(linear.mean(axis=0), *ends)
-
-    def score(self, observed: Floats, predictions: Predictions, fold: Integers) -> dict[str, float]:
-        predicted, lower, upper = predictions
-        error = float(np.mean((predicted - observed) ** 2))
-        covered = (lower <= observed) & (observed <= upper)
-        return {
-            "r2": 1 - error / float(observed.var()),
-            "mspe": error,
-            "coverage": float(np.mean(np.where(np.isnan(lower), np.nan, covered))),
-            "interval_length": float(np.mean(upper - lower)),
-        }
 
     @property
     def words(self) -> Words:
         return Words(self.trait, self.trait, self.trait, f"higher {self.trait}", self.trait)
 
 
-class Probit(Likelihood):
-    """A trait with two classes, which are the signs of a latent normal response."""
+class Ordinal(Likelihood):
+    """A trait with ordered classes, which are intervals of a latent normal response."""
 
     classes: list[str]
-    latent = light_tails = classifies = True
+    latent, classifies = True, False
+    name, link, headline = "ordinal", " with an ordered probit link", _R2
+
+    @property
+    def values(self) -> Floats:
+        """The number that stands for each class: itself if they are rising numbers, else 1, 2..."""
+        numbers = pd.to_numeric(self.classes, errors="coerce").astype(float)
+        return numbers if (np.diff(numbers) > 0).all() else np.arange(1.0, len(numbers) + 1)
+
+    def code(self, column: pd.Series) -> Floats:
+        numbers = dict(zip(self.classes, self.values, strict=True))
+        labels = column.astype(object).map(as_level, na_action="ignore")
+        return labels.map(numbers).to_numpy(float)
+
+    def class_numbers(self, response: Floats) -> Integers:
+        return np.searchsorted((self.values[1:] + self.values[:-1]) / 2, response).astype(np.int64)
+
+    def nearest(self, response: Floats) -> Floats:
+        return self.values[self.class_numbers(response)]
+
+    def class_probabilities(self, linear: Floats, noise_sd: Floats, cutpoints: Floats) -> Floats:
+        """Give the chance of each class, on (class, subject)."""
+        below = [ndtr((cut[:, None] - linear) / noise_sd).mean(axis=0) for cut in cutpoints.T]
+        return np.diff(below, axis=0, prepend=0, append=1)
+
+    def predict(self, linear: Floats, noise_sd: Floats, cutpoints: Floats) -> Predictions:
+        chances = self.class_probabilities(linear, noise_sd, cutpoints)
+        mean, below = self.values @ chances, chances.cumsum(axis=0)
+        lower, upper = (self.values[(below < level).sum(axis=0)] for level in (0.025, 0.975))
+        return Predictions(mean, lower + 0 * mean, upper + 0 * mean)  # NaN stays NaN
+
+    @property
+    def words(self) -> Words:
+        order = " < ".join(self.classes)
+        numbered = ", ".join(f"{value:g}" for value in self.values)
+        return Words(
+            trait=f"{self.trait} ({order})",
+            coding=f"{self.trait}, ordinal: {order}",
+            unit="probits",
+            increase=f"higher {self.trait}",
+            predicted=f"the expected {self.trait}, with its classes as {numbered},",
+        )
+
+
+class Probit(Ordinal):
+    """A trait with two classes, which are the signs of a latent normal response."""
+
+    classifies = True
     name, link, headline = "probit", " with a probit link", ("auc", 0.5, "chance")
 
-    def rows(self, weights: Floats, adjustment: Floats, response: Floats, noise: Noise) -> Rows:
-        """Centre the edges, and scale the covariates so that their prior is standard normal.
+    @property
+    def values(self) -> Floats:
+        return np.arange(2.0)
 
-        Each random intercept is one more such covariate.
-        """
-        subjects, means = len(response), weights.mean(0)
-        root = _COVARIATE_SD * np.diag([1, *(1 / adjustment.std(axis=0))])
-        root[0, 1:] = -adjustment.mean(axis=0) @ root[1:, 1:]
-        slopes = np.zeros((len(root), len(means)))
-        slopes[0] = means
-        ratios = (
-            latent_ratios(noise.ratios, response.mean()) if noise.ratios.any() else noise.ratios
-        )
-        total_sd = np.sqrt(1 + ratios.sum())
-        covariates = [total_sd * (np.column_stack([np.ones(subjects), adjustment]) @ root).T]
-        for unit, ratio in zip((noise.nesting.family, noise.nesting.person), ratios, strict=True):
-            if ratio:
-                covariates.append(np.sqrt(ratio) * (np.arange(unit.max() + 1)[:, None] == unit))
-        return Rows(
-            weights=total_sd * (weights - means) / noise.levels[:, None],
-            covariates=np.ascontiguousarray(np.vstack(covariates) / noise.levels),
-            response=2.0 * response - 1,
-            dof=subjects,
-            response_sd=1.0,
-            ratios=ratios,
-            to_covariates=(np.zeros(len(root)), slopes, root),
-        )
+    def code(self, column: pd.Series) -> Floats:
+        coded = super().code(column)
+        return np.where(np.isnan(coded) & column.notna() & (self.classes[0] == REST), 0, coded)
 
-    def predict(self, linear: Floats, noise_sd: Floats) -> Predictions:
-        probability = ndtr(linear)
+    def latent_ratios(self, ratios: Floats, response: Floats) -> Floats:
+        return latent_ratios(ratios, response.mean())
+
+    def predict(self, linear: Floats, noise_sd: Floats, cutpoints: Floats) -> Predictions:
+        probability = ndtr(linear / noise_sd)
         return Predictions(
             probability.mean(axis=0), *np.quantile(probability, [0.025, 0.975], axis=0)
         )
 
     def score(self, observed: Floats, predictions: Predictions, fold: Integers) -> dict[str, float]:
-        """Score by AUC within folds: across them, each fit's share of cases biases the order."""
-        from sklearn.metrics import log_loss, roc_auc_score  # slow to import
-
-        predicted = predictions.prediction
-        pairs = np.bincount(fold, observed) * np.bincount(fold, 1 - observed)
-        within = [
-            roc_auc_score(observed[fold == n], predicted[fold == n]) for n in np.flatnonzero(pairs)
-        ]
-        return {
-            "auc": np.average(within, weights=pairs[pairs > 0])
-            if within
-            else roc_auc_score(observed, predicted),
-            "accuracy": float(np.mean((predicted > 0.5) == observed)),
-            "log_loss": log_loss(observed, predicted),
-        }
+        return scores.of_probabilities(observed, predictions.prediction, fold)
 
     @property
     def words(self) -> Words:
@@ -213,34 +185,80 @@ class Probit(Likelihood):
         )
 
 
-LIKELIHOODS: dict[str, Callable[..., Likelihood]] = {Normal.name: Normal, Probit.name: Probit}
+LIKELIHOODS: dict[str, Callable[..., Likelihood]] = {
+    each.name: each for each in (Normal, Probit, Ordinal)
+}
 
 
-def code_trait(column: pd.Series, positive: str | None) -> tuple[Likelihood, Floats]:
-    """Choose the likelihood that suits a column, and give the response as numbers."""
-    name, values = str(column.name), list(map(as_level, levels_of(column)))
+def unordered_classes(column: pd.Series, settings: NetworkSettings) -> list[str]:
+    """List a trait's classes if they have no order: it has two values, or is not numeric."""
+    values = list(map(as_level, levels_of(column)))
+    if settings.order or settings.likelihood in ("normal", "ordinal"):
+        return []
+    if len(values) > 2 and pd.api.types.is_numeric_dtype(column) and not settings.likelihood:
+        return []
+    return values
+
+
+def choose_likelihood(column: pd.Series, settings: NetworkSettings) -> Likelihood:
+    """Choose the likelihood that suits a column, or check the one that is asked for."""
+    name, values, positive = (
+        str(column.name),
+        list(map(as_level, levels_of(column))),
+        settings.positive,
+    )
     if len(values) == 1:
         raise BnspError(f"The response {name} is constant: its one value or class is {values[0]}.")
-    if len(values) > 2:
-        if not pd.api.types.is_numeric_dtype(column):
-            raise BnspError(
-                "The response must be numeric or have two classes, "
-                f"but {name} holds {listing(values)}."
-            )
-        if positive is not None:
-            raise BnspError(f"{named('positive')} needs two classes, and {name} is numeric.")
-        return Normal(name), column.to_numpy(float)
-    positive = positive or values[1]
+    if unordered_classes(column, settings):
+        return _binary(column, values, positive or values[-1])
+    if positive is not None:
+        raise BnspError(
+            f"{named('positive')} needs classes with no order, and {name} is taken as "
+            f"ordered. If its values are codes, pass {named('likelihood', 'probit')}."
+        )
+    if settings.order or settings.likelihood == "ordinal":
+        return _ordinal(name, values, list(settings.order))
+    if np.isnan(Normal(name).code(column)).any():
+        raise BnspError(f"A normal likelihood needs numbers, but {name} holds {listing(values)}.")
+    return Normal(name)
+
+
+def _binary(column: pd.Series, values: list[str], positive: str) -> Probit:
+    name = str(column.name)
+    _require_few(name, values)
     if positive not in values:
         raise BnspError(f"{name} has no class {positive!r}. {suggestion(positive, values)}")
-    labels = column.astype(object).map(as_level)
-    if (counts := labels.value_counts()).min() < LEAST_IN_A_CLASS:
+    others = [value for value in values if value != positive]
+    likelihood = Probit(name, [others[0] if len(others) == 1 else REST, positive])
+    counts = np.bincount(likelihood.class_numbers(likelihood.code(column)))
+    if counts.min() < LEAST_IN_A_CLASS:
         raise BnspError(
-            f"Too few subjects: class {counts.idxmin()} of {name} has {counts.min()}, "
-            f"and needs {LEAST_IN_A_CLASS}."
+            f"Too few subjects: class {likelihood.classes[counts.argmin()]} of {name} has "
+            f"{counts.min()}, and needs {LEAST_IN_A_CLASS}."
         )
-    classes = sorted(values, key=lambda value: value == positive)
-    return Probit(name, classes), (labels == positive).to_numpy(float)
+    return likelihood
+
+
+def _ordinal(name: str, values: list[str], order: list[str]) -> Ordinal:
+    _require_few(name, values)
+    if not order:
+        if np.isnan(numbers := pd.to_numeric(values, errors="coerce")).any():
+            raise BnspError(
+                f"The classes of {name} are text: {listing(values)}. List them from the lowest "
+                f"in {named('order')}."
+            )
+        order = [values[at] for at in np.argsort(numbers)]
+    if len(set(order)) < len(order) or set(values) - set(order):
+        raise BnspError(f"{named('order')} must list each class of {name} once: {listing(values)}.")
+    return Ordinal(name, [each for each in order if each in values])
+
+
+def _require_few(name: str, values: list[str]) -> None:
+    if len(values) > MOST_CLASSES:
+        raise BnspError(
+            f"The response {name} would have {len(values):,} classes, and the limit is "
+            f"{MOST_CLASSES}. It holds {listing(values)}."
+        )
 
 
 def _mixture_quantile(means: Floats, sds: Floats, level: float) -> Floats:

@@ -8,14 +8,14 @@ from bnsp_dask.storage.variables import CHUNKS
 
 def task_bytes(subjects: int, edges: int, likelihood: Likelihood, settings: NetworkSettings) -> int:
     """Estimate the largest task's memory. Each figure counts doubles, times the copies held."""
-    rows, nodes = (
-        subjects if likelihood.latent else min(subjects, edges + 1),
-        round((2 * edges) ** 0.5),
-    )
+    rows, nodes = min(subjects, edges + 1), round((2 * edges) ** 0.5)
     draws = settings.chains * min(settings.draws or MOST_DRAWS, MOST_DRAWS)
-    preparing = 6 * subjects * edges
-    sampling = 3 * rows * (edges + rows) + 4 * SEGMENT_DRAWS * edges
-    summarising = draws * max(4 * CHUNKS["edge"], 9 * nodes * settings.rank)
+    preparing = 3 * subjects * edges + 4 * subjects * rows
+    sampling = rows * (edges + 4 * subjects) // 2 + SEGMENT_DRAWS * (3 * edges + 16 * subjects)
+    if settings.preset == "paper":
+        rows = subjects if likelihood.latent else rows
+        sampling += 3 * rows * (edges + rows) + 2 * SEGMENT_DRAWS * edges
+    summarising = draws * max(6 * CHUNKS["edge"], 9 * nodes * settings.rank, 4 * subjects)
     return 8 * max(preparing, sampling, summarising)
 
 

@@ -1,11 +1,14 @@
 """Figures of a network result: its regions, edges, latent space and chains."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
+from bnsp_dask.arrays import Floats, Mask
+from bnsp_dask.errors import BnspError
 from bnsp_dask.network.settings import ANALYSIS
 from bnsp_dask.network.tables import Queries
 from bnsp_dask.network.variables import POSTERIOR, Attributes
@@ -28,13 +31,17 @@ __all__ = [
     "connectome",
     "edge_intervals",
     "edge_matrix",
+    "edge_pattern",
     "effective_rank",
     "latent_positions",
     "node_probabilities",
+    "system_pairs",
     "traces",
 ]
 
 _MOST_NAMED, _MOST_CHAINS = 12, len(PALETTE)
+_PATTERN = "Covariance with the prediction"
+_LEGEND: dict[str, Any] = {"loc": "outside upper right", "ncols": 2, "frameon": False}
 
 
 def effect_label(network: xr.Dataset) -> str:
@@ -86,7 +93,7 @@ def edge_matrix(result: StoreLike) -> Figure:
     Returns
     -------
     matplotlib.figure.Figure
-        A matrix of regions by regions, ordered by lobe if they have one.
+        A matrix of regions by regions, ordered by lobe or system if they have one.
 
     Examples
     --------
@@ -96,14 +103,96 @@ def edge_matrix(result: StoreLike) -> Figure:
     (68, 68)
     """
     network = opened(result, ANALYSIS.kind)
+    values, selected = network["edge_mean"].values, network["edge_selected"].values
+    return _two_triangles(network, values, selected, "those selected", effect_label(network))
+
+
+def edge_pattern(result: StoreLike) -> Figure:
+    """Draw each edge's covariance with the prediction, and above the diagonal the clear ones'.
+
+    Parameters
+    ----------
+    result : path or xarray.Dataset
+        A network result.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A matrix of regions by regions, ordered by lobe or system if they have one.
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> figure = bnsp.plots.edge_pattern("bnsp-demo/network.zarr")
+    >>> figure.axes[0].images[0].get_array().shape
+    (68, 68)
+    """
+    network = opened(result, ANALYSIS.kind)
+    if "edge_pattern" not in network:
+        raise BnspError("This result is from a release that had no pattern. Fit it again.")
+    fdr = Attributes.of(network).settings.fdr
+    values, clear = network["edge_pattern"].values, network["edge_pattern_qvalue"].values <= fdr
+    return _two_triangles(network, values, clear, f"those with q ≤ {fdr:g}", _PATTERN)
+
+
+def _two_triangles(
+    network: xr.Dataset, values: Floats, chosen: Mask, which: str, label: str
+) -> Figure:
     space = Edges.of(network)
-    means, selected = (
-        space.matrix(network[name].values).to_numpy()[np.ix_(space.by_lobe, space.by_lobe)]
-        for name in ("edge_mean", "edge_selected")
-    )
-    shown = np.where(selected | np.tri(len(means), dtype=bool), means, np.nan)
-    title = "Below the diagonal: all edges. Above: those selected."
-    return finished(draw_matrix(space, shown, title, effect_label(network)))
+    order = np.ix_(space.by_section, space.by_section)
+    whole, above = (space.matrix(each).to_numpy()[order] for each in (values, chosen))
+    shown = np.where(above | np.tri(len(whole), dtype=bool), whole, np.nan)
+    title = f"Below the diagonal: all edges. Above: {which}."
+    return finished(draw_matrix(space, shown, title, label))
+
+
+def system_pairs(result: StoreLike, most: int = 30) -> Figure:
+    """Draw the leading pairs of systems: their edges' average pattern, and their summed effect.
+
+    Parameters
+    ----------
+    result : path or xarray.Dataset
+        A network result whose regions have lobes, or another grouping.
+    most : int, default 30
+        Most pairs to draw, in the order of ``.bnsp.systems()``.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A row for each pair, with 95% intervals. The selected ones are in colour.
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> pattern, effect = bnsp.plots.system_pairs("bnsp-demo/network.zarr", most=5).axes
+    >>> len(pattern.get_yticks())
+    5
+    """
+    network = opened(result, ANALYSIS.kind)
+    pairs = Queries(network).systems().dropna(subset="pattern")[:most]
+    figure, fdr = new_figure(1.4 + 0.18 * len(pairs)), Attributes.of(network).settings.fdr
+    both = panels(figure, 2, 2, sharey=True)
+    labels = {"pattern": f"Average pattern\n({_PATTERN.lower()})", "effect": "Sum of the effects"}
+    for axes, (name, label) in zip(both, labels.items(), strict=True):
+        values = pairs[[name, f"{name}_lower", f"{name}_upper"]].to_numpy()
+        _draw_intervals(axes, values, pairs[f"{name}_qvalue"].to_numpy() <= fdr)
+        axes.set_xlabel(label)
+    names = zip(pairs["a"], pairs["b"], strict=True)
+    name_rows(both[0], (f"{short(a)} to {short(b)}" for a, b in names))
+    figure.legend(*both[0].get_legend_handles_labels(), **_LEGEND)
+    return finished(figure)
+
+
+def _draw_intervals(axes: Any, values: Floats, selected: Mask) -> None:
+    """Draw a row for each mean, lower end and upper end."""
+    for chosen, colour, face, label in (
+        (selected, VERMILION, VERMILION, "selected"),
+        (~selected, GREY, "white", "not selected"),
+    ):
+        rows, (mean, lower, upper) = np.flatnonzero(chosen), values[chosen].T
+        axes.hlines(rows, lower, upper, color=colour)
+        axes.plot(mean, rows, "o", color=colour, markerfacecolor=face, ms=4, label=label)
+    axes.axvline(0, color="black", linewidth=0.8)
 
 
 def edge_intervals(result: StoreLike, most: int = 30) -> Figure:
@@ -132,18 +221,13 @@ def edge_intervals(result: StoreLike, most: int = 30) -> Figure:
     edges = Queries(network).edges().dropna(subset="mean")[:most]
     figure = new_figure(1.2 + 0.18 * len(edges))
     axes = figure.subplots()
-    for chosen, colour, face, label in (
-        (edges["selected"], VERMILION, VERMILION, "selected"),
-        (~edges["selected"], GREY, "white", "not selected"),
-    ):
-        rows, some = np.flatnonzero(chosen), edges[chosen]
-        axes.hlines(rows, some["lower"], some["upper"], color=colour)
-        axes.plot(some["mean"], rows, "o", color=colour, markerfacecolor=face, ms=4, label=label)
-    axes.axvline(0, color="black", linewidth=0.8)
+    _draw_intervals(
+        axes, edges[["mean", "lower", "upper"]].to_numpy(), edges["selected"].to_numpy()
+    )
     axes.set_xlabel(effect_label(network))
     pairs = zip(edges["node_a"], edges["node_b"], strict=True)
     name_rows(axes, (f"{short(a)} to {short(b)}" for a, b in pairs))
-    figure.legend(loc="outside upper right", ncols=2, frameon=False)
+    figure.legend(**_LEGEND)
     return finished(figure)
 
 
@@ -160,7 +244,7 @@ def node_probabilities(result: StoreLike, most: int = 70) -> Figure:
     Returns
     -------
     matplotlib.figure.Figure
-        A bar for each region. Those above one half are in colour.
+        A bar for each region. The selected ones are in colour.
 
     Examples
     --------
@@ -169,15 +253,17 @@ def node_probabilities(result: StoreLike, most: int = 70) -> Figure:
     >>> sorted({label.get_text().split("-")[-1] for label in axes.get_yticklabels()})
     ['entorhinal', 'parahippocampal', 'precuneus']
     """
-    nodes = opened(result, ANALYSIS.kind)["node_probability"].to_series()
+    network = opened(result, ANALYSIS.kind)
+    nodes, selected = (network[name].to_series() for name in ("node_probability", "node_selected"))
     shown = nodes.dropna().sort_values(ascending=False, kind="stable")[:most]
     columns = 1 if len(shown) <= 24 else 2
     rows = -(-len(shown) // columns)
     figure = new_figure(1 + 0.17 * rows)
     for number, axes in enumerate(panels(figure, columns, columns)):
         column = shown[number * rows : (number + 1) * rows]
-        axes.barh(range(len(column)), column, color=np.where(column > 0.5, VERMILION, GREY))
-        axes.axvline(0.5, color="black", linewidth=0.8, linestyle="--")
+        axes.barh(
+            range(len(column)), column, color=np.where(selected[column.index], VERMILION, GREY)
+        )
         axes.set(xlim=(0, 1), xlabel="Probability of being influential")
         name_rows(axes, [*map(short, column.index), *[""] * (rows - len(column))])
     if len(shown) < len(nodes):
@@ -280,7 +366,7 @@ def traces(result: StoreLike) -> Figure:
     Returns
     -------
     matplotlib.figure.Figure
-        Four panels: the noise sd (for a binary trait, the intercept), the number of active
+        Four panels: the noise sd (for classes, the intercept), the number of active
         regions, and the effects of the leading edge and of the edge with the largest R-hat.
 
     Examples

@@ -18,17 +18,18 @@ from bnsp_dask.execution.runner import Runner
 from bnsp_dask.io.sessions import with_people
 from bnsp_dask.io.tables import TableLike
 from bnsp_dask.io.writing import as_tsv
-from bnsp_dask.network.chain import edge_contributions
-from bnsp_dask.network.likelihoods import Likelihood, Predictions
+from bnsp_dask.network.likelihoods import Likelihood, Ordinal, Predictions
+from bnsp_dask.network.samplers.model import edge_contributions
+from bnsp_dask.network.scores import METRICS
 from bnsp_dask.network.settings import ANALYSIS, PREDICT, PredictionFile
-from bnsp_dask.network.variables import POSTERIOR, Attributes
+from bnsp_dask.network.variables import POSTERIOR, PREDICTIVE, Attributes
+from bnsp_dask.network.weights import MOST_MISSING, edge_blocks
 from bnsp_dask.options import Execution, TableChanges, documented
 from bnsp_dask.spaces.edges import Edges
 from bnsp_dask.storage.access import write_file
 from bnsp_dask.storage.beginning import OR_REPLACE
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.opening import Published, StoreLike, open_store, open_whole
-from bnsp_dask.storage.variables import chunk_count, chunk_slice
 
 logger = logging.getLogger(__name__)
 
@@ -54,8 +55,8 @@ def predict(
 ) -> xr.Dataset:
     """Predict the trait of a cohort's subjects from a saved network fit.
 
-    Regions are aligned by name. A subject who lacks an adjustment covariate, or an edge that was
-    fitted, gets NaN.
+    Regions are aligned by name. Missing edges are imputed. A subject who lacks over a fifth of
+    them, or an adjustment covariate, gets NaN.
 
     Parameters
     ----------
@@ -65,7 +66,9 @@ def predict(
     -------
     xarray.Dataset
         ``prediction``, ``lower`` and ``upper`` on (subject): the mean and its 95% predictive
-        interval, or the probability of the positive class and its 95% credible interval.
+        interval, or the probability of the positive class and its 95% credible interval. For an
+        ordinal trait, also ``probability`` on (subject, class). If the cohort has the trait, also
+        ``observed``, and the attribute ``scores``.
 
     Warns
     -----
@@ -87,7 +90,9 @@ def predict(
         changes = changes.model_copy(
             update={"coding": next(iter(attrs.variants.values()))["coding"]}
         )
-    new = open_cohort(cohort, "edge", changes, attrs.adjusted_columns, attrs.variants)
+    new = open_cohort(
+        cohort, "edge", changes, [*attrs.adjusted_columns, attrs.response], attrs.variants
+    )
     edges = Edges.of(summaries).numbers_in(Edges(new.space.labels, new.attributes))
     if (transform := new.attributes["transform"]) != attrs.transform:
         raise BnspError(
@@ -105,17 +110,25 @@ def predict(
         runner.require_visible(fit.location, new.store.location)
         parts = dict(runner.map("Predicting", task, chunks, in_process=False))
     found = np.hstack([parts[number] for number in range(len(chunks))])
-    *columns, beyond = found[:, np.argsort(np.concatenate([rows for rows, _ in chunks]))]
+    beyond, gaps, *columns = found[:, np.argsort(np.concatenate([rows for rows, _ in chunks]))]
     _check_range(subjects, beyond)
     reasons = judge_scans(new.quality, table).reasons[subjects]
     if len(bad := reasons.index[reasons != ""]):
         warn(StatisticalWarning(f"Do not trust the predictions from bad scans: {listing(bad)}."))
-    frame = pd.DataFrame(np.transpose(columns), subjects.rename("subject"), Predictions._fields)
-    gaps = frame.index[frame["prediction"].isna() & np.isfinite(adjustment[chosen]).all(axis=1)]
-    if len(gaps):
-        logger.warning("Left out for lacking a fitted edge (%d): %s.", len(gaps), listing(gaps))
+    frame = pd.DataFrame(np.transpose(columns[:3]), subjects.rename("subject"), Predictions._fields)
+    lacking = frame["prediction"].isna() & np.isfinite(adjustment[chosen]).all(axis=1)
+    if lacking.any():
+        who = subjects[lacking]
+        logger.warning("Left out for lacking fitted edges (%d): %s.", len(who), listing(who))
+    if len(who := subjects[(gaps > 0) & frame["prediction"].notna()]):
+        logger.warning("Missing edges were imputed (%d): %s.", len(who), listing(who))
     described = attrs.model_dump(include={"response", "classes", "converged", "convergence_faults"})
     predictions = frame.to_xarray().assign_attrs(described)
+    if columns[3:]:
+        chances = ("subject", "class"), np.transpose(columns[3:])
+        predictions = predictions.assign({"probability": chances, "class": attrs.classes})
+    if attrs.response in table:
+        predictions = _scored(predictions, attrs.likelihood, table.loc[chosen, attrs.response])
     if out is not None:
         _write(
             _as_table(predictions),
@@ -141,6 +154,23 @@ def _check_range(subjects: pd.Index, beyond: Floats) -> None:
         warn(StatisticalWarning(caution))
 
 
+def _scored(predictions: xr.Dataset, likelihood: Likelihood, trait: pd.Series) -> xr.Dataset:
+    """Add the trait as the fit codes it, and score the subjects who have it and a prediction."""
+    observed = likelihood.code(trait)
+    if len(odd := trait[np.isnan(observed)].dropna().unique()):
+        caution = f"Not scored, as the fit's {trait.name} has no such value: {listing(odd)}."
+        warn(StatisticalWarning(caution))
+    both = np.isfinite(observed + predictions["prediction"].values)
+    predictions = predictions.assign(observed=("subject", observed))
+    if both.sum() < 2:
+        return predictions
+    some = Predictions(*(predictions[name].values[both] for name in Predictions._fields))
+    scores = likelihood.score(observed[both], some, np.zeros(both.sum(), int))
+    listed = (f"{METRICS[name].title} {value:.3g}" for name, value in scores.items())
+    logger.info("Scores of the %d who have %s: %s.", both.sum(), trait.name, "; ".join(listed))
+    return predictions.assign_attrs(scores={name: float(value) for name, value in scores.items()})
+
+
 def _predict_chunk(
     fit: Published,
     cohort: Published,
@@ -148,30 +178,54 @@ def _predict_chunk(
     likelihood: Likelihood,
     chunk: tuple[Integers, Floats],
 ) -> Floats:
-    """Predict some subjects, and add each one's share of edges beyond the trusted range.
+    """Give some subjects' shares of edges that are capped and missing, and their predictions.
 
     The draws are in the users' units, so they carry the scaling of the training data.
     """
+    group = PREDICTIVE if f"{PREDICTIVE}/edge_effect" in fit.paths else POSTERIOR
 
-    def pooled(name: str, index: object = ...) -> Floats:
-        return np.concatenate(fit.read(f"{POSTERIOR}/{name}", index))
+    def pooled(name: str, index: object = ..., group: str = group) -> Floats:
+        return np.concatenate(fit.read(f"{group}/{name}", index))
+
+    def of_edges(name: str, absent: float) -> Floats:
+        return fit.read(name) if name in fit.paths else np.full(len(edges), absent)
 
     rows, adjustment = chunk
     weights = cohort.read("weight", rows)[:, edges]
     floor, ceiling = fit.read("weight_floor", ...), fit.read("weight_ceiling", ...)
-    beyond = ((weights < floor) | (weights > ceiling)).sum(axis=1) / np.isfinite(floor).sum()
-    weights = np.clip(weights, floor, ceiling)
-    linear = pooled("intercept")[:, None] + np.zeros(len(weights))
+    fitted = np.isfinite(floor)
+    beyond, gaps = ((weights < floor) | (weights > ceiling)), np.isnan(weights) & fitted
+    # Format 1 has no means, and so no prediction for a subject with a gap.
+    weights = np.clip(np.where(gaps, of_edges("weight_mean", np.nan), weights), floor, ceiling)
+    unknown = gaps * of_edges("weight_sd", 0) ** 2
+    correction = np.array(
+        fit.attributes.get("covariate_correction") or [0] * (1 + adjustment.shape[1])
+    )
+    linear = pooled("intercept")[:, None] + correction[0] + adjustment @ correction[1:]
+    linear += weights[:, fitted] @ of_edges("edge_correction", 0)[fitted]
     if adjustment.shape[1]:
         linear += pooled("adjustment_effect") @ adjustment.T
-    for block in (chunk_slice("edge", n) for n in range(chunk_count("edge", len(edges)))):
-        linear += edge_contributions(pooled("edge_effect", np.s_[:, :, block]), weights[:, block])
-    noise_sd = np.ones(len(linear)) if likelihood.latent else pooled("noise_sd")
-    return np.array([*likelihood.predict(linear, noise_sd), beyond])
+    noise = np.ones(linear.shape) * (1 if likelihood.latent else pooled("noise_sd")[:, None] ** 2)
+    for block in edge_blocks(len(edges)):
+        effects = pooled("edge_effect", np.s_[:, :, block])
+        linear += edge_contributions(effects, weights[:, block])
+        if gaps[:, block].any():  # what an imputed edge might have added is more noise
+            noise += edge_contributions(effects**2, unknown[:, block])
+    beyond, gaps = (each.sum(axis=1) / fitted.sum() for each in (beyond, gaps))
+    linear[:, gaps > MOST_MISSING] = np.nan
+    if not isinstance(likelihood, Ordinal) or likelihood.classifies:
+        return np.array([beyond, gaps, *likelihood.predict(linear, noise**0.5, linear[:, :0])])
+    draws = linear, noise**0.5, pooled("cutpoints")
+    return np.array(
+        [beyond, gaps, *likelihood.predict(*draws), *likelihood.class_probabilities(*draws)]
+    )
 
 
 def _as_table(predictions: xr.Dataset) -> bytes:
-    table = with_people(predictions.to_dataframe().reset_index(), "subject")
+    table = predictions[list(Predictions._fields)].to_dataframe()
+    if "probability" in predictions:
+        table = table.join(predictions["probability"].to_pandas().add_prefix("probability_"))
+    table = with_people(table.reset_index(), "subject")
     return as_tsv(table if predictions.attrs["converged"] else table.assign(converged=False))
 
 

@@ -7,14 +7,18 @@ import xarray as xr
 
 from bnsp_dask.errors import listing
 from bnsp_dask.network import plots
-from bnsp_dask.network.tables import Queries
-from bnsp_dask.network.variables import Attributes
+from bnsp_dask.network.association import PERMUTATIONS
+from bnsp_dask.network.tables import Queries, name_selected_regions, variance_in_words
+from bnsp_dask.network.variables import Attributes, learned_the_rank, learned_the_variance
 from bnsp_dask.presentation import subjects
 from bnsp_dask.presentation.content import Content, Section, counted, percent, picture, table
+from bnsp_dask.spaces.edges import Edges
 
 WORKS = {
     "Guha and Rodriguez 2020": "Bayesian regression with undirected network predictors with an "
     "application to brain connectome data. Journal of the American Statistical Association.",
+    "Haufe et al. 2014": "On the interpretation of weight vectors of linear models in "
+    "multivariate neuroimaging. NeuroImage.",
     "Vehtari et al. 2021": "Rank-normalization, folding, and localization: an improved R-hat for "
     "assessing convergence of MCMC. Bayesian Analysis.",
 }
@@ -25,7 +29,17 @@ _EDGE_HEADINGS = {
     "lower": "2.5%",
     "upper": "97.5%",
     "qvalue": "q-value",
+    "support": "Subjects who differ",
     "ess": "Effective draws",
+}
+_PATTERN_HEADINGS = {
+    "node_a": "Region",
+    "node_b": "Region",
+    "pattern": "Covariance",
+    "pattern_lower": "2.5%",
+    "pattern_upper": "97.5%",
+    "qvalue": "q-value",
+    "support": "Subjects who differ",
 }
 _SCALINGS = {  # by whether the prior is the paper's, and by standardize
     (True, True): "standardised",
@@ -44,9 +58,10 @@ def content(result: xr.Dataset) -> Content:
         f"largest R-hat of an edge is {attrs.max_rhat:.3f}, and the fewest effective draws are "
         f"{attrs.min_ess:,.0f}.",
         sections=[
+            *([_pattern(result)] if attrs.is_associated else []),
             _regions(result),
             _connections(result, edges),
-            _latent_space(result),
+            *([_latent_space(result)] if learned_the_rank(result) else []),
             _chains(result),
         ],
         methods=" ".join(filter(None, _methods(result))),
@@ -55,45 +70,90 @@ def content(result: xr.Dataset) -> Content:
 
 
 def _findings(result: xr.Dataset, edges: pd.DataFrame) -> list[str]:
-    attrs, rate = Attributes.of(result), percent(Attributes.of(result).settings.fdr)
-    nodes = result["node_probability"].to_series().sort_values(ascending=False, kind="stable")
-    chosen = [f"{name} ({probability:.2f})" for name, probability in nodes[nodes > 0.5].items()]
-    findings = [
+    attrs = Attributes.of(result)
+    tested = (
         f"The connectomes of {attrs.sample} were tested against "
         f"{attrs.likelihood.words.trait}{subjects.adjusting(attrs)}."
-    ]
+    )
+    return [tested, *_as_a_whole(result), _of_regions(result), _of_edges(attrs, edges)]
+
+
+def _as_a_whole(result: xr.Dataset) -> list[str]:
+    attrs, findings = Attributes.of(result), []
+    if attrs.association_p is not None:
+        verdict = "is associated" if attrs.is_associated else "shows no association"
+        findings.append(
+            f"Taken as a whole, the connectome {verdict} with the trait (permutation p = "
+            f"{attrs.association_p:.2g})."
+        )
+    if learned_the_variance(result):
+        left = " that the covariates leave" if attrs.adjusted_for else ""
+        findings.append(f"Of the variance{left}, it explains {variance_in_words(attrs)}.")
+    if attrs.is_associated:
+        fdr = attrs.settings.fdr
+        found = counted(int((result["edge_pattern_qvalue"].values <= fdr).sum()), "connection")
+        if "system_pair" in result.coords:
+            pairs = Queries(result).systems().query("pattern_qvalue <= @fdr")
+            names = f" ({listing(pairs['a'] + ' to ' + pairs['b'], 5)})" if len(pairs) else ""
+            found += f", and {len(pairs)} of {result.sizes['system_pair']} pairs of systems{names}"
+        findings.append(
+            f"Each taken by itself, these go with the prediction at a false discovery rate of "
+            f"{percent(fdr)}: {found}."
+        )
+    return findings
+
+
+def _of_regions(result: xr.Dataset) -> str:
+    chosen, nodes = name_selected_regions(result), result["node_probability"].to_series()
     if chosen:
-        findings.append(
-            f"Regions more likely than not to be influential, with their probabilities "
-            f"({len(chosen)} of {len(nodes)}): {listing(chosen)}."
+        return (
+            f"Regions selected as influential, with their probabilities ({len(chosen)} of "
+            f"{len(nodes)}): {listing(chosen)}."
         )
-    else:
-        findings.append(
-            f"No region is more likely than not to be influential. The most probable of the "
-            f"{len(nodes)} is {nodes.index[0]}, at {nodes.iloc[0]:.2f}."
-        )
+    return f"None of the {len(nodes)} regions stands out as influential, given all the others."
+
+
+def _of_edges(attrs: Attributes, edges: pd.DataFrame) -> str:
+    rate = percent(attrs.settings.fdr)
     if edges.empty:
-        return [
-            *findings,
-            f"No connection was selected at a false discovery rate of {rate}. That does not show "
-            "that there is no effect: it may be too weak or too diffuse for this many subjects.",
-        ]
+        meaning = (
+            "So the effect seems to be spread over many, or shared among correlated ones."
+            if attrs.is_associated
+            else "That does not show that there is no effect: it may be too weak for this many "
+            "subjects."
+        )
+        return f"No connection was selected at a false discovery rate of {rate}. {meaning}"
     first, positive = edges.iloc[0], int((edges["mean"] > 0).sum())
     raised = attrs.likelihood.words.increase
     split = f"{raised} in {positive:,} of them, and with the opposite in {len(edges) - positive:,}"
     if positive in (0, len(edges)):
         split = f"{raised if positive else raised.replace('higher', 'lower', 1)} in each"
-    return [
-        *findings,
+    return (
         f"At a false discovery rate of {rate}, the fit selected {len(edges):,} of "
         f"{counted(attrs.edges_fitted, 'connection')}. A greater weight goes with {split}. "
         f"The clearest joins {first['node_a']} and {first['node_b']}, with an effect of "
-        f"{first['mean']:.3g} (95% interval {first['lower']:.3g} to {first['upper']:.3g}).",
+        f"{first['mean']:.3g} (95% interval {first['lower']:.3g} to {first['upper']:.3g})."
+    )
+
+
+def _pattern(result: xr.Dataset) -> Section:
+    blocks: list[Any] = [
+        "The pattern is each connection's covariance with the model's prediction. It shows what "
+        "goes with the trait, even where no one connection matters given all the others."
     ]
+    if "system_pair" in result.coords:
+        caption = "The clearest pairs of systems, with 95% credible intervals."
+        blocks.append(picture(plots.system_pairs(result), caption))
+    blocks.append(picture(plots.edge_pattern(result), "The pattern of every connection."))
+    edges = Queries(result).edges().eval("qvalue = pattern_qvalue")
+    if len(clear := edges[edges["qvalue"] <= Attributes.of(result).settings.fdr]):
+        caption = "The connections that go with the prediction."
+        blocks.append(table(clear.sort_values("qvalue"), _PATTERN_HEADINGS, caption, most=15))
+    return Section("Pattern", blocks)
 
 
 def _regions(result: xr.Dataset) -> Section:
-    caption = "A region is selected if its probability passes the dashed line."
+    caption = "Selected regions are in colour. A low probability may only echo the prior."
     blocks: list[Any] = [picture(plots.node_probabilities(result), caption)]
     if "lobe" in result.coords and result["node_selected"].values.any():
         headings = {"lobe": "Lobe", "regions": "Regions", "selected": "Selected", "names": "Which"}
@@ -102,7 +162,7 @@ def _regions(result: xr.Dataset) -> Section:
 
 
 def _connections(result: xr.Dataset, edges: pd.DataFrame) -> Section:
-    order = "by lobe" if "lobe" in result.coords else "as in the cohort"
+    order = "as in the cohort" if Edges.of(result).sections is None else "by lobe or system"
     blocks: list[Any] = [
         picture(
             plots.edge_matrix(result),
@@ -135,10 +195,7 @@ def _latent_space(result: xr.Dataset) -> Section:
         f"with probability {ranks.max():.2f}.",
         picture(plots.effective_rank(result), "The effective rank. At 0, no region stands out."),
     ]
-    if result["node_selected"].values.any():
-        caption = "Mean positions, with bars of one sd. Selected regions are coloured."
-    else:
-        caption = "Mean positions, with bars of one sd. With no region selected, they say little."
+    caption = "Mean positions, with bars of one sd. Selected regions are coloured."
     return Section("Latent space", [*blocks, picture(plots.latent_positions(result), caption)])
 
 
@@ -153,6 +210,12 @@ def _methods(result: xr.Dataset) -> list[str]:
     scaling = _SCALINGS[paper, settings.standardize]
     discarded = attrs.sweeps - attrs.draws * attrs.thinning
     until = "" if settings.draws or not attrs.converged else ", until they had converged"
+    newer = attrs.association_p is not None  # than format 1
+    outliers = "" if attrs.likelihood.latent else ", and allows for outlying subjects"
+    beyond = f": it adds a diffuse part and single edges to the low rank{outliers}" if newer else ""
+    regions = "at a posterior probability above 0.5"
+    if newer and not paper:
+        regions += f" and a Bayesian false discovery rate of {settings.fdr:g}"
     rule = (
         "a two-normal mixture on the logarithms of their absolute means"
         if paper
@@ -165,6 +228,9 @@ def _methods(result: xr.Dataset) -> list[str]:
         f"network regression (Guha and Rodriguez 2020){attrs.likelihood.link}"
         f"{subjects.adjusting(attrs)}.",
         f"We left out {counted(unfitted, 'edge')} as constant or incomplete." if unfitted else "",
+        f"We imputed {counted(attrs.values_imputed, 'missing weight')} by their edges' means."
+        if attrs.values_imputed
+        else "",
         *subjects.coding_sentences(attrs),
         *subjects.random_intercepts(attrs, attrs.averaged_within),
         f"Weights were {attrs.transform + '-transformed and ' if attrs.transform else ''}"
@@ -173,16 +239,22 @@ def _methods(result: xr.Dataset) -> list[str]:
         + (
             "the paper's, but for a half-Cauchy on the noise"
             if paper
-            else "the software's default, which differs from the paper's"
+            else "the software's default, which differs from the paper's" + beyond
         )
-        + f", with at most {counted(settings.rank, 'latent dimension')}.",
+        + f". It had at most {counted(settings.rank, 'latent dimension')}.",
         f"We ran {settings.chains} Gibbs chains for {attrs.sweeps:,} sweeps each{until}. "
         f"We discarded the first {discarded:,}, and kept {attrs.draws:,} draws of each"
         + (f", thinned by {attrs.thinning}." if attrs.thinning > 1 else "."),
         "Convergence was judged by rank-normalised R-hat and bulk effective sample size (Vehtari "
         f"et al. 2021), whose worst values over edges were {attrs.max_rhat:.3f} and "
         f"{attrs.min_ess:,.0f}.",
-        "Regions were selected at a posterior probability above 0.5, and edges at a false "
+        f"We tested for any association by {PERMUTATIONS:,} permutations of the trait's residuals, "
+        "combining sums of squared scores over all edges, the strongest region and the strongest "
+        "edge. The pattern was the edges' covariance with each draw's prediction (Haufe et al. "
+        "2014), under the Bayesian bootstrap."
+        if newer
+        else "",
+        f"Regions were selected {regions}, and edges at a false "
         f"discovery rate of {settings.fdr:g}, by {rule}.",
         *subjects.closing_sentences(attrs),
     ]

@@ -54,6 +54,11 @@ class Schedule(NamedTuple):
             chosen &= sweeps >= kept[-1].stop // 4
         return Window(np.flatnonzero(chosen), sweeps[chosen])
 
+    def counting(self, done: int) -> list[int]:
+        """Number the segments that have a draw in the window."""
+        first = self.window(done).sweeps[0]
+        return [n for n in range(done) if self.segments[n].sweeps.stop > first]
+
 
 def make_schedule(settings: NetworkSettings) -> Schedule:
     warmup, draws = settings.warmup, settings.draws
@@ -63,10 +68,14 @@ def make_schedule(settings: NetworkSettings) -> Schedule:
     ]
     checks: list[int] = []
     start, slot = warmup, 0
-    end = warmup + (draws or settings.max_draws)
+    end = warmup + settings.most_draws
     while True:
-        thin = -(-draws // MOST_DRAWS) if draws else 2 ** (slot // (4 * SEGMENT_DRAWS))
-        count = min(SEGMENT_DRAWS, (end - start) // thin)
+        if draws:
+            thin = -(-draws // MOST_DRAWS)
+            count = min(SEGMENT_DRAWS, (end - start) // thin)
+        else:  # only whole segments, so that a higher limit can carry on from them
+            thin = settings.least_thinning * 2 ** (slot // (4 * SEGMENT_DRAWS))
+            count = SEGMENT_DRAWS if slot == 0 or start + SEGMENT_DRAWS * thin <= end else 0
         if count == 0:
             return Schedule(segments, sorted({*checks, len(segments)}), draws is not None)
         segments.append(Segment(range(start, start + count * thin, thin), slot))

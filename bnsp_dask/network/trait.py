@@ -10,18 +10,22 @@ from bnsp_dask.design.coding import redundant_columns, require_independent
 from bnsp_dask.design.dependence import Nesting
 from bnsp_dask.errors import BnspError, listing
 from bnsp_dask.fitting import BaseFit
+from bnsp_dask.io.names import select_columns
 from bnsp_dask.network.dependence import averaging_matrix, level_to_average
-from bnsp_dask.network.likelihoods import Likelihood, code_trait
+from bnsp_dask.network.likelihoods import Likelihood, choose_likelihood, unordered_classes
 from bnsp_dask.network.memory import task_bytes
-from bnsp_dask.network.model import Sample, usable_edges
+from bnsp_dask.network.records import SUBJECTS
+from bnsp_dask.network.regression import Sample
 from bnsp_dask.network.settings import NetworkSettings
+from bnsp_dask.network.weights import NO_EDGE, Weights, edge_blocks
+from bnsp_dask.options import Settings, split_names
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.opening import Published
-from bnsp_dask.storage.variables import chunk_count, chunk_slice
 
 logger = logging.getLogger(__name__)
 
 LEAST_DOF = 9
+_SCANS = f"{SUBJECTS}/scans"
 
 
 class TraitFit(BaseFit):
@@ -32,9 +36,8 @@ class TraitFit(BaseFit):
         self.design = design = cohort.design(
             settings, response=settings.response, least_dof=LEAST_DOF
         )
-        self.likelihood, self.response = code_trait(
-            design.table[design.response], settings.positive
-        )
+        self.likelihood = choose_likelihood(design.table[design.response], settings)
+        self.response = self.likelihood.code(design.table[design.response])
         require_independent(design.adjustment, {self.likelihood.trait: self.response[:, None]})
         self.averaged_within = level_to_average(design.nesting, self.response)
         if self.averaged_within:
@@ -43,6 +46,28 @@ class TraitFit(BaseFit):
             self.require_numeric("the paper's prior")
         self.size = f"{design.subjects:,} subjects, {cohort.space.size:,} edges"
         self.task_bytes = task_bytes(len(design.rows), cohort.space.size, self.likelihood, settings)
+
+    @classmethod
+    def split(cls, cohort: Cohort, settings: NetworkSettings) -> list[tuple[str, Settings]]:
+        """Make a run of each trait, and of each class of one that has more than two."""
+        names, table = cohort.participants.names, cohort.participants.table
+        parts: list[tuple[str, Settings]] = []
+        asked = (
+            [settings.response] if settings.response in names else split_names(settings.response)
+        )
+        traits = select_columns(names, asked or [settings.response])
+        for trait in traits:
+            one = settings if len(traits) == 1 else settings.model_copy(update={"response": trait})
+            classes = []
+            if one.positive is None and len(unordered_classes(table[trait], one)) > 2:
+                fitted = cohort.design(one, response=trait, least_dof=LEAST_DOF).table[trait]
+                classes = unordered_classes(fitted, one)
+            if len(classes) <= 2:
+                parts.append((trait, one))
+                continue
+            for each in classes:
+                parts.append((f"{trait}-{each}", one.model_copy(update={"positive": each})))
+        return parts if len(parts) > 1 else []
 
     def _check_averages(self) -> None:
         """Check the adjustment again, for a fit that has one row for each family or person."""
@@ -69,15 +94,10 @@ class TraitFit(BaseFit):
             )
 
     def check_values(self) -> None:
-        blocks = (
-            np.s_[:, chunk_slice("edge", n)]
-            for n in range(chunk_count("edge", self.cohort.space.size))
-        )
-        if not any(
-            usable_edges(self.cohort.store.read("weight", block)[self.design.rows]).any()
-            for block in blocks
-        ):
-            raise BnspError("No edge varies between subjects and has a value in all of them.")
+        store, blocks = self.cohort.store, edge_blocks(self.cohort.space.size)
+        parts = (store.read("weight", np.s_[:, block])[self.design.rows] for block in blocks)
+        if not any(Weights.of(part).fitted.any() for part in parts):
+            raise BnspError(NO_EDGE)
 
     def save_subjects(self, draft: Draft) -> None:
         arrays: dict[str, Any] = {
@@ -85,7 +105,7 @@ class TraitFit(BaseFit):
             "adjustment": self.design.adjustment.matrix,
         }
         arrays |= self.design.nesting._asdict() | {"averaged_within": self.averaged_within or ""}
-        draft.save("subjects", {"rows": self.design.rows, "kept": self.design.kept, **arrays})
+        draft.save(_SCANS, {"rows": self.design.rows, "kept": self.design.kept, **arrays})
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -100,7 +120,7 @@ class TraitFit(BaseFit):
 
 def load_sample(draft: Draft, cohort: Published, likelihood: Likelihood) -> Sample:
     """Read the subjects that `save_subjects` kept, with their connectomes."""
-    saved = draft.load("subjects")
+    saved = draft.load(_SCANS)
     weights = cohort.read("weight", ...)[saved.pop("rows")]
     nesting = Nesting(saved.pop("person"), saved.pop("family"))
     saved["averaged_within"] = saved["averaged_within"] or None

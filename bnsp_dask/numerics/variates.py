@@ -67,3 +67,44 @@ def normal_above(rng: np.random.Generator, bound: float) -> float:
 def with_log_odds(rng: np.random.Generator, log_odds: float) -> bool:
     """A Bernoulli variate: True with these log odds."""
     return rng.random() * (1 + math.exp(-log_odds)) < 1
+
+
+@jit
+def normal_between(rng: np.random.Generator, low: float, high: float) -> float:
+    """A standard normal between two bounds, either of which may be infinite."""
+    sign = 1.0
+    if abs(low) > abs(high):
+        low, high, sign = -high, -low, -1.0
+    nearest = max(low, 0.0)
+    if high * high - nearest * nearest < 2:  # so narrow that a uniform envelope is close
+        while True:
+            drawn = rng.uniform(low, high)
+            if drawn * drawn - nearest * nearest <= 2 * rng.standard_exponential():
+                return sign * drawn
+    drawn = normal_above(rng, low)
+    while drawn > high:
+        drawn = normal_above(rng, low)
+    return sign * drawn
+
+
+@jit
+def normal_log_evidence(info: float, score: float, variance: float) -> float:
+    """The log Bayes factor of Normal(0, variance) over zero, for score x - info x^2 / 2."""
+    return (score * score / (info + 1 / variance) - math.log1p(info * variance)) / 2
+
+
+@jit
+def spike_or_slab(
+    rng: np.random.Generator, info: float, score: float, variance: float, log_odds: float
+) -> float:
+    """Draw an effect that is normal with these prior log odds, and else zero.
+
+    Its log likelihood is score x - info x^2 / 2.
+    """
+    precision, log_uniform = info + 1 / variance, -rng.standard_exponential()
+    if log_uniform > log_odds + score * score / precision / 2:
+        return 0.0  # as most do, and a bound on the odds shows it without a logarithm
+    log_odds += normal_log_evidence(info, score, variance)
+    if log_uniform >= -np.logaddexp(0.0, -log_odds):
+        return 0.0
+    return score / precision + rng.standard_normal() / math.sqrt(precision)

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import warnings
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,12 @@ from bnsp_dask.errors import (
     DamagedError,
     EditedError,
     UnavailableError,
+    refuse_if_any,
     spelled,
     warn,
 )
 from bnsp_dask.execution.runner import Runner
-from bnsp_dask.fitting import BaseFit, changes_since, identify_run, run_analysis
+from bnsp_dask.fitting import BaseFit, changes_since, identify_run, run_analysis, split_runs
 from bnsp_dask.io.sessions import has_sessions
 from bnsp_dask.options import documented
 from bnsp_dask.pipelines.cohorts import find_cohorts
@@ -32,6 +34,7 @@ from bnsp_dask.pipelines.file import Pipeline, Step, read_pipeline
 from bnsp_dask.presentation.digest import NAMES_PARTICIPANTS, is_edited
 from bnsp_dask.presentation.export import MANIFEST, read_manifest
 from bnsp_dask.results import export, report
+from bnsp_dask.storage.draft import tidy
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.metadata import WORK, read_attributes
 from bnsp_dask.storage.opening import Published, open_published, open_store
@@ -123,14 +126,14 @@ def _run(runner: Runner, pipeline: Pipeline, dry_run: bool) -> dict[str, Row]:
         intake = cohorts.check(runner)
         store = cohorts.store() if intake is None else intake.request.out
         rows["cohort"] = _cohort_row(_cohort_to_be(store, intake), intake, dry_run)
-    fits = [_check(step, store, intake) for step in pipeline.steps]
+    checked = _check_all(pipeline, store, intake)
     if not dry_run:
         pipeline.out.write(_OWNER, pipeline.name.encode())
     if intake is not None and not dry_run:
         write_cohort(runner, intake)
         cohorts.note_current(intake.request.out)
-        fits = [_check(step, store, None) for step in pipeline.steps]  # now that it has a digest
-    for step, fit in zip(pipeline.steps, fits, strict=True):
+        checked = _check_all(pipeline, store, None)  # now that it has a digest
+    for step, fit in checked:
         if dry_run and step.analysis.dimension and not fit.cohort.attributes["fingerprint"]:
             row = {"state": "to do", "store": f"in a new folder of {pipeline.out / step.name}"}
         else:
@@ -173,11 +176,26 @@ def _cohort_row(cohort: Cohort, intake: Intake | None, dry_run: bool) -> Row:
     }
 
 
-def _check(step: Step, store: Location | None, intake: Intake | None) -> BaseFit:
-    """Make a step's checks."""
+def _check_all(
+    pipeline: Pipeline, store: Location | None, intake: Intake | None
+) -> list[tuple[Step, BaseFit]]:
+    checked = [each for step in pipeline.steps for each in _check(step, store, intake)]
+    names = Counter(step.name.casefold() for step, _ in checked)
+    refuse_if_any((name for name in names if names[name] > 1), "Several steps have the name:")
+    return checked
+
+
+def _check(step: Step, store: Location | None, intake: Intake | None) -> list[tuple[Step, BaseFit]]:
+    """Make a step's checks. One that asks for several runs becomes a step for each."""
     try:
         cohort = _cohort_to_be(store, intake, step) if store and step.analysis.dimension else None
-        return step.analysis.load("fit").Fit(cohort, step.settings)
+        steps = [
+            step._replace(name=f"{step.name}-{name}", settings=settings)
+            for name, settings in split_runs(step.analysis, cohort, step.settings).items()
+        ]
+        return [
+            (each, step.analysis.load("fit").Fit(cohort, each.settings)) for each in steps or [step]
+        ]
     except UnavailableError:
         raise
     except BnspError as error:
@@ -187,7 +205,8 @@ def _check(step: Step, store: Location | None, intake: Intake | None) -> BaseFit
 def _run_step(runner: Runner, pipeline: Pipeline, step: Step, fit: BaseFit, dry_run: bool) -> Row:
     analysis, folder = step.analysis, _find_folder(pipeline.out / step.name, step, fit)
     store, state = folder / RESULT, "unchanged"
-    if (is_new := read_attributes(store) is None) and dry_run:
+    earlier = read_attributes(store)
+    if (is_new := earlier is None or fit.goes_further(earlier)) and dry_run:
         return {"state": "to resume" if (store / WORK).exists() else "to do", "store": store.url}
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # given once, below
         if is_new:
@@ -202,9 +221,9 @@ def _run_step(runner: Runner, pipeline: Pipeline, step: Step, fit: BaseFit, dry_
                 )
             state = "done"
         if not dry_run:
-            store.delete(WORK)  # left if a run was killed in its last moment
+            tidy(store)  # its work is left if a run was killed in its last moment
             open_published(store).require_files()
-            _present(pipeline, folder, analysis.dimension is not None)
+            _present(pipeline, folder, analysis.dimension is not None, is_new)
     attributes = analysis.attributes(open_store(store.url))
     if not (dry_run or attributes.converged):
         faults = "; ".join(attributes.convergence_faults)
@@ -212,7 +231,7 @@ def _run_step(runner: Runner, pipeline: Pipeline, step: Step, fit: BaseFit, dry_
     return {"state": state, "store": store.url, "converged": attributes.converged}
 
 
-def _present(pipeline: Pipeline, folder: Location, of_cohort: bool) -> None:
+def _present(pipeline: Pipeline, folder: Location, of_cohort: bool, is_new: bool) -> None:
     """Write a result's export and its report, unless they are there as they are wanted."""
     store, naming = (folder / RESULT).url, pipeline.name_participants and of_cohort
     manifest, page = read_manifest(folder / EXPORT) or {"files": None}, folder.read(REPORT)
@@ -221,11 +240,14 @@ def _present(pipeline: Pipeline, folder: Location, of_cohort: bool) -> None:
         logger.warning("%s is from an earlier release, and names participants.", folder / EXPORT)
     try:
         if pipeline.report and (
-            page is None or (is_edited(page) is False and (NAMES_PARTICIPANTS in page) != naming)
+            page is None
+            or (is_edited(page) is False and (is_new or (NAMES_PARTICIPANTS in page) != naming))
         ):
             report(store, (folder / REPORT).url, name_participants=naming)
         if pipeline.export and (
-            files - set((folder / EXPORT).children()) or ("left_out.tsv" in files) != naming
+            is_new
+            or files - set((folder / EXPORT).children())
+            or ("left_out.tsv" in files) != naming
         ):
             export(store, (folder / EXPORT).url, name_participants=naming)
     except EditedError:

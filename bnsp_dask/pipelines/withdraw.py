@@ -20,7 +20,7 @@ from bnsp_dask.presentation.digest import is_edited
 from bnsp_dask.presentation.export import MANIFEST, STAGING, edited_files, read_manifest
 from bnsp_dask.registry import analysis_of
 from bnsp_dask.storage.arrays import METADATA
-from bnsp_dask.storage.draft import Draft
+from bnsp_dask.storage.draft import CAN_CONTINUE, Draft
 from bnsp_dask.storage.lease import lease
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.metadata import WORK, read_attributes
@@ -111,6 +111,8 @@ def _people_in(location: Location, wanted: Collection[str]) -> tuple[set[str], s
     people: list[str] = []
     try:
         published, work = read_attributes(location), read_attributes(location / WORK)
+        if published and published.get(CAN_CONTINUE):
+            work = None  # it is of the same subjects
         kind = (published or work or {}).get("kind")
         if kind and not is_cohort(kind) and analysis_of(kind).dimension is None:
             return set(), ""

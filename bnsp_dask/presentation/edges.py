@@ -72,7 +72,7 @@ def _draw_lines(axes: Any, space: Edges, edges: pd.DataFrame, selected: Mask, pl
 
 
 def _draw_circle(axes: Any, space: Edges, edges: pd.DataFrame, selected: Mask) -> None:
-    names, shown = space.nodes, space.by_lobe
+    names, shown = space.nodes, space.by_section
     if len(names) > _MOST_NAMES:
         involved = selected.copy()
         involved[names.get_indexer([*edges["node_a"], *edges["node_b"]])] = True
@@ -98,15 +98,15 @@ def _draw_circle(axes: Any, space: Edges, edges: pd.DataFrame, selected: Mask) -
 
 
 def draw_matrix(space: Edges, shown: Floats, title: str, label: str) -> Figure:
-    """Draw a matrix whose rows and columns are in the order of `space.by_lobe`."""
-    order, limit = space.by_lobe, symmetric_limit(shown)
+    """Draw a matrix whose rows and columns are in the order of `space.by_section`."""
+    order, limit = space.by_section, symmetric_limit(shown)
     figure = new_figure(7.5 if len(order) > 20 else 5)
     axes = figure.subplots()
     image = axes.imshow(shown, cmap=DIVERGING, vmin=-limit, vmax=limit, interpolation="nearest")
     axes.axline((0, 0), slope=1, color=GREY, linewidth=0.6)
-    if "lobe" in space.labels:
+    if space.sections is not None:
         for axis, angle in ((axes.xaxis, 90), (axes.yaxis, 0)):
-            borders = name_runs(axis, space.labels["lobe"][order], rotation=angle)
+            borders = name_runs(axis, space.sections[order], rotation=angle)
         for draw in (axes.hlines, axes.vlines):
             draw(borders, -0.5, len(order) - 0.5, GREY, linewidth=0.5)
     elif len(order) <= _MOST_NAMES:
@@ -123,7 +123,7 @@ def draw_map(
     space: Edges, values: Any, label: str, colours: Any, peaks: Any, unknown: Any
 ) -> Figure:
     """Draw a value for each edge as a matrix."""
-    order = np.ix_(space.by_lobe, space.by_lobe)
+    order = np.ix_(space.by_section, space.by_section)
     title = "Pale yellow: not known" if unknown.any() else ""
     figure = draw_matrix(space, space.matrix(values).to_numpy()[order], title, label)
     axes = figure.axes[0]

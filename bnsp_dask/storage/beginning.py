@@ -94,6 +94,18 @@ def start(location: Location, identity: Mapping[str, Any]) -> None:
     _write_identity(location, identity)
 
 
+def resume(location: Location, identity: Mapping[str, Any]) -> None:
+    """Take up an unfinished store, or one that was published with its work, at today's limits."""
+    earlier = read_attributes(location / WORK)
+    if earlier is None or not _can_resume(earlier, identity):
+        start(location, identity)
+        return
+    logger.info("Resuming %s.", location)
+    if read_attributes(location, checked=False):
+        _erase_variables(location, earlier["kind"])
+    _write_identity(location, earlier | {"settings": identity["settings"]})
+
+
 def _write_identity(location: Location, identity: Mapping[str, Any]) -> None:
     group = {"zarr_format": 3, "node_type": "group", "attributes": identity}
     location.write_json(f"{WORK}/{METADATA}", with_checksum(group))
@@ -103,14 +115,18 @@ def _erase(location: Location, earlier: Mapping[str, Any]) -> None:
     """Remove what we wrote, and leave any file that the user put beside it."""
     # An identity with no fingerprint marks the store as ours, to erase again if we are killed here.
     _write_identity(location, {**earlier, "fingerprint": ""})
-    table = variables_of(earlier["kind"])
+    _erase_variables(location, earlier["kind"])
+    for name in (location / WORK).children():
+        if name != METADATA:
+            location.delete(f"{WORK}/{name}")
+
+
+def _erase_variables(location: Location, kind: str) -> None:
+    table = variables_of(kind)
     for group in sorted({entry.group for entry in table}):  # none may open half erased
         location.delete(f"{group}/{METADATA}".lstrip("/"))
     for name in {entry.path.partition("/")[0] for entry in table}:
         location.delete(name)
-    for name in (location / WORK).children():
-        if name != METADATA:
-            location.delete(f"{WORK}/{name}")
 
 
 def _difference(earlier: Mapping[str, Any], identity: Mapping[str, Any]) -> str:

@@ -24,6 +24,8 @@ from bnsp_dask.storage.metadata import WORK, group_documents, read_attributes, w
 from bnsp_dask.storage.opening import open_published
 from bnsp_dask.storage.variables import Variable, is_cohort, variable, variables_of
 
+# The root attribute of a result that keeps its work, for a run with a higher limit to go on from.
+CAN_CONTINUE = "can_continue"
 # What the running task has written: each key's checksum.
 _written: ContextVar[dict[str, int]] = ContextVar("written")
 
@@ -96,6 +98,11 @@ class Draft:
         with np.load(io.BytesIO(content)) as saved:
             arrays = {key: saved[key] for key in keys or saved}
         return {key: array if array.ndim else array.item() for key, array in arrays.items()}
+
+    def discard(self, folder: str) -> None:
+        """Delete a folder of records. The tasks that saved them would be done again."""
+        self.identity()
+        self.location.delete(f"{WORK}/{folder}")
 
     @contextlib.contextmanager
     def doing(self, stage: str, number: int) -> Iterator[None]:
@@ -201,4 +208,5 @@ def tidy(location: Location) -> None:
             for name in present - wanted - {METADATA}:
                 if name.casefold() not in renamed:
                     location.delete(f"{path}/{name}")
-    location.delete(WORK)
+    if not store.attributes.get(CAN_CONTINUE):
+        location.delete(WORK)

@@ -169,6 +169,8 @@ def open_published(location: Location) -> Published:
             raise BnspError(f"{location} is unfinished. Run its command again to resume it.")
         if location.is_vacant(LEASES, RECORD):
             raise BnspError(f"{location} does not exist.")
+        if inside := sorted(name for name in location.children() if name.endswith(".zarr")):
+            raise BnspError(f"{location} is a folder of stores. Name one: {listing(inside)}.")
         raise BnspError(f"{location} is not one of our stores, or has lost its {METADATA}.")
     stored = members(root) if root.get("consolidated_metadata") else {}
     table = variables_of(root["attributes"]["kind"])

@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from bnsp_dask.network.evaluation.bayesian import fit_bayesian
+from bnsp_dask.network.evaluation.bayesian import fit_bayesian, fit_shrinkage
+from bnsp_dask.network.evaluation.cpm import THRESHOLD, fit_cpm
 from bnsp_dask.network.evaluation.folds import Outcome, Split
 from bnsp_dask.network.evaluation.penalised import fit_penalised
 from bnsp_dask.network.settings import NetworkSettings
@@ -35,12 +36,12 @@ COMPETITORS = {
     "ridge": Competitor(partial(fit_penalised, "ridge"), "ridge regression", "tuned"),
     "lasso": Competitor(partial(fit_penalised, "lasso"), "the lasso", "tuned"),
     "bayesian-lasso": Competitor(
-        partial(fit_bayesian, rank=0),
+        fit_shrinkage,
         "the Bayesian lasso with the software's global prior",
         "sampled",
     ),
     "horseshoe": Competitor(
-        partial(fit_bayesian, rank=0, horseshoe=True),
+        partial(fit_shrinkage, horseshoe=True),
         "horseshoe regression with the software's global prior",
         "sampled",
     ),
@@ -49,6 +50,11 @@ COMPETITORS = {
         "the network lasso (Arroyo Relión et al. 2019)",
         "tuned",
     ),
+    "cpm": Competitor(
+        fit_cpm,
+        f"connectome-based predictive modelling at p < {THRESHOLD} (Shen et al. 2017)",
+        "direct",
+    ),
     "baseline": Competitor(
         partial(fit_penalised, "baseline"), "a baseline without the connectome", "direct"
     ),
@@ -56,6 +62,8 @@ COMPETITORS = {
 WORKS = {
     "Arroyo Relión et al. 2019": "Network classification with applications to brain connectomics. "
     "Annals of Applied Statistics.",
+    "Shen et al. 2017": "Using connectome-based predictive modeling to predict individual behavior "
+    "from brain connectivity. Nature Protocols.",
 }
 
 

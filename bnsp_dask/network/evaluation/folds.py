@@ -9,7 +9,8 @@ from bnsp_dask.arrays import Floats, Integers, Mask
 from bnsp_dask.design.coding import redundant_columns
 from bnsp_dask.errors import BnspError
 from bnsp_dask.network.likelihoods import Predictions
-from bnsp_dask.network.model import Sample, trusted_range
+from bnsp_dask.network.regression import Sample
+from bnsp_dask.network.weights import Weights
 
 
 class Split(NamedTuple):
@@ -17,7 +18,7 @@ class Split(NamedTuple):
 
     training: Sample
     groups: Integers  # of the training subjects, for tuning
-    weights: Floats  # of the tested subjects
+    weights: Floats  # of the tested subjects, imputed and capped; NaN if an edge is not fitted
     adjustment: Floats
     effects_wanted: bool = False  # they are scored too, and so they must converge
 
@@ -29,6 +30,7 @@ class Outcome(NamedTuple):
     converged: bool = True
     effects: Floats = np.empty(0)  # (edge)
     selected: Mask | None = None  # (edge)
+    selected_nodes: Mask | None = None
     node_probabilities: Floats = np.empty(0)
     rank_probabilities: Floats = np.empty(0)
     noise_sd: float = np.nan
@@ -63,10 +65,12 @@ def split_off(sample: Sample, groups: Integers, tested: Mask) -> Split:
         nesting=sample.nesting and sample.nesting.among(~tested),
     )
     adjustment = np.delete(sample.adjustment, redundant_columns(training.fitted_adjustment), axis=1)
+    if not (known := Weights.of(training.weights)).fitted.any():
+        raise BnspError("No edge varies among the training subjects of some fold.")
     return Split(
         training._replace(adjustment=adjustment[~tested]),
         groups[~tested],
-        np.clip(sample.weights[tested], *trusted_range(training.weights)),
+        known.of_new(sample.weights[tested]),
         adjustment[tested],
     )
 

@@ -18,8 +18,8 @@ from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.network.evaluation.folds import Outcome, Split, assign_folds
 from bnsp_dask.network.kernels.proximal import Penalty, Regression, minimise
 from bnsp_dask.network.likelihoods import Predictions
-from bnsp_dask.network.model import edge_scales, fitted_graph, usable_edges
 from bnsp_dask.network.settings import NetworkSettings
+from bnsp_dask.network.weights import Weights, edge_scales, fitted_graph
 
 TUNING_FOLDS = 5
 _TOLERANCE = 1e-5  # of the gradient, for a response of unit variance
@@ -151,15 +151,15 @@ def make_columns(method: str, split: Split, standardize: bool = True) -> Columns
         return Columns(
             free, free[:, :0], np.zeros((0, 0), int), lambda _: np.zeros(split.weights.shape[1])
         )
-    usable = usable_edges(training.weights)
-    edges = np.vstack([training.weights, split.weights])[:, usable]
+    known = Weights.of(training.weights)
+    usable, edges = known.fitted, known.impute(np.vstack([training.weights, split.weights]))
     scales = edge_scales(edges[:count], standardize=standardize)
     edges = edges / scales
     # The free columns absorb this part of the edges, so taking it out only helps the solver.
     edges -= free @ (free[:count].T @ edges[:count] / count)
     if method == "ridge":
         # A ridge estimate lies in the span of the training subjects.
-        span = np.linalg.svd(edges[:count], full_matrices=False).Vh
+        span = np.linalg.qr(edges[:count].T).Q.T
         edges = edges @ span.T
 
     def to_effects(coefficients: Floats) -> Floats:

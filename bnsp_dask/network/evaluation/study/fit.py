@@ -33,7 +33,7 @@ def study(
     chains: int = 4,
     warmup: int = 1000,
     draws: int | None = None,
-    max_draws: int = 63_000,
+    max_draws: int | None = None,
     seed: int = 0,
     overwrite: bool = False,
     workers: int | None = None,

@@ -89,12 +89,12 @@ def _regions(result: xr.Dataset, method: str) -> Section:
 
 def _methods(result: xr.Dataset) -> list[str]:
     settings = Attributes.of(result).settings
-    length = settings.draws or settings.max_draws
-    used = procedures(settings.methods)
+    used, length = procedures(settings.methods), "until they converged"
+    if sweeps := settings.draws or settings.max_draws:
+        length = f"for {'' if settings.draws else 'up to '}{sweeps:,} sweeps"
     sampling = (
-        f"Bayesian methods ran {settings.chains} chains for "
-        f"{'' if settings.draws else 'up to '}{length:,} sweeps after {settings.warmup:,} of "
-        f"warm-up, and selected edges at a false discovery rate of {settings.fdr:g}."
+        f"Bayesian methods ran {settings.chains} chains {length} after {settings.warmup:,} sweeps "
+        f"of warm-up, and selected edges at a false discovery rate of {settings.fdr:g}."
     )
     tuning = "Penalties were tuned by cross-validation; a lasso selects the edges that it keeps."
     return [

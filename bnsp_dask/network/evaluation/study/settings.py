@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from bnsp_dask.analysis import Analysis
 from bnsp_dask.network.evaluation.validation.settings import METHODS_HELP, Methods
-from bnsp_dask.network.settings import NetworkSettings, SamplingSettings
+from bnsp_dask.network.settings import DEFAULT_MODEL, NetworkSettings, SamplingSettings
 from bnsp_dask.options import Checked, option, tables_of
 
 
@@ -65,4 +65,5 @@ ANALYSIS = Analysis(
     kind="study result",
     settings=StudySettings,
     dimension=None,
+    changes=(DEFAULT_MODEL,),
 )

@@ -11,7 +11,7 @@ from bnsp_dask.network.evaluation.folds import Outcome, split_off
 from bnsp_dask.network.evaluation.study.settings import Case
 from bnsp_dask.network.evaluation.study.variables import METRICS
 from bnsp_dask.network.likelihoods import Normal
-from bnsp_dask.network.model import Sample
+from bnsp_dask.network.regression import Sample
 from bnsp_dask.network.settings import NetworkSettings
 
 

@@ -7,7 +7,13 @@ from bnsp_dask.errors import as_flag, listing
 from bnsp_dask.network import report
 from bnsp_dask.network.evaluation.competitors import COMPETITORS, WORKS, in_words, procedures
 from bnsp_dask.network.evaluation.validation import plots
+from bnsp_dask.network.evaluation.validation.tables import (
+    count_folds,
+    permutations_in_words,
+    with_intervals,
+)
 from bnsp_dask.network.evaluation.validation.variables import Attributes
+from bnsp_dask.network.scores import METRICS
 from bnsp_dask.presentation import subjects
 from bnsp_dask.presentation.content import Content, Section, counted, picture, table
 
@@ -16,12 +22,12 @@ def content(result: xr.Dataset) -> Content:
     attrs, settings = Attributes.of(result), Attributes.of(result).settings
     scores = result["score"].to_pandas()
     failed = int(result["unconverged_folds"].values.sum())
-    fits = len(scores) * settings.folds * settings.repeats
+    fits = len(scores) * count_folds(result) * settings.repeats
     return Content(
         title=f"Cross-validation of {attrs.response}",
         findings=_findings(result, scores),
         accuracy=f"{fits - failed:,} of {counted(fits, 'fit')} converged.",
-        sections=[_scores(result, scores), _predictions(result)],
+        sections=[_scores(result, scores), _predictions(result), _calibration(result)],
         methods=" ".join(_methods(result)),
         works=report.WORKS | WORKS,
     )
@@ -30,7 +36,7 @@ def content(result: xr.Dataset) -> Content:
 def _findings(result: xr.Dataset, scores: pd.DataFrame) -> list[str]:
     attrs = Attributes.of(result)
     metric, chance, guess = attrs.likelihood.headline
-    name, ranked = plots.METRICS[metric], scores[metric].sort_values(ascending=False)
+    name, ranked = METRICS[metric].title, scores[metric].sort_values(ascending=False)
     findings = [
         f"For each of {attrs.sample}, {attrs.likelihood.words.trait} was "
         f"predicted by a fit that had not seen them{subjects.adjusting(attrs)}.",
@@ -44,9 +50,22 @@ def _findings(result: xr.Dataset, scores: pd.DataFrame) -> list[str]:
         gain = others.iloc[0] - ranked["baseline"]
         findings.append(
             f"The best method that uses the connectome, {others.index[0]}, is {gain:.2f} above "
-            "the baseline, which does not. Differences are not tested; small ones may be chance."
+            "the baseline, which does not."
             if gain > 0
             else "No method that uses the connectome beats the baseline, which does not."
+        )
+    if attrs.gain_of is not None:
+        score, gains = (with_intervals(result, kind, metric) for kind in ("score", "gain"))
+        sentence = (
+            f"With its 95% interval, the {name} of {attrs.gain_of} is {score[attrs.gain_of]}."
+        )
+        if len(gains):
+            sentence += f" Its gain over each rival: {'; '.join(gains.index + ' ' + gains)}."
+        findings.append(sentence)
+    if "permutation_p" in result:
+        findings.append(
+            f"The p-values against {attrs.settings.permutations:,} permutations of the "
+            f"connectomes: {permutations_in_words(result)}."
         )
     if not (attrs.grouped_by or attrs.settings.groups):
         findings.append(
@@ -57,16 +76,14 @@ def _findings(result: xr.Dataset, scores: pd.DataFrame) -> list[str]:
 
 def _scores(result: xr.Dataset, scores: pd.DataFrame) -> Section:
     frame = scores.assign(failed=result["unconverged_folds"].values).reset_index()
-    headings = {"method": "Method", **plots.METRICS, "failed": "Fits not converged"}
-    marks = (
-        "chance"
-        if Attributes.of(result).likelihood.classifies
-        else "an R² of 0, and the intervals' nominal 95%"
-    )
+    titles = {name: each.title for name, each in METRICS.items()}
+    headings = {"method": "Method", **titles, "failed": "Fits not converged"}
+    lines = " Lines are 95% intervals." if "score_lower" in result else ""
+    caption = f"Scores on held-out subjects.{lines} Dashes mark chance, or the right value."
     return Section(
         "Scores",
         [
-            picture(plots.scores(result), f"Scores on held-out subjects. Dashes mark {marks}."),
+            picture(plots.scores(result), caption),
             table(frame, headings, "The same scores, averaged over repeats."),
         ],
     )
@@ -81,19 +98,28 @@ def _predictions(result: xr.Dataset) -> Section:
     return Section("Predictions", [picture(plots.predictions(result), caption + first)])
 
 
+def _calibration(result: xr.Dataset) -> Section:
+    caption = (
+        "Subjects in bins of their prediction, with standard errors. Points that rise more steeply "
+        "than the line mean that the predictions are too cautious; less steeply, too bold."
+    )
+    return Section("Calibration", [picture(plots.calibration(result), caption)])
+
+
 def _methods(result: xr.Dataset) -> list[str]:
     attrs, settings = Attributes.of(result), Attributes.of(result).settings
     used, groups = procedures(settings.methods), attrs.kept_together
+    given = f" with the folds of {settings.fold_column}" if settings.fold_column else ""
     sentences = [
         f"We predicted {attrs.likelihood.words.trait} from the connectomes of "
         f"{attrs.sample}{subjects.adjusting(attrs)}.",
         f"We used {counted(settings.repeats, 'repeat')} of "
-        f"{'stratified ' if attrs.likelihood.classifies else ''}"
-        f"{settings.folds}-fold cross-validation"
+        f"{'stratified ' if attrs.likelihood.classifies and not given else ''}"
+        f"{count_folds(result)}-fold cross-validation{given}"
         + (f", keeping each {groups} in one fold." if groups else "."),
         f"On the same folds, we tested: {in_words(settings.methods)}.",
         *subjects.coding_sentences(attrs),
-        "Scaling and tuning used only the training subjects.",
+        "Imputing, scaling and tuning used only the training subjects.",
     ]
     if "tuned" in used:
         sentences.append("Penalties were tuned by inner cross-validation.")
@@ -101,7 +127,8 @@ def _methods(result: xr.Dataset) -> list[str]:
         length = (
             f"for {settings.draws:,} sweeps"
             if settings.draws
-            else f"until the predictions converged, or for {settings.max_draws:,} sweeps"
+            else "until the predictions converged"
+            + (f", or for {settings.max_draws:,} sweeps" if settings.max_draws else "")
         )
         sentences.append(
             f"Bayesian methods ran {settings.chains} chains {length}, after "
@@ -113,4 +140,14 @@ def _methods(result: xr.Dataset) -> list[str]:
         sentences.append("The edges were not standardised.")
     if attrs.likelihood.classifies:
         sentences.append("AUC compared subjects within folds, where those had both classes.")
+    if attrs.gain_of is not None:
+        sentences.append(
+            "Intervals came from resampling the subjects, with their relatives, and their "
+            "predictions. They leave out the variation between training sets."
+        )
+    if "permutation_p" in result:
+        sentences.append(
+            f"For p-values we validated the first repeat again on {settings.permutations:,} "
+            "permutations of the connectomes, less their fit by the covariates, with short chains."
+        )
     return [*sentences, *subjects.closing_sentences(attrs)]

@@ -1,12 +1,12 @@
 """The options of cross-validation, and its row in the registry."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, model_validator
 
 from bnsp_dask.analysis import DEPENDENCE, SCANS_AND_CODES, Analysis
 from bnsp_dask.errors import suggestion
-from bnsp_dask.network.settings import NetworkSettings
+from bnsp_dask.network.settings import DEFAULT_MODEL, NetworkSettings
 from bnsp_dask.options import Names, option
 
 
@@ -23,24 +23,34 @@ def _known_once_each(methods: tuple[str, ...]) -> tuple[str, ...]:
 
 Methods = Annotated[Names, AfterValidator(_known_once_each)]
 METHODS_HELP = (
-    "Those to compare. Others include bnsp-paper, bayesian-lasso, horseshoe and network-lasso."
+    "Those to compare. Others are bnsp-paper, bayesian-lasso, horseshoe, network-lasso and cpm."
 )
 
 
 class ValidationSettings(NetworkSettings):
     not_offered = ("fdr", "preset")  # nothing is selected, and the paper's prior is a method
+    limits = ()  # a fold keeps no chains to carry on from
 
     folds: int = option(10, "Parts to split the subjects into.", ge=2)
     repeats: int = option(1, "Different splits into folds.", ge=1, le=1000)
+    fold_column: str | None = option(None, "A column that gives each subject's fold, instead.")
+    permutations: int = option(
+        0, "Times to permute the connectomes and validate again, for a p-value.", ge=0, le=100_000
+    )
     groups: str | None = option(
         None, "Families or sites to keep in one fold, or none. By default family_id."
     )
     methods: Methods = option(("bnsp", "ridge", "lasso", "baseline"), METHODS_HELP)
 
+    @model_validator(mode="after")
+    def _has_one_kind_of_fold(self) -> Self:
+        if self.fold_column and self.chosen.keys() & {"folds", "repeats"}:
+            raise ValueError("a column of folds sets their number, and is one repeat")
+        return self
+
     @property
-    def shape(self) -> tuple[int, int, int]:
-        """The numbers of methods, repeats and folds, by which the tasks are numbered."""
-        return len(self.methods), self.repeats, self.folds
+    def model_terms(self) -> tuple[str, ...]:
+        return *super().model_terms, *filter(None, [self.fold_column])
 
 
 ANALYSIS = Analysis(
@@ -51,5 +61,5 @@ ANALYSIS = Analysis(
     kind="validation result",
     settings=ValidationSettings,
     dimension="edge",
-    changes=(SCANS_AND_CODES, DEPENDENCE),
+    changes=(SCANS_AND_CODES, DEPENDENCE, DEFAULT_MODEL),
 )

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bnsp_dask.network.kernels.state import Data, State, Workspace
+from bnsp_dask.network.kernels.paper.state import Data, State, Workspace
 from bnsp_dask.numerics.jit import jit
 from bnsp_dask.numerics.linalg import dot, whiten_many_rows
 from bnsp_dask.numerics.variates import normal_above

@@ -1,4 +1,4 @@
-"""Geweke's (2004) joint-distribution test.
+"""Geweke's (2004) joint-distribution test of the paper's sampler, which the rivals share.
 
 A draw from the prior, with data simulated from it, is a draw from the posterior. So if every
 update is right, sweeps that alternate with fresh data leave each statistic's mean where it was.
@@ -13,35 +13,29 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bnsp_dask.network.kernels import sweep as sweep_module
-from bnsp_dask.network.kernels.state import Data, Prior, State, new_workspace
-from bnsp_dask.network.kernels.sweep import empty_trace, run_sweeps
-from bnsp_dask.network.kernels.unstructured import LONGEST_TAIL
+from bnsp_dask.network.kernels.paper import sweep as sweep_module
+from bnsp_dask.network.kernels.paper.state import Data, Prior, State, new_workspace
+from bnsp_dask.network.kernels.paper.sweep import empty_trace, run_sweeps
+from bnsp_dask.network.kernels.paper.unstructured import LONGEST_TAIL
 
 NODES, RANK, SUBJECTS, SWEEPS = 4, 2, 5, 6
 NODE_A, NODE_B = (ends[:-1].copy() for ends in np.triu_indices(NODES, 1))  # one edge is absent
 EDGES = len(NODE_A)
-DEFAULT = Prior(
+LASSO = Prior(
     paper=False,
     latent=False,
-    light_tails=False,
     horseshoe=False,
     noise_scale=1.0,
     unstructured_scale=2.0,
-    lambda_scale=3.0,
     wishart_dof=4.0,
-    inactive_shape=1.5,
 )
 PRIORS = {
-    "default": DEFAULT,
-    "paper": DEFAULT._replace(paper=True, noise_scale=0.3, wishart_dof=3.0, inactive_shape=1.0),
-    "binary": DEFAULT._replace(latent=True, light_tails=True, wishart_dof=6.0, lambda_scale=8.0),
-    "horseshoe": DEFAULT._replace(horseshoe=True),
-    "latent alone": DEFAULT._replace(latent=True),
-    "light tails alone": DEFAULT._replace(light_tails=True),
+    "paper": LASSO._replace(paper=True, noise_scale=0.3, wishart_dof=3.0),
+    "lasso": LASSO,
+    "horseshoe": LASSO._replace(horseshoe=True),
+    "binary": LASSO._replace(latent=True),
 }
-SPLIT = ("latent alone", "light tails alone")  # no fit uses these two, so one test does for them
-NAMES = [name for name in PRIORS if name not in SPLIT]
+NAMES = list(PRIORS)
 LIMIT = 4.2  # in standard errors, for about 20 statistics
 
 
@@ -64,16 +58,15 @@ def prior_draws(prior, count, rng):
     """States, with their effects and their coefficients."""
     precision = stats.wishart(prior.wishart_dof, np.eye(RANK)).rvs(count, random_state=rng)
     root = np.linalg.cholesky(np.linalg.inv(precision))
-    active = rng.random((count, NODES)) < rng.beta(1, prior.inactive_shape, (count, 1))
+    active = rng.random((count, NODES)) < rng.random((count, 1))
     positions = np.einsum("crs,cks->ckr", root, rng.standard_normal((count, NODES, RANK)))
 
     chances = [rng.dirichlet([(r + 1) ** 1.01, 1, 1], count) for r in range(RANK)]
     signs = rng.multinomial(1, np.stack(chances, axis=1)) @ [0.0, 1.0, -1.0]
-    slab = rng.standard_normal if prior.light_tails else rng.standard_cauchy
 
     totals = (
         stats.chi2(1, scale=prior.unstructured_scale**2)
-        if prior.light_tails
+        if prior.latent
         else stats.betaprime(0.5, 1)
     )
     total = totals.rvs((count, 1), random_state=rng)
@@ -84,7 +77,7 @@ def prior_draws(prior, count, rng):
     states = State(
         positions=np.ascontiguousarray(positions * active[:, :, None]),
         active=active.astype(np.int64),
-        lambdas=signs if prior.paper else signs * prior.lambda_scale * slab((count, RANK)),
+        lambdas=signs,
         precision=np.ascontiguousarray(precision),
         local_variances=2 / rate * np.minimum(local, LONGEST_TAIL / 2),
         rate=rate,
@@ -94,6 +87,12 @@ def prior_draws(prior, count, rng):
         response=np.zeros((count, SUBJECTS)),
         rescale_step=np.full((count, 1), 1.5),
     )
+    if prior.latent:  # which has no low-rank part
+        states = states._replace(
+            positions=np.zeros((count, NODES, 0)),
+            lambdas=np.zeros((count, 0)),
+            precision=np.zeros((count, 0, 0)),
+        )
     sd = np.sqrt(states.noise_variance * states.local_variances)
     effects = low_rank(states) + sd * rng.standard_normal(by_edge)
     return states, effects, rng.standard_normal((count, 2 if prior.latent else 0))
@@ -213,20 +212,11 @@ def test_so_do_sweeps_that_share_a_factor(name, chains):
     assert largest_drift(PRIORS[name], chains, cycle_of_sweeps) < LIMIT
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", SPLIT)
-def test_the_tails_follow_their_flag_and_not_the_likelihood(name):
-    prior = PRIORS[name]
-    assert largest_drift(prior, 5000) < LIMIT
-    assert largest_drift(prior, 700, believed=prior._replace(light_tails=prior.latent)) > LIMIT
-
-
 @pytest.mark.parametrize(
     ("name", "fault"),
     [
-        ("default", {"wishart_dof": 4.5}),
-        ("default", {"lambda_scale": 4.5}),
-        ("paper", {"inactive_shape": 1.5}),
+        ("paper", {"wishart_dof": 3.5}),
+        ("lasso", {"noise_scale": 1.5}),
         ("binary", {"unstructured_scale": 2.5}),
     ],
 )
@@ -236,12 +226,11 @@ def test_a_conditional_with_a_wrong_constant_is_caught(name, fault):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", NAMES)
-def test_updating_nodes_against_a_stale_residual_is_caught(name, monkeypatch):
+def test_updating_nodes_against_a_stale_residual_is_caught(monkeypatch):
     update_nodes = sweep_module.update_nodes
 
-    def forgetful(data, prior, state, work, rng):
-        update_nodes(data, prior, state, work._replace(residual=work.residual.copy()), rng)
+    def forgetful(data, state, work, rng):
+        update_nodes(data, state, work._replace(residual=work.residual.copy()), rng)
 
     def broken_sweep(data, observed, prior, states, rng):
         effects, coefficients = [], []
@@ -253,4 +242,4 @@ def test_updating_nodes_against_a_stale_residual_is_caught(name, monkeypatch):
         return np.array(effects), np.array(coefficients)
 
     monkeypatch.setattr(sweep_module, "update_nodes", forgetful)
-    assert largest_drift(PRIORS[name], 5000, step=broken_sweep) > LIMIT
+    assert largest_drift(PRIORS["paper"], 5000, step=broken_sweep) > LIMIT

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from bnsp_dask.arrays import Floats, Integers
-from bnsp_dask.network.kernels.dimensions import dimension_fits, update_lambdas
-from bnsp_dask.network.kernels.latent import invert_factor, update_latent
-from bnsp_dask.network.kernels.nodes import update_nodes, update_precision
-from bnsp_dask.network.kernels.noise import update_noise, update_noise_alone
-from bnsp_dask.network.kernels.state import Data, Prior, State, Workspace, new_workspace
-from bnsp_dask.network.kernels.unstructured import (
+from bnsp_dask.network.kernels.paper.dimensions import dimension_fits, update_lambdas
+from bnsp_dask.network.kernels.paper.latent import invert_factor, update_latent
+from bnsp_dask.network.kernels.paper.nodes import update_nodes, update_precision
+from bnsp_dask.network.kernels.paper.noise import update_noise, update_noise_alone
+from bnsp_dask.network.kernels.paper.state import Data, Prior, State, Workspace, new_workspace
+from bnsp_dask.network.kernels.paper.unstructured import (
     update_effects,
     update_horseshoe,
     update_local_variances,
@@ -68,10 +68,10 @@ def sweep(
             invert_factor(work)
         update_latent(data, state, work, rng)
     if len(state.lambdas):
-        update_nodes(data, prior, state, work, rng)
+        update_nodes(data, state, work, rng)
         update_precision(prior, state, rng)
         if not hold_lambdas:
-            update_lambdas(prior, state, work, dimension_fits(data, state, work), rng)
+            update_lambdas(state, work, dimension_fits(data, state, work), rng)
     # ... so it is redrawn before anything conditions on it.
     update_effects(data, state, work, rng)
     if closes and prior.horseshoe:
@@ -97,8 +97,8 @@ def run_sweeps(
     for draw in range(len(trace.effects)):
         for number in range(first + draw * thin, first + (draw + 1) * thin):
             tuning = 1 / math.sqrt(number + 4) if number < warmup else 0.0
-            # Under the paper's prior a dimension that is switched off early seldom returns.
-            hold_lambdas = prior.paper and number < warmup // 2
+            # A dimension that is switched off early seldom returns.
+            hold_lambdas = number < warmup // 2
             opens = (number - first) % data.cycle == 0
             closes = (number + 1 - first) % data.cycle == 0 or number + 1 == end
             sweep(data, prior, state, work, rng, tuning, hold_lambdas, opens, closes)

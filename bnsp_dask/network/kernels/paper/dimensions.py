@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from bnsp_dask.arrays import Floats
-from bnsp_dask.network.kernels.state import Data, Prior, State, Workspace, whiten_combinations
+from bnsp_dask.network.kernels.paper.state import Data, State, Workspace, whiten_combinations
 from bnsp_dask.numerics.jit import jit
 from bnsp_dask.numerics.linalg import dot, multiply
-from bnsp_dask.numerics.variates import gamma, with_log_odds
+from bnsp_dask.numerics.variates import with_log_odds
 
 
 @jit
@@ -28,9 +28,7 @@ def dimension_fits(data: Data, state: State, work: Workspace) -> Floats:
 
 
 @jit
-def update_lambdas(
-    prior: Prior, state: State, work: Workspace, fits: Floats, rng: np.random.Generator
-) -> None:
+def update_lambdas(state: State, work: Workspace, fits: Floats, rng: np.random.Generator) -> None:
     """Draw each lambda given the others, and keep the residual current."""
     for dimension, fit in enumerate(fits):
         old = state.lambdas[dimension]
@@ -38,10 +36,7 @@ def update_lambdas(
         info = dot(fit, fit) / state.noise_variance[0]
         score = dot(fit, work.residual) / state.noise_variance[0] + old * info
         zero_odds = (dimension + 1.0) ** 1.01 / 2
-        if prior.paper:
-            new = _draw_sign(info, score, zero_odds, rng)
-        else:
-            new = _draw_spike_or_slab(prior, old, info, score, zero_odds, rng)
+        new = _draw_sign(info, score, zero_odds, rng)
         state.lambdas[dimension] = new
         for row in range(len(fit)):
             work.residual[row] -= (new - old) * fit[row]
@@ -53,19 +48,3 @@ def _draw_sign(info: float, score: float, zero_odds: float, rng: np.random.Gener
     if not with_log_odds(rng, log_evidence - math.log(zero_odds)):
         return 0.0
     return 1.0 if with_log_odds(rng, 2 * score) else -1.0
-
-
-@jit
-def _draw_spike_or_slab(
-    prior: Prior, old: float, info: float, score: float, zero_odds: float, rng: np.random.Generator
-) -> float:
-    """Draw a lambda that is zero or continuous, so that a dimension can be born small and grow."""
-    slab = 1 / prior.lambda_scale**2
-    if not prior.light_tails:
-        # A Cauchy is a normal whose precision is a gamma variate.
-        slab = gamma(rng, 1.0 if old else 0.5, (prior.lambda_scale**2 + old * old) / 2)
-    precision = info + slab
-    log_evidence = (math.log(slab / precision) + score * score / precision) / 2
-    if not with_log_odds(rng, log_evidence - math.log(zero_odds)):
-        return 0.0
-    return score / precision + rng.standard_normal() / math.sqrt(precision)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bnsp_dask.network.kernels.state import Data, Prior, State, Workspace, low_rank_effects
+from bnsp_dask.network.kernels.paper.state import Data, Prior, State, Workspace, low_rank_effects
 from bnsp_dask.numerics.jit import jit
 from bnsp_dask.numerics.linalg import add_combination, back_substitute, dot, project, whiten
 from bnsp_dask.numerics.variates import gamma, reciprocal_inverse_gaussian
@@ -60,7 +60,7 @@ def update_local_variances(state: State, work: Workspace, rng: np.random.Generat
 def update_rate(prior: Prior, state: State, rng: np.random.Generator) -> None:
     """Draw theta, given that the local variances are exponential with rate theta / 2."""
     edges, half_sum = len(state.local_variances), state.local_variances.sum() / 2
-    if prior.light_tails:
+    if prior.latent:
         # Metropolis, proposing from all of the conditional but the half-normal's tail.
         proposed = gamma(rng, edges - 0.5, half_sum)
         growth = 2 * edges * (1 / proposed - 1 / state.rate[0])

@@ -6,7 +6,8 @@
 
 For an observed response, the intercept and the adjustment are already integrated out, and
 `covariates` is empty. For a latent one, the noise has variance one, and the coefficients are
-standard normal. With no dimension r, this is the Bayesian lasso or the horseshoe.
+standard normal. With no dimension r, as a latent response must have, this is
+the Bayesian lasso or the horseshoe.
 """
 
 from typing import NamedTuple
@@ -34,15 +35,12 @@ class Data(NamedTuple):
 class Prior(NamedTuple):
     """Which priors and likelihood apply, and their hyperparameters."""
 
-    paper: bool  # lambdas of 0, 1 or -1, and theta ~ Gamma(1, 1)
+    paper: bool  # theta ~ Gamma(1, 1); else 2 edges / theta ~ BetaPrime(1/2, 1)
     latent: bool  # the response is seen only by its sign, and the noise has variance one
-    light_tails: bool  # a normal lambda and a half-normal unstructured scale, not heavy tails
     horseshoe: bool  # local variances are squared half-Cauchy rather than exponential
     noise_scale: float  # unless latent: of the half-Cauchy on tau
-    unstructured_scale: float  # with light tails: of the half-normal on sqrt(2 edges / theta)
-    lambda_scale: float  # of a lambda that is not zero: Cauchy, or normal with light tails
+    unstructured_scale: float  # if latent: of the half-normal on sqrt(2 edges / theta)
     wishart_dof: float  # nu
-    inactive_shape: float  # Delta ~ Beta(1, this)
 
 
 class State(NamedTuple):

@@ -5,16 +5,14 @@ import math
 import numpy as np
 
 from bnsp_dask.arrays import Floats, Integers
-from bnsp_dask.network.kernels.state import Data, Prior, State, Workspace, whiten_combinations
+from bnsp_dask.network.kernels.paper.state import Data, Prior, State, Workspace, whiten_combinations
 from bnsp_dask.numerics.jit import inline, jit
 from bnsp_dask.numerics.linalg import back_substitute, dot, factorise_tiny, multiply, whiten
 from bnsp_dask.numerics.variates import draw_wishart, with_log_odds
 
 
 @jit
-def update_nodes(
-    data: Data, prior: Prior, state: State, work: Workspace, rng: np.random.Generator
-) -> None:
+def update_nodes(data: Data, state: State, work: Workspace, rng: np.random.Generator) -> None:
     """Draw each node's indicator with its position integrated out, and then the position."""
     nodes, rank = state.positions.shape
     rows = len(work.residual)
@@ -37,7 +35,7 @@ def update_nodes(
         log_evidence = prior_log_determinant - log_determinant + dot(position, position) / 2
 
         others_active -= state.active[node]
-        prior_odds = (1 + others_active) / (prior.inactive_shape + nodes - 1 - others_active)
+        prior_odds = (1 + others_active) / (nodes - others_active)
         active = with_log_odds(rng, math.log(prior_odds) + log_evidence)
         state.active[node] = active
         others_active += active

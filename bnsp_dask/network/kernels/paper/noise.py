@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from bnsp_dask.arrays import Floats
-from bnsp_dask.network.kernels.state import Data, Prior, State, Workspace, low_rank_effects
+from bnsp_dask.network.kernels.paper.state import Data, Prior, State, Workspace, low_rank_effects
 from bnsp_dask.numerics.jit import inline, jit
 from bnsp_dask.numerics.linalg import (
     add_combination,
@@ -31,7 +31,7 @@ def update_noise(
     mixing = _draw_mixing(prior, state, rng)
     ratio = math.exp(state.rescale_step[0] * rng.standard_normal())
     # Labels fix only a latent response's signs, so half the time it grows with the rest.
-    stretch = math.sqrt(ratio) if prior.latent and prior.light_tails and rng.random() < 0.5 else 1.0
+    stretch = math.sqrt(ratio) if prior.latent and rng.random() < 0.5 else 1.0
     _form_covariances(data, state, work, ratio)
     low_rank_effects(data, state, work.effects)
     _copy(state.response, work.residual, 1.0)
@@ -44,12 +44,11 @@ def update_noise(
     proposed = _log_evidence(prior, work.spare_factor, spare_residual, data.dof, mixing)
     current += _log_prior_of_log_rate(prior, rate, edges)
     proposed += _log_prior_of_log_rate(prior, rate / ratio, edges)
-    accepted = math.log(rng.random()) < proposed - current + _log_stretch(prior, state, stretch)
+    accepted = math.log(rng.random()) < proposed - current + len(state.response) * math.log(stretch)
     if accepted:
         state.rate[0] /= ratio
         _copy(state.local_variances, state.local_variances, ratio)
         _copy(state.response, state.response, stretch)
-        _copy(state.lambdas, state.lambdas, stretch)
         _copy(spare_residual, work.residual, 1.0)
         for row in range(len(work.factor)):
             _copy(work.spare_factor[row], work.factor[row], 1.0)
@@ -128,16 +127,6 @@ def _log_prior_of_log_rate(prior: Prior, rate: float, edges: int) -> float:
     total = 2 * edges / rate  # the unstructured part's variance, in units of the noise's
     if prior.paper:
         return math.log(rate) - rate
-    if prior.light_tails:
+    if prior.latent:  # separable classes cannot tame a heavy tail
         return math.log(total) / 2 - total / (2 * prior.unstructured_scale**2)
     return math.log(total) / 2 - 1.5 * math.log1p(total)  # BetaPrime(1/2, 1)
-
-
-@inline
-def _log_stretch(prior: Prior, state: State, stretch: float) -> float:
-    """The log Jacobian and log prior ratio of stretching the latent response and the lambdas."""
-    stretched = len(state.response)
-    for lambda_r in state.lambdas:
-        stretched += lambda_r != 0
-    size = dot(state.lambdas, state.lambdas) / prior.lambda_scale**2
-    return stretched * math.log(stretch) - (stretch * stretch - 1) * size / 2

@@ -1,0 +1,1 @@
+"""The default sampler, which works in the subjects' eigenbasis and factorises nothing large."""

@@ -1,0 +1,86 @@
+"""The single edges: a few effects that are too large for the diffuse part and fit no pattern.
+
+An edge has one with a chance that depends on whether both of its nodes are active.
+"""
+
+import math
+
+import numpy as np
+
+from bnsp_dask.network.kernels.default.state import (
+    Data,
+    Prior,
+    State,
+    Workspace,
+    add_scaled,
+    info_and_score,
+)
+from bnsp_dask.numerics.jit import inline, jit
+from bnsp_dask.numerics.variates import gamma, normal_log_evidence, spike_or_slab
+
+# Edges with an inactive end are many and seldom matter, so a sweep visits an eighth of them, but
+# within these bounds.
+_LEAST_VISITED, _MOST_VISITED = 256, 4096
+
+
+@jit
+def update_singles(
+    data: Data, prior: Prior, state: State, work: Workspace, rng: np.random.Generator
+) -> None:
+    """Draw the edges' own effects one by one, and then their variance and their shares."""
+    edges, variance = len(state.singles), state.single_variance[0]
+    first, visited = rng.integers(0, edges), min(max(edges // 8, _LEAST_VISITED), _MOST_VISITED)
+    log_odds = np.log(state.single_shares / (1 - state.single_shares)) - prior.single_cost
+    candidates, present, squares = np.zeros(2), np.zeros(2), 0.0
+    for edge in range(edges):
+        if not data.supported[edge]:
+            continue
+        inside = state.active[data.node_a[edge]] & state.active[data.node_b[edge]]
+        effect = state.singles[edge]
+        has_turn = inside or first <= edge < first + visited or edge < first + visited - edges
+        if has_turn or effect != 0:
+            info, score = info_and_score(data.design[edge], work)
+            odds = log_odds[inside] if has_turn else math.inf  # out of turn, only its size moves
+            effect = spike_or_slab(rng, info, score + effect * info, variance, odds)
+            set_single(data, state, work, edge, effect)
+        candidates[inside] += 1
+        present[inside] += effect != 0
+        squares += effect * effect
+    dof = prior.tail_dof + 1
+    state.single_variance[0] = 1 / gamma(
+        rng, (dof + present.sum()) / 2, (dof * prior.single_scale**2 + squares) / 2
+    )
+    for inside, (some, none) in enumerate((prior.outside_shapes, prior.inside_shapes)):
+        share = rng.beta(some + present[inside], none + candidates[inside] - present[inside])
+        state.single_shares[inside] = min(max(share, 1e-300), 1 - 1e-12)
+
+
+@inline
+def set_single(data: Data, state: State, work: Workspace, edge: int, effect: float) -> None:
+    if effect != state.singles[edge]:
+        add_scaled(work.residual, state.singles[edge] - effect, data.design[edge])
+        state.singles[edge] = effect
+
+
+@inline
+def add_single(
+    data: Data,
+    prior: Prior,
+    state: State,
+    work: Workspace,
+    edge: int,
+    effect: float,
+    rng: np.random.Generator,
+) -> float:
+    """Give an edge with no effect this one or, for NaN, a draw, as if both its nodes were active.
+
+    Returns the log evidence of their being so, with the effect integrated out.
+    """
+    (outside, inside), variance = state.single_shares, state.single_variance[0]
+    info, score = info_and_score(data.design[edge], work)
+    log_odds = math.log(inside / (1 - inside)) - prior.single_cost
+    if math.isnan(effect):
+        effect = spike_or_slab(rng, info, score, variance, log_odds)
+    set_single(data, state, work, edge, effect)
+    log_odds += normal_log_evidence(info, score, variance)
+    return np.logaddexp(0.0, log_odds) + math.log((1 - inside) / (1 - outside))
