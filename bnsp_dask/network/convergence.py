@@ -74,7 +74,7 @@ class ChainsInMemory(Chains):
         keep: Callable[[Draws], Draws] = dict,
     ) -> None:
         super().__init__(model.settings)
-        self._model, self._watched, self._keep = model, watched, keep
+        self.model, self._watched, self._keep = model, watched, keep
         self._states: list[Any] = [None] * self.settings.chains
         self._kept: list[list[Draws]] = [[] for _ in self._states]
         self._averages: dict[int, list[Draws]] = defaultdict(list)  # by segment
@@ -83,11 +83,11 @@ class ChainsInMemory(Chains):
         for number, chain in itertools.product(
             range(self.segments, segments), range(self.settings.chains)
         ):
-            self._states[chain], read = self._model.run_segment(chain, number, self._states[chain])
+            self._states[chain], read = self.model.run_segment(chain, number, self._states[chain])
             if read is not None:
                 self._kept[chain].append(self._keep(read[0]))
-                if self._model.calibrates:
-                    self._averages[number].append(leave_one_out(self._model.regression, *read)[1])
+                if self.model.calibrates:
+                    self._averages[number].append(leave_one_out(self.model.regression, *read)[1])
         self.segments = segments
 
     def draws(self, *names: str) -> Draws:
@@ -101,7 +101,7 @@ class ChainsInMemory(Chains):
     def calibration(self) -> Calibration:
         numbers = self.schedule.counting(self.segments)
         segments = [each for number in numbers for each in self._averages[number]]
-        return calibrate(self._model.regression, segments)
+        return calibrate(self.model.regression, segments)
 
 
 def sample_until_converged(

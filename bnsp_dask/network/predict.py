@@ -15,6 +15,7 @@ from bnsp_dask.design.new_subjects import code_new_subjects
 from bnsp_dask.design.scans import judge_scans
 from bnsp_dask.errors import BnspError, StatisticalWarning, listing, named, warn
 from bnsp_dask.execution.runner import Runner
+from bnsp_dask.io.ids import person_of
 from bnsp_dask.io.sessions import with_people
 from bnsp_dask.io.tables import TableLike
 from bnsp_dask.io.writing import as_tsv
@@ -30,6 +31,7 @@ from bnsp_dask.storage.access import write_file
 from bnsp_dask.storage.beginning import OR_REPLACE
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.opening import Published, StoreLike, open_store, open_whole
+from bnsp_dask.storage.variables import PARTICIPANTS
 
 logger = logging.getLogger(__name__)
 
@@ -129,6 +131,7 @@ def predict(
         predictions = predictions.assign({"probability": chances, "class": attrs.classes})
     if attrs.response in table:
         predictions = _scored(predictions, attrs.likelihood, table.loc[chosen, attrs.response])
+        _check_overlap(fit, subjects)
     if out is not None:
         _write(
             _as_table(predictions),
@@ -169,6 +172,18 @@ def _scored(predictions: xr.Dataset, likelihood: Likelihood, trait: pd.Series) -
     listed = (f"{METRICS[name].title} {value:.3g}" for name, value in scores.items())
     logger.info("Scores of the %d who have %s: %s.", both.sum(), trait.name, "; ".join(listed))
     return predictions.assign_attrs(scores={name: float(value) for name, value in scores.items()})
+
+
+def _check_overlap(fit: Published, subjects: pd.Index) -> None:
+    """Say so if some of those who are scored have the ids of people who were fitted."""
+    if f"{PARTICIPANTS}/left_out" in fit.paths:
+        people, reasons = (fit.read(f"{PARTICIPANTS}/{x}") for x in ("participant_id", "left_out"))
+        if count := subjects.map(person_of).isin(people[reasons == ""]).sum():
+            logger.warning(
+                "%d of them have the ids of fitted people. If they are the same, the scores "
+                "flatter the fit: use bnsp validate.",
+                count,
+            )
 
 
 def _predict_chunk(

@@ -222,8 +222,8 @@ def variance_in_words(attrs: Attributes) -> str:
     mean, lower, upper = attrs.variance_explained
     scale = " on the latent scale" if attrs.likelihood.latent else ""
     return (
-        f"{mean:.0%}{scale} (95% interval {lower:.0%} to {upper:.0%}); "
-        f"{attrs.loo_variance_explained:.0%} when each subject is predicted from the others"
+        f"{attrs.loo_variance_explained:.0%} when each subject is predicted from the others, and "
+        f"{mean:.0%}{scale} if the effects were known (95% interval {lower:.0%} to {upper:.0%})"
     )
 
 

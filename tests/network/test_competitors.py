@@ -9,8 +9,9 @@ from bnsp_dask.network.evaluation.folds import assign_folds, split_off
 from bnsp_dask.network.evaluation.penalised import ScikitSolver, Solver, fit_penalised, make_columns
 from bnsp_dask.network.kernels.proximal import Penalty
 from bnsp_dask.network.likelihoods import Normal, Probit
-from bnsp_dask.network.model import Sample, edge_scales
+from bnsp_dask.network.regression import Sample
 from bnsp_dask.network.settings import NetworkSettings
+from bnsp_dask.network.weights import edge_scales
 
 SETTINGS = NetworkSettings(response="y")
 

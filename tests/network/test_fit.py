@@ -6,9 +6,8 @@ import xarray as xr
 
 import bnsp_dask as bnsp
 from bnsp_dask.network import convergence
-from bnsp_dask.network.likelihoods import Normal
-from bnsp_dask.network.model import Sample, make_model
-from bnsp_dask.network.settings import NetworkSettings
+from tests.cohorts import snapshot
+from tests.network.fits import run_chains
 
 
 def test_the_planted_triangle_is_found_in_the_users_units(network_result):
@@ -67,12 +66,8 @@ def test_the_fit_on_dask_is_the_fit_in_memory(connectome_cohort, tmp_path):
     result = bnsp.fit_network(connectome_cohort, out=tmp_path / "r.zarr", **options)
     assert (result.attrs["thinning"], result.attrs["draws"]) == (3, 1366)
     scores = bnsp.open_store(connectome_cohort, "participants").score.values
-    sample = Sample(
-        bnsp.open_store(connectome_cohort).weight.values, np.zeros((60, 0)), scores, Normal("score")
-    )
-    settings = NetworkSettings(**options)
-    chains = convergence.ChainsInMemory(make_model(sample, settings), settings)
-    convergence.sample_until_converged(chains)
+    weights = bnsp.open_store(connectome_cohort).weight.values
+    chains = run_chains((weights, weights[:, :0], scores), **options)
     draws = chains.draws("edge_effect", "noise_sd")
     stored = bnsp.open_store(tmp_path / "r.zarr", "posterior")
     np.testing.assert_allclose(stored.edge_effect, draws["edge_effect"], rtol=1e-5, atol=1e-8)
@@ -84,12 +79,44 @@ def test_chains_are_extended_until_they_converge_or_reach_the_cap(
 ):
     monkeypatch.setattr(convergence, "ESS_FOR_MOST", 1e9)
     with pytest.warns(bnsp.ConvergenceWarning):
-        result = bnsp.fit_network(connectome_cohort, "score", tmp_path / "r.zarr", max_draws=5000)
-    assert [result.attrs[name] for name in ("sweeps", "thinning", "draws")] == [6000, 4, 1125]
+        result = bnsp.fit_network(connectome_cohort, "score", tmp_path / "r.zarr", max_draws=20_000)
+    assert [result.attrs[name] for name in ("sweeps", "thinning", "draws")] == [21_000, 16, 985]
     with pytest.warns(bnsp.ConvergenceWarning):
         tables = [path for path in bnsp.export(result, tmp_path / "out") if path.endswith(".tsv")]
     assert len(tables) == 4
     assert not any(pd.read_csv(path, sep="\t")["converged"].any() for path in tables)
+
+
+@pytest.mark.parametrize("preset", ["default", pytest.param("paper", marks=pytest.mark.slow)])
+@pytest.mark.filterwarnings("ignore::bnsp_dask.StatisticalWarning")
+def test_a_higher_limit_continues_a_fit_to_what_a_fresh_one_gives(
+    preset, connectome_cohort, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(convergence, "ESS_FOR_MOST", 1e9)
+
+    def fit(name, limit):
+        options = {"max_draws": limit, "chains": 2, "warmup": 100, "preset": preset}
+        return bnsp.fit_network(connectome_cohort, "score", tmp_path / name, **options)
+
+    with pytest.warns(bnsp.ConvergenceWarning, match="again with a higher `max_draws`"):
+        assert fit("twice", 2000).attrs["sweeps"] == 2100
+    assert not (tmp_path / "twice" / "work" / "subjects").exists()
+    assert bnsp.verify(tmp_path / "twice")["Verdict"] == "whole"
+    before = snapshot(tmp_path / "twice")
+    fit("twice", 2000)
+    assert snapshot(tmp_path / "twice") == before
+    early = tmp_path / "twice" / "work" / "checkpoints" / "0-1.npz"
+    written = early.stat().st_mtime_ns
+    assert fit("twice", 9000).attrs["sweeps"] > 7000
+    assert early.stat().st_mtime_ns == written
+    fit("once", 9000)
+    for group in ("", "posterior", "log_likelihood"):
+        xr.testing.assert_identical(
+            *(bnsp.open_store(tmp_path / x, group) for x in ("once", "twice"))
+        )
+    monkeypatch.undo()
+    assert fit("twice", 100_000).attrs["converged"]
+    assert not (tmp_path / "twice" / "work").exists()
 
 
 @pytest.mark.slow
@@ -107,7 +134,14 @@ def test_a_binary_trait_is_recognised_and_its_positive_class_sets_the_sign(binar
     ("options", "message"),
     [
         ({"response": "Score"}, "Did you mean 'score'"),
-        ({"response": "site"}, "site holds A, B, C"),
+        ({"response": "site", "likelihood": "normal"}, "site holds A, B, C"),
+        ({"response": "site", "likelihood": "ordinal"}, "List them from the lowest in `order`"),
+        ({"response": "site", "order": "A,B"}, "must list each class of site once"),
+        ({"response": "site", "order": "A,B,C", "likelihood": "probit"}, "does not suit"),
+        ({"response": "score", "likelihood": "probit"}, "60 classes, and the limit is 20"),
+        ({"response": "score", "positive": "1"}, "taken as ordered"),
+        ({"response": "score,Age"}, "Did you mean 'age'"),
+        ({"response": "score,flat"}, "flat is constant"),
         ({"response": "flat"}, "flat is constant"),
         ({"response": "everyone"}, "one value or class is yes"),
         ({"response": "rare"}, "class 1 of rare has 2"),
@@ -116,7 +150,6 @@ def test_a_binary_trait_is_recognised_and_its_positive_class_sets_the_sign(binar
         ({"response": "case", "adjust": "coded"}, "case can be computed"),
         ({"response": "case", "positive": "Yes"}, "Did you mean 'yes'"),
         ({"response": "case", "preset": "paper"}, "numeric traits only"),
-        ({"response": "snp*"}, "one column"),
         ({"response": "score", "adjust": "score"}, "score can be computed"),
         ({"response": "score", "rank": 0}, "`rank` is 0"),
     ],

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from sklearn.metrics import r2_score
 
 import bnsp_dask as bnsp
 from tests.cohorts import participants, symmetric
@@ -32,7 +33,10 @@ def test_predictions_follow_the_draws_whatever_the_order_of_regions(network_resu
     linear = (
         weights @ draws.edge_effect.fillna(0).values + covariates @ draws.adjustment_effect.values
     )
-    linear += draws.intercept.values
+    result = bnsp.open_store(network_result)
+    correction = np.column_stack([np.ones(300), covariates]) @ result.attrs["covariate_correction"]
+    correction += weights @ result.edge_correction.fillna(0).values
+    linear += draws.intercept.values + correction[:, None]
     np.testing.assert_allclose(found.prediction, linear.mean(axis=1), rtol=1e-9)
     for end, level in ((found.lower, 0.025), (found.upper, 0.975)):
         reached = stats.norm.cdf(end.values[:, None], linear, draws.noise_sd.values).mean(axis=1)
@@ -50,15 +54,33 @@ def test_a_binary_fit_gives_probabilities(binary_result, new, tmp_path):
     assert np.mean((probability > 0.5) == (table["truth"] > 75)) > 0.8
 
 
-def test_a_subject_with_a_gap_gets_no_prediction_and_the_rest_do(
+def test_a_few_gaps_are_imputed_and_widen_the_interval_but_many_give_no_prediction(
     network_result, new, tmp_path, caplog
 ):
     table, weights = new[0][:6].copy(), new[1][:6]
-    table.loc["sub-02", "age"], weights[3, 0], weights[4, -1] = np.nan, np.nan, np.nan
+    mean = bnsp.open_store(network_result).weight_mean.values[0]
+    weights[2], table.iloc[2] = weights[4], table.iloc[4]
+    weights[2, 0], weights[4, [0, -1]], weights[3, :6] = mean, np.nan, np.nan
+    table.loc["sub-02", "age"] = np.nan
     found = bnsp.predict(network_result, ingest(table, weights, tmp_path / "new.zarr"))
     assert list(found.subject[found.prediction.isnull()].values) == ["sub-02", "sub-04"]
-    assert "sub-02" in caplog.text
-    assert "sub-04" in caplog.text
+    assert all(who in caplog.text for who in ("sub-02", "edges (1): sub-04", "imputed (1): sub-05"))
+    assert found.prediction[4].item() == pytest.approx(found.prediction[2].item())
+    sds = (found.upper - found.lower).values / 3.92
+    # The edge has an sd of 2, and an effect of 3.
+    assert np.sqrt(sds[4] ** 2 - sds[2] ** 2) == pytest.approx(6, rel=0.25)
+
+
+def test_a_cohort_that_has_the_trait_is_scored(network_result, new, rng, tmp_path, caplog):
+    table, weights = new
+    table["score"] = table["truth"] + rng.normal(0, 2, 300)
+    table.loc["sub-03", "score"] = np.nan
+    found = bnsp.predict(network_result, ingest(table, weights, tmp_path / "new.zarr"))
+    both = found.to_dataframe().dropna()
+    assert len(both) == 299
+    assert found.attrs["scores"]["r2"] == pytest.approx(r2_score(both.observed, both.prediction))
+    assert found.attrs["scores"]["r2"] > 0.9
+    assert "60 of them have the ids of fitted people" in caplog.text
 
 
 @pytest.mark.parametrize(

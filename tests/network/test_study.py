@@ -8,7 +8,7 @@ from bnsp_dask.datasets.networks import Truth, full_rank_truth, simulate_subject
 from bnsp_dask.network.evaluation.folds import split_off
 from bnsp_dask.network.evaluation.penalised import fit_penalised
 from bnsp_dask.network.likelihoods import Normal
-from bnsp_dask.network.model import Sample
+from bnsp_dask.network.regression import Sample
 from bnsp_dask.network.settings import NetworkSettings
 
 EASY = {"nodes": 8, "subjects": 120, "true_rank": 1, "rank": 2, "test_subjects": 1000}

@@ -1,10 +1,18 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 import xarray as xr
-from sklearn.metrics import r2_score, roc_auc_score
+from scipy import special, stats
+from sklearn.metrics import accuracy_score, brier_score_loss, log_loss, r2_score, roc_auc_score
 
 import bnsp_dask as bnsp
+from bnsp_dask.network import scores
+from bnsp_dask.network.evaluation.competitors import COMPETITORS
+from bnsp_dask.network.evaluation.folds import split_off
+from bnsp_dask.network.likelihoods import Normal
+from bnsp_dask.network.regression import Sample
+from bnsp_dask.network.settings import NetworkSettings
 from tests.cohorts import participants, symmetric
 
 ALL = "bnsp,bnsp-paper,ridge,lasso,bayesian-lasso,horseshoe,network-lasso,baseline"
@@ -24,8 +32,8 @@ def test_every_method_beats_the_baseline_where_edges_matter(connectome_cohort, t
     )
     assert (result.fold.values.reshape(20, 3).std(axis=1) == 0).all()
     bnsp.export(result, tmp_path / "tables")
-    scores = pd.read_csv(tmp_path / "tables" / "scores.tsv", sep="\t", index_col="method")
-    np.testing.assert_allclose(scores["r2"], r2, rtol=1e-6)
+    written = pd.read_csv(tmp_path / "tables" / "scores.tsv", sep="\t", index_col="method")
+    np.testing.assert_allclose(written["r2"], r2, rtol=1e-6)
 
 
 @pytest.mark.slow
@@ -95,6 +103,10 @@ def test_a_rare_edge_and_an_unseen_levels_name_do_not_sway_predictions(rng, tmp_
         ({"groups": "site", "adjust": "site", "folds": 3}, "both `groups` and adjusted"),
         ({"folds": 61}, "only 60 subjects"),
         ({"methods": "bnsp,forest"}, "'forest' is no method"),
+        ({"fold_column": "site", "repeats": 2}, "a column of folds sets their number"),
+        ({"fold_column": "sparse"}, "Some subjects have no sparse"),
+        ({"fold_column": "site", "groups": "family"}, "folds of site part"),
+        ({"fold_column": "everyone"}, "only one fold"),
         ({"response": "case", "methods": "bnsp-paper"}, "numeric traits only"),
     ],
 )
@@ -127,3 +139,81 @@ def test_ridge_survives_a_tuning_fold_with_one_class(rng, tmp_path):
         cohort, "case", tmp_path / "v", groups="family", folds=2, methods="ridge"
     )
     assert ((result.prediction > 0) & (result.prediction < 1)).all()
+
+
+def test_the_users_folds_get_intervals_gains_and_a_permutation_test(connectome_cohort, tmp_path):
+    options = {
+        "fold_column": "site",
+        "methods": "cpm,baseline",
+        "adjust": "age",
+        "permutations": 19,
+    }
+    result = bnsp.validate(connectome_cohort, "score", tmp_path / "v", **options).load()
+    site = bnsp.open_store(connectome_cohort, "participants").site.values
+    assert list(np.array(["A", "B", "C"])[result.fold[0]]) == list(site)
+    assert result.permutation_p.values.tolist() == [1 / 20, 1]
+    errors = (result.prediction[:, 0] - result.observed).values ** 2
+    saved = errors[1] - errors[0]
+    gain = result.sel({"method": "baseline", "metric": "mspe"})
+    assert gain.gain == pytest.approx(saved.mean())
+    oracle = stats.bootstrap([saved], np.mean, method="percentile", random_state=0)
+    ends = [gain.gain_lower, gain.gain_upper]
+    np.testing.assert_allclose(ends, oracle.confidence_interval, atol=0.35 * oracle.standard_error)
+    assert (result.score_lower < result.score).sel(metric="r2").all()
+    assert "cpm 0.05" in bnsp.info(result)["Permutation p"]
+    bnsp.report(result, tmp_path / "v.html")
+    assert "with the folds of site" in (tmp_path / "v.html").read_text()
+
+
+@pytest.mark.slow
+def test_the_permutation_test_holds_its_level_where_a_covariate_drives_both(rng, tmp_path):
+    table = participants(rng, 40)
+    weights = rng.normal(size=(40, 28)) + table[["age"]].to_numpy() / 10
+    table = table.assign(**{f"y{n}": table["age"] / 5 + rng.normal(size=40) for n in range(30)})
+    matrices = dict(zip(table["participant_id"], symmetric(weights), strict=True))
+    cohort = bnsp.ingest_connectomes(matrices, table, tmp_path / "c")
+    options = {"adjust": "age", "folds": 2, "methods": "ridge", "permutations": 4}
+    results = bnsp.validate(cohort, "y*", tmp_path / "v", **options)
+    pvalues = [each.permutation_p.values.item() for each in results.values()]
+    assert np.mean(pvalues) == pytest.approx(0.6, abs=3 * np.sqrt(0.08 / 30))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_scores_are_those_of_scikit_learn_scipy_and_statsmodels(seed):
+    rng = np.random.default_rng(seed)
+    predicted, fold = rng.uniform(0.06, 0.94, 90).round(1), np.arange(90) % 3
+    observed = 1.0 * (rng.random(90) < predicted)
+    weights = [np.prod(np.bincount(observed[fold == n] > 0)) for n in range(3)]
+    aucs = [roc_auc_score(observed[fold == n], predicted[fold == n]) for n in range(3)]
+    slope = sm.Logit(observed, sm.add_constant(special.logit(predicted))).fit(disp=0).params[1]
+    assert scores.of_probabilities(observed, predicted, fold) == pytest.approx(
+        {
+            "auc": np.average(aucs, weights=weights),
+            "accuracy": accuracy_score(observed, predicted > 0.5),
+            "log_loss": log_loss(observed, predicted),
+            "brier": brier_score_loss(observed, predicted),
+            "calibration_slope": slope,
+        }
+    )
+    observed += rng.normal(size=90)
+    found, line = (
+        scores.of_numbers(observed, *[predicted] * 3),
+        stats.linregress(predicted, observed),
+    )
+    assert found["pearson"] == pytest.approx(line.rvalue)
+    assert found["calibration_slope"] == pytest.approx(line.slope)
+    assert found["spearman"] == pytest.approx(stats.spearmanr(observed, predicted).statistic)
+
+
+def test_cpm_is_a_line_through_the_sums_of_the_correlated_edges(rng):
+    weights = rng.normal(size=(90, 45))
+    response = weights[:, :6] @ [1, 1, 1, -1, -1, -1] + rng.normal(size=90)
+    split = split_off(
+        Sample(weights, weights[:, :0], response, Normal("y")), np.arange(90), np.arange(90) >= 80
+    )
+    found = COMPETITORS["cpm"].fit(split, NetworkSettings(response="y"), rng)
+    test = stats.pearsonr(weights[:80], response[:80, None], axis=0)
+    chosen = [(test.pvalue < 0.01) & (sign * test.statistic > 0) for sign in (1, -1)]
+    sums = sm.add_constant(weights @ np.transpose(chosen))
+    expected = sm.OLS(response[:80], sums[:80]).fit().predict(sums[80:])
+    np.testing.assert_allclose(found.predictions.prediction, expected)

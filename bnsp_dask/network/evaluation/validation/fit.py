@@ -152,6 +152,8 @@ class Fit(TraitFit):
         column = table.loc[self.design.table.index, select_columns(table.columns, [name])[0]]
         refuse_if_any(column.index[column.isna()], f"Some subjects have no {name}:")
         fold = pd.factorize(column, sort=True)[0]
+        if not fold.any():
+            raise BnspError(f"{name} gives only one fold.")
         parted = pd.Series(fold).groupby(self.design.nesting.family).transform("nunique") > 1
         refuse_if_any(
             column.index[parted],

@@ -21,6 +21,7 @@ def _known_once_each(methods: tuple[str, ...]) -> tuple[str, ...]:
     return methods
 
 
+_FOLDS = 10
 Methods = Annotated[Names, AfterValidator(_known_once_each)]
 METHODS_HELP = (
     "Those to compare. Others are bnsp-paper, bayesian-lasso, horseshoe, network-lasso and cpm."
@@ -31,7 +32,7 @@ class ValidationSettings(NetworkSettings):
     not_offered = ("fdr", "preset")  # nothing is selected, and the paper's prior is a method
     limits = ()  # a fold keeps no chains to carry on from
 
-    folds: int = option(10, "Parts to split the subjects into.", ge=2)
+    folds: int = option(_FOLDS, "Parts to split the subjects into.", ge=2)
     repeats: int = option(1, "Different splits into folds.", ge=1, le=1000)
     fold_column: str | None = option(None, "A column that gives each subject's fold, instead.")
     permutations: int = option(
@@ -44,7 +45,7 @@ class ValidationSettings(NetworkSettings):
 
     @model_validator(mode="after")
     def _has_one_kind_of_fold(self) -> Self:
-        if self.fold_column and self.chosen.keys() & {"folds", "repeats"}:
+        if self.fold_column and (self.folds, self.repeats) != (_FOLDS, 1):
             raise ValueError("a column of folds sets their number, and is one repeat")
         return self
 
