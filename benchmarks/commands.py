@@ -13,7 +13,7 @@ from distributed import Client
 
 import bnsp_dask as bnsp
 from benchmarks.cohorts import write_connectomes, write_images
-from benchmarks.real_data import folder_of
+from benchmarks.connectome_data import functional, real
 
 COMMAND = (sys.executable, "-c", "from bnsp_dask.cli.main import main; main()")
 
@@ -135,12 +135,10 @@ def fit_network(folder, response, *options):
         *options,
     )
     result = bnsp.open_store(out)
-    sweeps = result.attrs["sweeps"] * result.attrs["settings"]["chains"]
     core_seconds = row["seconds"] * os.cpu_count()
     return row | {
         "converged": result.attrs["converged"],
         "sweeps a chain": result.attrs["sweeps"],
-        "core ms per sweep": 1e3 * core_seconds / sweeps,
         "core s per effective draw": core_seconds / result.attrs["min_ess"],
     }
 
@@ -170,22 +168,23 @@ def noisy_network_fit(rng, folder):
     return pd.DataFrame(rows).T
 
 
-def many_subjects(rng, folder):
-    """68 regions and 5,000 subjects, to convergence."""
-    return pd.DataFrame([_simulated_network(rng, folder, 5000, 68)])
+def large_networks(rng, folder):
+    """Default fits of large cohorts. The simulated ones have functional connectomes."""
+    _simulated_network(rng, folder, 20, 5, "--draws", 10)
+    rows = {}
+    for nodes, subjects, trait in ((200, 500, "y"), (400, 1000, "y"), (68, 5000, "case")):
+        functional(rng, nodes, subjects)[0].ingest(folder / "cohort.zarr")
+        rows[f"{nodes} regions, {subjects} subjects, {trait}"] = fit_network(folder, trait)
+    real("mice32").ingest(folder / "cohort.zarr")
+    return pd.DataFrame(rows | {"mice32": fit_network(folder, "brain_volume_mm3")}).T
 
 
-def many_regions(rng, folder):
-    """Two chains of 500 + 500 sweeps."""
-    short = ("--chains", 2, "--warmup", 500, "--draws", 500)
-    rows = {"200 regions, 500 subjects": _simulated_network(rng, folder, 500, 200, *short)}
-    mice = folder_of("mice32")
-    ingest(
-        ("connectomes", mice / "connectomes.npz", "--participants", mice / "participants.tsv"),
-        folder,
-    )
-    rows["mice32"] = fit_network(folder, "brain_volume_mm3", *short)
-    return pd.DataFrame(rows).T
+def hcp_validation(rng, folder):
+    """Ten folds, with the default four methods."""
+    real("hcp212").ingest(folder / "cohort.zarr")
+    fit_network(folder, "VSPLOT", "--draws", 10)
+    options = "--response", "VSPLOT", "--out", folder / "cv.zarr"
+    return pd.DataFrame([run("validate", folder / "cohort.zarr", *options)])
 
 
 def start_up(rng, folder):

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+import bnsp_dask as bnsp
 from benchmarks.real_data import folder_of
-from bnsp_dask.datasets.networks import Truth, low_rank_truth
+from bnsp_dask.datasets.networks import Truth
 from tests.cohorts import symmetric
 
 
@@ -17,11 +18,9 @@ class Connectomes(NamedTuple):
     nodes: pd.DataFrame | None = None
 
     def ingest(self, out):
-        import bnsp_dask as bnsp
-
         matrices = (symmetric(row[None])[0] for row in self.weights)
         by_id = dict(zip(self.table["participant_id"], matrices, strict=True))
-        return bnsp.ingest_connectomes(by_id, self.table, out, nodes=self.nodes)
+        return bnsp.ingest_connectomes(by_id, self.table, out, nodes=self.nodes, overwrite=True)
 
 
 def upper(matrices):
@@ -55,10 +54,12 @@ def _of_time_series(folder, table, kind):
     return Connectomes(upper(matrices), table.assign(log_motion=np.log(table["motion"])), nodes)
 
 
-def functional(rng, nodes, subjects, regions=10, explained=0.5, volumes=200):
+def functional(rng, nodes, subjects, regions=10, explained=0.5, alike=True, volumes=200):
     """Simulate Fisher z correlations, and a trait of which some regions explain a share.
 
-    Regions load on seven systems and a global signal, each subject by their own amounts.
+    Regions load on seven systems and a global signal, each subject by their own amounts. The effects
+    have rank 2. The regions' positions are normal, as in Simulation 1, and so some have almost no
+    part in the trait, unless they are made `alike` in length.
     """
     systems = np.arange(nodes)[:, None] % 7 == np.arange(7)
     loadings = np.column_stack([0.6 * systems + rng.normal(0, 0.1, systems.shape), [0.3] * nodes])
@@ -67,7 +68,10 @@ def functional(rng, nodes, subjects, regions=10, explained=0.5, volumes=200):
         own = loadings * rng.lognormal(0, 0.2, 8) + rng.normal(0, 0.1, loadings.shape)
         series = own @ rng.standard_normal((8, volumes)) + rng.standard_normal((nodes, volumes))
         row[:] = np.arctanh(upper(np.corrcoef(series)[None])[0])
-    active, effects = low_rank_truth(rng, nodes, 2, 1 - regions / nodes)
+    active, positions = rng.permutation(nodes) < regions, rng.normal(0.8, 1, (nodes, 2))
+    if alike:
+        positions /= np.linalg.norm(positions, axis=1, keepdims=True)
+    effects = upper((np.outer(active, active) * (positions @ positions.T))[None])[0]
     effects *= np.sqrt(explained) / (weights @ effects).std()
     trait = weights @ effects + rng.normal(0, np.sqrt(1 - explained), subjects)
     ids = [f"sub-{n:05}" for n in range(subjects)]

@@ -8,13 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.linalg.blas import dsyrk
 
+from benchmarks.connectome_data import functional
 from benchmarks.plain_gibbs import plain_gibbs
 from bnsp_dask.datasets.networks import low_rank_truth, simulate_subjects
-from bnsp_dask.network.chain import advance, dispersed_start
 from bnsp_dask.network.likelihoods import Normal
-from bnsp_dask.network.model import Sample, make_model
+from bnsp_dask.network.regression import Sample, prepare
+from bnsp_dask.network.samplers import make_model
+from bnsp_dask.network.schedule import Segment
 from bnsp_dask.network.settings import NetworkSettings
 from bnsp_dask.numerics.diagnostics import diagnose
 from bnsp_dask.voxelwise.averaging import Averaging, average_models
@@ -65,45 +66,45 @@ def voxel_kernels(rng):
     return table.assign(**{"times BMS": table.at["BMS", "ms per voxel"] / table["ms per voxel"]})
 
 
+def model_of(sample, **options):
+    settings = NetworkSettings(response="y", **options)
+    return make_model(prepare(Sample(*sample, Normal("y")), settings), settings)
+
+
+def advance(model, state, rng, sweeps, keep=True):
+    return model.advance(state, Segment(sweeps, 0 if keep else None), rng)
+
+
 def network_sweep(rng):
-    sample = simulate_subjects(rng, low_rank_truth(rng, 68, 3, 0.5), 79)
-    regressors, rows = np.asfortranarray(sample.weights), {}
-    for preset in ("default", "paper"):
-        settings = NetworkSettings(response="y", rank=9, preset=preset)
-        model = make_model(Sample(*sample, Normal("y")), settings)
-        state = dispersed_start(model, 9, rng)
-        advance(model, state, rng, range(1000), 1000)
-        sweeps, products = [], []
-        for start in range(1000, 4000, 200):  # in turns, so that both meet the same noise
-            sweeps.append(
-                timed(advance, model, state, rng, range(start, start + 200), 1000)[0] / 200
-            )
-            products.append(np.median([timed(dsyrk, 1.0, regressors)[0] for _ in range(100)]))
-        sweep, product = np.median(sweeps), np.median(products)
-        rows[preset] = {
-            "ms per sweep": 1e3 * sweep,
-            "ms per syrk": 1e3 * product,
-            "ratio": sweep / product,
-        }
-    return pd.DataFrame.from_dict(rows, orient="index")
+    """Milliseconds a sweep of each sampler, on simulated functional connectomes."""
+    rows = {}
+    for nodes, subjects in ((20, 70), (68, 300), (200, 500)):
+        (weights, table, _), _ = functional(rng, nodes, subjects)
+        rows[nodes, subjects] = row = {}
+        for preset, count in (("default", 2000), ("paper", 200)):
+            model = model_of((weights, weights[:, :0], table["y"].to_numpy()), preset=preset)
+            advance(model, state := model.start(0, rng), rng, range(count), False)
+            seconds, _ = timed(advance, model, state, rng, range(1000, 1000 + count), False)
+            row[preset] = 1e3 * seconds / count
+    return pd.DataFrame(rows).T.eval("ratio = paper / default")
 
 
 def effective_draws(rng, data_sets=5, sweeps=20_000):
     """Simulation 1, case 1, under the paper's prior. The worst edge's, after 2,000 sweeps."""
-    settings, rows = NetworkSettings(response="y", rank=2, preset="paper", standardize=False), []
+    rows = []
 
     def ours(model, state, count):
-        return advance(model, state, rng, range(count), 1000).effects
+        return advance(model, state, rng, range(count)).effects
 
     def plain(model, state, count):
         return plain_gibbs(model.data, model.prior, state, rng, count)
 
     for _ in range(data_sets):
         sample = simulate_subjects(rng, low_rank_truth(rng, 20, 2, 0.5), 70)
-        model, row, means = make_model(Sample(*sample, Normal("y")), settings), {}, []
+        model, row, means = model_of(sample, rank=2, preset="paper", standardize=False), {}, []
         for sampler in (ours, plain):
-            sampler(model, dispersed_start(model, 2, rng), 1)
-            seconds, effects = timed(sampler, model, dispersed_start(model, 2, rng), sweeps)
+            sampler(model, model.start(0, rng), 1)
+            seconds, effects = timed(sampler, model, model.start(0, rng), sweeps)
             row[f"{sampler.__name__}, ms per sweep"] = 1e3 * seconds / sweeps
             row[f"{sampler.__name__}, per s"] = (
                 diagnose(effects[None, 2000:])["ess"].min() / seconds
@@ -116,11 +117,10 @@ def effective_draws(rng, data_sets=5, sweeps=20_000):
 
 def table_11(rng):
     """Seconds for 50,000 sweeps under the paper's prior with R = 5, scaled from 1,000."""
-    settings, seconds = NetworkSettings(response="y", preset="paper", standardize=False), {}
+    seconds = {}
     for nodes, subjects in itertools.product((20, 40, 60, 80, 100), (70, 100, 150)):
         sample = simulate_subjects(rng, low_rank_truth(rng, nodes, 2, 0.5), subjects)
-        model = make_model(Sample(*sample, Normal("y")), settings)
-        state = dispersed_start(model, 5, rng)
-        advance(model, state, rng, range(200), 200)
-        seconds[nodes, subjects] = 50 * timed(advance, model, state, rng, range(200, 1200), 200)[0]
+        model = model_of(sample, preset="paper", standardize=False, warmup=200)
+        advance(model, state := model.start(0, rng), rng, range(200))
+        seconds[nodes, subjects] = 50 * timed(advance, model, state, rng, range(200, 1200))[0]
     return pd.Series(seconds).rename_axis(["regions", "subjects"]).unstack()

@@ -2,11 +2,10 @@
 
     python -m benchmarks.network_study [LINE ...]
 
-The lines on real edges need hcp212, in the folder that COHORTS names.
+The line hcp-noise needs hcp212, in the folder that COHORTS names.
 """
 
 import argparse
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -14,8 +13,7 @@ import numpy as np
 import pandas as pd
 from dask.system import CPU_COUNT
 
-import bnsp_dask as bnsp
-from benchmarks.real_data import folder_of
+from benchmarks.connectome_data import functional, real
 from bnsp_dask.datasets.networks import (
     Subjects,
     Truth,
@@ -27,10 +25,12 @@ from bnsp_dask.execution.blas import single_threaded_blas
 from bnsp_dask.execution.seeds import generator
 from bnsp_dask.network.evaluation.bayesian import fit_bayesian
 from bnsp_dask.network.evaluation.folds import Split
+from bnsp_dask.network.evaluation.penalised import fit_penalised
 from bnsp_dask.network.evaluation.study.trial import score_effects
 from bnsp_dask.network.likelihoods import Normal
-from bnsp_dask.network.model import Sample, trusted_range
+from bnsp_dask.network.regression import Sample
 from bnsp_dask.network.settings import NetworkSettings
+from bnsp_dask.network.weights import Weights
 
 SETTINGS, NORMAL = NetworkSettings(response="y"), Normal("y")
 # The cases of the paper's Tables 1 to 3.
@@ -48,22 +48,28 @@ SIMULATIONS = {
         for sparsity, edges in ((0.7, 0.5), (0.2, 0.5), (0.7, 0.3), (0.2, 0.7))
     ],
 }
-LINES = [*SIMULATIONS, *(f"simulation-{n}-large" for n in "123"), "hcp-noise", "hcp"]
+
+
+def split_of(training, test):
+    weights, everyone = (
+        Weights.of(training.weights).of_new(test.weights),
+        np.arange(len(training[0])),
+    )
+    return Split(Sample(*training, NORMAL), everyone, weights, test.adjustment, effects_wanted=True)
 
 
 def measure(training, test, truth):
-    weights = np.clip(test.weights, *trusted_range(training.weights))
-    everyone = np.arange(len(training.response))
-    split = Split(
-        Sample(*training, NORMAL), everyone, weights, test.adjustment, effects_wanted=True
-    )
-    fit = fit_bayesian(split, SETTINGS)
+    fit = fit_bayesian(split_of(training, test), SETTINGS)
     effects, scores = score_effects(fit, truth), NORMAL.score(test.response, fit.predictions, None)
     return {
         "converged": fit.converged,
-        "selects any": fit.selected.any() or (fit.node_probabilities > 0.5).any(),
+        "selects any": fit.selected.any() or fit.selected_nodes.any(),
         "false share": effects["false_share"],
         "true edges found": effects["true_positive_rate"],
+        "true regions found": fit.selected_nodes[truth.active].sum(),
+        "false share of regions": fit.selected_nodes[~truth.active].sum()
+        / max(fit.selected_nodes.sum(), 1),
+        "r2": scores["r2"],
         "error of effects": effects["error"],
         "noise sd": fit.noise_sd,
         "error over mean's": scores["mspe"]
@@ -79,10 +85,9 @@ def simulated(line, number):
     return measure(training, simulate_subjects(rng, truth, 200), truth)
 
 
-def real_edges_and_noise(folder, number):
+def real_edges_and_noise(number):
     rng = generator(0, "hcp-noise", number)
-    matrices = np.load(folder / "connectomes.npz")["matrices"]
-    weights = rng.permutation(matrices[:, *np.triu_indices(68, 1)].astype(float))
+    weights = rng.permutation(real("hcp212").weights)
     training, test = (
         Subjects(part, part[:, :0], rng.standard_normal(len(part)))
         for part in np.split(weights, [80])
@@ -90,20 +95,30 @@ def real_edges_and_noise(folder, number):
     return measure(training, test, Truth(np.zeros(68, bool), np.zeros(weights.shape[1])))
 
 
-def cross_validate(folder):
-    with tempfile.TemporaryDirectory() as scratch:
-        cohort = bnsp.ingest_connectomes(
-            folder / "connectomes.npz", folder / "participants.tsv", f"{scratch}/cohort.zarr"
-        )
-        return bnsp.validate(cohort, "VSPLOT", f"{scratch}/v.zarr", folds=5)["score"].to_pandas()
+def functional_edges(alike, number):
+    """200 regions and 500 subjects, with 500 more to test, beside ridge regression."""
+    rng = generator(0, "functional", number)
+    (weights, table, _), truth = functional(rng, 200, 1000, alike=alike)
+    training, test = (
+        Subjects(weights[half], weights[half, :0], table["y"].to_numpy()[half])
+        for half in np.split(np.arange(1000), 2)
+    )
+    ridge = fit_penalised("ridge", split_of(training, test), SETTINGS, rng).predictions
+    return measure(training, test, truth) | {"ridge's r2": NORMAL.score(test[2], ridge, None)["r2"]}
+
+
+# Each line's function of a data set's number, and how many there are.
+LINES = {line: (partial(simulated, line), 40) for line in SIMULATIONS}
+LINES |= {f"simulation-{n}-large": (partial(simulated, f"simulation-{n}-large"), 10) for n in "123"}
+LINES |= {
+    "hcp-noise": (real_edges_and_noise, 5),
+    "functional": (partial(functional_edges, True), 10),
+    "functional-unequal": (partial(functional_edges, False), 10),
+}
 
 
 def run(line):
-    if line == "hcp":
-        return cross_validate(folder_of("hcp212"))
-    one, count = partial(simulated, line), 10 if line.endswith("large") else 40
-    if line == "hcp-noise":
-        one, count = partial(real_edges_and_noise, folder_of("hcp212")), 5
+    one, count = LINES[line]
     with single_threaded_blas(), ThreadPoolExecutor(CPU_COUNT) as pool:
         return pd.DataFrame(pool.map(one, range(count)), dtype=float).agg(["mean", "sem", "median"])
 
@@ -111,10 +126,7 @@ def run(line):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("lines", nargs="*", default=LINES, help=", ".join(LINES))
-    parser.add_argument("--max-draws", type=int, default=SETTINGS.max_draws)
-    options = parser.parse_args()
-    SETTINGS = NetworkSettings(response="y", max_draws=options.max_draws)
-    for line in options.lines:
+    for line in parser.parse_args().lines:
         print(
             f"\n{line}\n{run(line).to_string(float_format='{:.4g}'.format)}",
             flush=True,

@@ -147,7 +147,8 @@ class StoredArray:
             range(size)[wanted or slice(None)]
             for wanted, size in itertools.zip_longest(region, self.shape)
         ]
-        block = np.asarray(values, self.dtype).reshape([len(span) for span in spans])
+        # In C order, since Zarr's codec for text writes its items as they lie in memory.
+        block = np.asarray(values, self.dtype, order="C").reshape([len(span) for span in spans])
         for name, part in self.files(region):
             made: dict[str, Any] = {}
             within = tuple(

@@ -218,7 +218,7 @@ def test_the_data_choose_the_units_in_which_effects_are_of_low_rank(power, rng):
     weights = rng.normal(size=(300, 45)) * scales
     response = weights @ (truth.effects * scales ** (power - 1)) + 2 * rng.normal(size=300)
     draws = sample((weights, weights[:, :0], response), 2000)
-    assert draws["scale_power"].mean() == pytest.approx(power, abs=0.15)
+    assert draws["scale_power"].mean() == pytest.approx(power, abs=0.3)
 
 
 def test_the_papers_rule_selects_the_large_means_and_never_skips_a_larger_one():

@@ -58,6 +58,7 @@ def test_a_diffuse_effect_is_found_as_a_whole_by_system_and_in_the_pattern(cohor
     covariances = np.cov(cohort.weight.values.T, trait.values)[-1, :-1][WITHIN_VISUAL]
     np.testing.assert_allclose(result.edge_pattern[WITHIN_VISUAL], covariances, rtol=0.15)
     pairs = result.bnsp.systems()
+    assert list(result.system.sel(grouping="Yeo").values) == list(NODES["Yeo"])
     assert set(pairs["grouping"]) == {"Yeo", "side"}
     assert pairs.groupby("grouping")["edges"].sum().to_dict() == {"Yeo": 66, "side": 55}
     found = pairs.query("grouping == 'Yeo' and effect_qvalue <= 0.05")

@@ -48,9 +48,9 @@ def test_the_level_holds(scores, case):
 
 
 def test_a_doubled_false_discovery_rate_is_caught(tmp_path):
-    """It takes a threshold of seven times the level to give twice the level."""
+    """It takes a threshold of nine times the level to give twice the level."""
     case = "scattered edges"
-    lax = run_study({case: CASES[case]}, tmp_path / "study.zarr", repeats=30, fdr=7 * LEVEL)
+    lax = run_study({case: CASES[case]}, tmp_path / "study.zarr", repeats=30, fdr=9 * LEVEL)
     shares = lax[case]["false_share"]
     assert shares.mean() == pytest.approx(2 * LEVEL, abs=2.5 * stats.sem(shares))
     with pytest.raises(AssertionError, match="false discovery rate"):

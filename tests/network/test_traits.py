@@ -122,7 +122,9 @@ def test_an_ordinal_trait_is_validated_beside_rivals_that_take_it_as_numbers(coh
 
 
 @pytest.mark.slow
-def test_a_pipeline_has_a_step_for_each_trait_and_continues_those_that_need_it(rng, tmp_path, monkeypatch):
+def test_a_pipeline_has_a_step_for_each_trait_and_continues_those_that_need_it(
+    rng, tmp_path, monkeypatch
+):
     table = participants(rng, 40).assign(a=rng.normal(size=40), b=rng.normal(size=40))
     table.to_csv(tmp_path / "participants.tsv", sep="\t", index=False)
     for who, matrix in zip(
