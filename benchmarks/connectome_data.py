@@ -57,9 +57,9 @@ def _of_time_series(folder, table, kind):
 def functional(rng, nodes, subjects, regions=10, explained=0.5, alike=True, volumes=200):
     """Simulate Fisher z correlations, and a trait of which some regions explain a share.
 
-    Regions load on seven systems and a global signal, each subject by their own amounts. The effects
-    have rank 2. The regions' positions are normal, as in Simulation 1, and so some have almost no
-    part in the trait, unless they are made `alike` in length.
+    Regions load on seven systems and a global signal, each subject by their own amounts. The
+    effects have rank 2. The regions' positions are normal, as in Simulation 1, and so some have
+    almost no part in the trait, unless they are made `alike` in length.
     """
     systems = np.arange(nodes)[:, None] % 7 == np.arange(7)
     loadings = np.column_stack([0.6 * systems + rng.normal(0, 0.1, systems.shape), [0.3] * nodes])

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 import bnsp_dask as bnsp
-from benchmarks.connectome_data import real
+from benchmarks.connectome_data import Connectomes, real
 from benchmarks.real_data import folder_of
 from bnsp_dask.execution.seeds import generator
 
@@ -39,9 +39,12 @@ TRAITS = [
 ]
 
 
-def nulls(name, folder):
-    """The share of 40 traits of each kind, none related to the brain, that show each finding."""
+def nulls(name, folder, subjects=None, regions=None):
+    """Count, among 40 traits of each kind that are unrelated to the brain, each finding."""
     cohort, rows = real(name), {}
+    if subjects:
+        within = np.triu_indices(68, 1)[1] < regions
+        cohort = Connectomes(cohort.weights[:subjects, within], cohort.table[:subjects])
     for kind, draw in NULL_TRAITS.items():
         traits = {f"null{n}": draw(generator(0, kind, n), len(cohort.table)) for n in range(40)}
         store = cohort._replace(table=cohort.table.assign(**traits)).ingest(folder / "cohort.zarr")
@@ -94,6 +97,7 @@ def prediction(folder):
 
 
 LINES = {
+    "nulls-small": partial(nulls, "hcp212", subjects=100, regions=34),
     "nulls-hcp212": partial(nulls, "hcp212"),
     "nulls-pain119": partial(nulls, "pain119-tangent"),
     "microbiome": microbiome,

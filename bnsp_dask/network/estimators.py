@@ -23,7 +23,7 @@ from bnsp_dask.network.samplers import make_model
 from bnsp_dask.network.samplers.model import Draws, for_predicting, linear_predictor
 from bnsp_dask.network.settings import NetworkSettings
 from bnsp_dask.network.summaries import qvalues, selected_nodes, summarise
-from bnsp_dask.network.weights import Weights
+from bnsp_dask.network.weights import MOST_MISSING, Weights
 
 _KEPT_DRAWS = 500  # to predict with
 _TO_PREDICT = ("intercept", "adjustment_effect", "edge_effect")
@@ -52,7 +52,8 @@ _PARAMETERS = """Parameters
     Attributes
     ----------
     coef_ : ndarray
-        Each edge's mean effect, laid out as one subject of X; 0 if it was not fitted.
+        Each edge's mean effect, laid out as one subject of X; 0 if it was not fitted. Predictions
+        multiply these by a slope that leaving one out calibrates.
     edge_qvalue_, edge_selected_ : ndarray
         Each edge's q-value, and whether that is within `fdr`, laid out likewise.
     node_probability_, node_selected_ : ndarray
@@ -117,7 +118,13 @@ class _NetworkEstimator(BaseEstimator):
     def _edges(self, values: Floats) -> Floats:
         if values.ndim == 3 and not np.allclose(values, values.mT, rtol=1e-4, equal_nan=True):
             raise BnspError("The matrices are not symmetric. Fill in both of their triangles.")
-        return np.where(self._columns < 0, 0, values.reshape(len(values), -1)[:, self._columns])
+        edges = np.where(self._columns < 0, 0, values.reshape(len(values), -1)[:, self._columns])
+        if count := (np.isnan(edges).mean(axis=1) > MOST_MISSING).sum():
+            caution = (
+                f"{count} subjects lack over {MOST_MISSING:.0%} of their edges. Leave them out."
+            )
+            warn(StatisticalWarning(caution))
+        return edges
 
     def _as_given(self, of_edges: Any, elsewhere: Any) -> Any:
         """Lay out a value for each edge as the columns of X, or as a matrix."""

@@ -235,6 +235,7 @@ def _binary(column: pd.Series, values: list[str], positive: str) -> Probit:
         raise BnspError(
             f"Too few subjects: class {likelihood.classes[counts.argmin()]} of {name} has "
             f"{counts.min()}, and needs {LEAST_IN_A_CLASS}."
+            + (f" Leave it out with {named('where')}." if len(values) > 2 else "")
         )
     return likelihood
 

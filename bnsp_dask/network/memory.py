@@ -11,7 +11,7 @@ def task_bytes(subjects: int, edges: int, likelihood: Likelihood, settings: Netw
     rows, nodes = min(subjects, edges + 1), round((2 * edges) ** 0.5)
     draws = settings.chains * min(settings.draws or MOST_DRAWS, MOST_DRAWS)
     preparing = 3 * subjects * edges + 4 * subjects * rows
-    sampling = rows * (edges + 4 * subjects) // 2 + SEGMENT_DRAWS * (3 * edges + 16 * subjects)
+    sampling = rows * (edges + 8 * subjects) // 2 + SEGMENT_DRAWS * (3 * edges + 16 * subjects)
     if settings.preset == "paper":
         rows = subjects if likelihood.latent else rows
         sampling += 3 * rows * (edges + rows) + 2 * SEGMENT_DRAWS * edges

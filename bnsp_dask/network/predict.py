@@ -225,7 +225,7 @@ def _predict_chunk(
         effects = pooled("edge_effect", np.s_[:, :, block])
         linear += edge_contributions(effects, weights[:, block])
         if gaps[:, block].any():  # what an imputed edge might have added is more noise
-            noise += edge_contributions(effects**2, unknown[:, block])
+            noise += edge_contributions(np.square(effects, dtype=float), unknown[:, block])
     beyond, gaps = (each.sum(axis=1) / fitted.sum() for each in (beyond, gaps))
     linear[:, gaps > MOST_MISSING] = np.nan
     if not isinstance(likelihood, Ordinal) or likelihood.classifies:

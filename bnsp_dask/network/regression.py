@@ -110,7 +110,8 @@ def prepare(
     sample: Sample, settings: NetworkSettings, rotations: dict[str, Rotation] | None = None
 ) -> Regression:
     """Make the regression. Traits of one cohort's same scans may share their `rotations`."""
-    if not (described := Weights.of(sample.weights)).fitted.any():
+    person = sample.nesting and getattr(sample.nesting, sample.averaged_within or "person")
+    if not (described := Weights.of(sample.weights, person)).fitted.any():
         raise BnspError(NO_EDGE)
     sample = sample._replace(weights=described.impute(sample.weights))
     noise = scan_noise(sample) if settings.weighs_scans else np.ones(len(sample.response))

@@ -45,7 +45,7 @@ VARIABLES = (
     data("edge_selected", "edge", "Whether the q-value is within the chosen rate", "bool"),
     data("edge_rhat", "edge", "Rank-normalised split R-hat of the effect"),
     data("edge_ess", "edge", "Bulk effective sample size of the effect"),
-    _newer("edge_support", "edge", "Subjects whose weight is not the median one", "int32"),
+    _newer("edge_support", "edge", "People with a weight that is not the median one", "int32"),
     _newer("edge_missing", "edge", "Subjects who lack it; imputed if it is fitted", "int32"),
     *_summaries("edge_pattern", "edge", "the covariance of the weight with the prediction"),
     label("system_pair", "system_pair", "A grouping and two of its systems", optional=True),

@@ -7,10 +7,11 @@ from scipy import sparse
 from scipy.special import polygamma
 
 from bnsp_dask.arrays import Floats, Integers, Mask
+from bnsp_dask.design.dependence import summing_matrix
 from bnsp_dask.storage.variables import chunk_count, chunk_slice
 
 MOST_MISSING = 0.2  # the share of an edge's subjects, or of a new subject's edges, to be imputed
-LEAST_SUPPORT = 10  # subjects; in a small cohort, a quarter of them
+LEAST_SUPPORT = 10  # people; in a small cohort, a quarter of them
 NO_EDGE = f"No edge varies between subjects and has a value in {1 - MOST_MISSING:.0%} of them."
 
 
@@ -24,13 +25,15 @@ class Weights(NamedTuple):
     floor: Floats
     ceiling: Floats
     missing: Integers  # subjects
-    support: Integers  # subjects who differ from the median, and so from a value that most share
+    support: Integers  # people who differ from the median, and so from a value that most share
     supported: Mask  # whether those are enough for the edge to be a finding by itself
 
     @classmethod
-    def of(cls, weights: Floats) -> Self:
-        """Describe weights on (subject, edge), with NaN for missing."""
-        parts = (_describe(weights[:, block]) for block in edge_blocks(weights.shape[1]))
+    def of(cls, weights: Floats, person: Integers | None = None) -> Self:
+        """Describe weights on (scan, edge), with NaN for missing. A `person` may have several."""
+        person = np.arange(len(weights)) if person is None else person
+        people = summing_matrix(person, np.ones(len(person), np.float32))
+        parts = (_describe(weights[:, block], people) for block in edge_blocks(weights.shape[1]))
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     @property
@@ -56,7 +59,7 @@ def edge_blocks(edges: int) -> list[slice]:
     return [chunk_slice("edge", number) for number in range(chunk_count("edge", edges))]
 
 
-def _describe(weights: Floats) -> tuple[Floats | Integers | Mask, ...]:
+def _describe(weights: Floats, people: sparse.csr_array) -> tuple[Floats | Integers | Mask, ...]:
     ordered, count = np.sort(weights, axis=0), (~np.isnan(weights)).sum(axis=0)
     edges = np.arange(len(count))
     low, median, high = ordered[0], ordered[(count - 1) // 2, edges], ordered[count - 1, edges]
@@ -66,8 +69,8 @@ def _describe(weights: Floats) -> tuple[Floats | Integers | Mask, ...]:
     mean[fitted] = np.nanmean(weights[:, fitted], axis=0)
     sd[fitted] = np.nanstd(weights[:, fitted], axis=0)
     margin = np.where(fitted, (high - low) / 2, np.nan)
-    support = (np.abs(weights - median) > 0).sum(axis=0)
-    supported = support >= min(LEAST_SUPPORT, len(weights) / 4)
+    support = (people @ (np.abs(weights - median) > 0) > 0).sum(axis=0)
+    supported = support >= min(LEAST_SUPPORT, people.shape[0] / 4)
     return mean, sd, low - margin, high + margin, len(weights) - count, support, supported
 
 

@@ -31,7 +31,7 @@ from bnsp_dask.io.sessions import has_sessions
 from bnsp_dask.options import documented
 from bnsp_dask.pipelines.cohorts import find_cohorts
 from bnsp_dask.pipelines.file import Pipeline, Step, read_pipeline
-from bnsp_dask.presentation.digest import NAMES_PARTICIPANTS, is_edited
+from bnsp_dask.presentation.digest import NAMES_PARTICIPANTS, is_edited, is_superseded
 from bnsp_dask.presentation.export import MANIFEST, read_manifest
 from bnsp_dask.results import export, report
 from bnsp_dask.storage.draft import tidy
@@ -223,7 +223,7 @@ def _run_step(runner: Runner, pipeline: Pipeline, step: Step, fit: BaseFit, dry_
         if not dry_run:
             tidy(store)  # its work is left if a run was killed in its last moment
             open_published(store).require_files()
-            _present(pipeline, folder, analysis.dimension is not None, is_new)
+            _present(pipeline, folder, analysis.dimension is not None)
     attributes = analysis.attributes(open_store(store.url))
     if not (dry_run or attributes.converged):
         faults = "; ".join(attributes.convergence_faults)
@@ -231,24 +231,27 @@ def _run_step(runner: Runner, pipeline: Pipeline, step: Step, fit: BaseFit, dry_
     return {"state": state, "store": store.url, "converged": attributes.converged}
 
 
-def _present(pipeline: Pipeline, folder: Location, of_cohort: bool, is_new: bool) -> None:
+def _present(pipeline: Pipeline, folder: Location, of_cohort: bool) -> None:
     """Write a result's export and its report, unless they are there as they are wanted."""
     store, naming = (folder / RESULT).url, pipeline.name_participants and of_cohort
     manifest, page = read_manifest(folder / EXPORT) or {"files": None}, folder.read(REPORT)
     files = set(manifest["files"] or [MANIFEST])
     if manifest.get("subjects_left_out"):
         logger.warning("%s is from an earlier release, and names participants.", folder / EXPORT)
+    # A fit that was continued keeps its folder, where these may be of its earlier draws.
+    attributes = read_attributes(folder / RESULT) or {}
+    continued = manifest.get("sweeps") != attributes.get("sweeps")
     try:
         if pipeline.report and (
             page is None
-            or (is_edited(page) is False and (is_new or (NAMES_PARTICIPANTS in page) != naming))
+            or (
+                is_edited(page) is False
+                and ((NAMES_PARTICIPANTS in page) != naming or is_superseded(page, attributes))
+            )
         ):
             report(store, (folder / REPORT).url, name_participants=naming)
-        if pipeline.export and (
-            is_new
-            or files - set((folder / EXPORT).children())
-            or ("left_out.tsv" in files) != naming
-        ):
+        lacking = files - set((folder / EXPORT).children())
+        if pipeline.export and (continued or lacking or ("left_out.tsv" in files) != naming):
             export(store, (folder / EXPORT).url, name_participants=naming)
     except EditedError:
         logger.warning("%s is out of date, but is left: it may hold your work.", folder / EXPORT)

@@ -5,7 +5,7 @@ import jinja2
 from bnsp_dask.analysis import ResultAttributes
 from bnsp_dask.errors import BnspError, EditedError, as_flag, named, spelled
 from bnsp_dask.presentation.content import Content, Picture, Table
-from bnsp_dask.presentation.digest import NAMES_PARTICIPANTS, is_edited, signed
+from bnsp_dask.presentation.digest import NAMES_PARTICIPANTS, interim_mark, is_edited, signed
 from bnsp_dask.storage.beginning import OR_REPLACE
 from bnsp_dask.storage.location import Location
 
@@ -65,4 +65,4 @@ def render(
         )
         .encode()
     )
-    return signed(page + (NAMES_PARTICIPANTS if naming else b""))
+    return signed(page + interim_mark(dict(attributes)) + (NAMES_PARTICIPANTS if naming else b""))

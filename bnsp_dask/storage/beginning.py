@@ -98,8 +98,10 @@ def resume(location: Location, identity: Mapping[str, Any]) -> None:
     """Take up an unfinished store, or one that was published with its work, at today's limits."""
     earlier = read_attributes(location / WORK)
     if earlier is None or not _can_resume(earlier, identity):
-        start(location, identity)
-        return
+        raise BnspError(
+            f"{location} cannot be continued: its {WORK} is gone, or is another version's. "
+            f"{OR_REPLACE}"
+        )
     logger.info("Resuming %s.", location)
     if read_attributes(location, checked=False):
         _erase_variables(location, earlier["kind"])

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import threading
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -16,6 +17,7 @@ from bnsp_dask.storage.location import RESTORE, Location
 from bnsp_dask.storage.variables import FORMAT_VERSION, KINDS
 
 WORK = "work"
+_FILTERING = threading.Lock()  # filters of warnings are shared by runs that go side by side
 _OURS = {"kind", "format_version", "fingerprint"}
 Document = dict[str, Any]
 
@@ -78,7 +80,7 @@ def group_documents(
     memory = MemoryStore(files)
     for group in sorted(groups):
         zarr.create_group(memory, path=group, attributes=dict(groups[group]))
-    with warnings.catch_warnings():
+    with _FILTERING, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Consolidated metadata")
         for group in sorted(groups, reverse=True):
             zarr.consolidate_metadata(memory, path=group)

@@ -147,6 +147,43 @@ def test_leaving_one_out_gives_what_fitting_again_does(likelihood, rng):
     assert chains.calibration().explained == pytest.approx(explained, abs=0.04)
 
 
+@pytest.mark.parametrize("likelihood", [NORMAL, BINARY], ids=["numeric", "binary"])
+def test_relatives_are_left_out_together_and_so_predicted_as_strangers_are(likelihood, rng):
+    def families(count):
+        family = np.arange(3 * count) // 3
+        weights = rng.normal(size=(count, 45))[family] + 0.4 * rng.normal(size=(3 * count, 45))
+        response = (
+            weights @ effects + rng.normal(size=count)[family] + rng.normal(size=3 * count) / 2
+        )
+        response = 1.0 * (response > 0) if likelihood.latent else response
+        return Sample(
+            weights,
+            weights[:, :0],
+            response,
+            likelihood,
+            None,
+            Nesting(np.arange(3 * count), family),
+        )
+
+    effects = rng.normal(0, 0.2, 45)
+    chains, new = run_chains(families(200), draws=1000, warmup=200), families(2000)
+    linear = linear_predictor(draws_of(chains), *new[:2])
+    predicted = (stats.norm.cdf(linear) if likelihood.latent else linear).mean(axis=0)
+    explained = 1 - np.mean((new.response - predicted) ** 2) / new.response.var()
+    assert chains.calibration().explained == pytest.approx(explained, abs=0.12)  # 2.5 errors
+
+
+@pytest.mark.parametrize("unit", [1e-22, 1e25])
+def test_the_traits_units_do_not_change_the_calibration(unit, rng):
+    weights = rng.normal(size=(40, 10))
+    trait = weights[:, 0] + rng.normal(size=40)
+    found = [
+        run_chains((weights, weights[:, :0], trait * each), draws=4000).calibration()[:2]
+        for each in (1, unit)
+    ]
+    np.testing.assert_allclose(*found, atol=0.04)
+
+
 @pytest.mark.slow
 def test_calibration_undoes_the_shrinking_that_noisy_edges_cause(rng):
     factor = rng.normal(size=1100)
@@ -164,7 +201,7 @@ def association_p(subjects, rng):
     return association.association_p(regression_of(subjects)[0], rng)
 
 
-@pytest.mark.parametrize("kind", ["skewed", "confounded", "families"])
+@pytest.mark.parametrize("kind", ["skewed", "confounded", "families", "sites"])
 def test_the_test_of_association_holds_its_level(kind, rng, monkeypatch):
     monkeypatch.setattr(association, "PERMUTATIONS", 99)
     family, pvalues = np.arange(45) // 3, []
@@ -177,6 +214,9 @@ def test_the_test_of_association_holds_its_level(kind, rng, monkeypatch):
         nesting = Nesting(np.arange(45), family) if kind == "families" else None
         if kind == "skewed":
             trait, weights = np.exp(1.5 * trait), np.exp(weights)
+        elif kind == "sites":  # of which one varies more in both
+            age = 1.0 * (age > 0.5)
+            trait, weights = trait * (1 + age[:, 0]), weights * (1 + 0.25 * age)
         elif kind == "confounded":
             trait, weights = trait + 3 * age[:, 0], weights + age
         else:
@@ -201,7 +241,9 @@ def test_exchanges_keep_people_and_families_together(seed):
     rng = np.random.default_rng(seed)
     person = rng.permutation(np.repeat(np.arange(30), rng.integers(1, 3, 30)))
     nesting = Nesting(person, rng.integers(0, 15, 30)[person]).among(np.s_[:])
-    for order in association.exchanges(nesting, rng, 3):
+    adjustment = np.column_stack([rng.normal(size=len(person)), person % 2 - 0.5])
+    for order in association.exchanges(nesting, adjustment, rng, 3):
+        assert (adjustment[order, 1] == adjustment[:, 1]).all()
         assert sorted(order) == list(range(len(person))) != list(order)
         for unit in nesting:
             assert ((unit[:, None] == unit) == (unit[order, None] == unit[order])).all()

@@ -2,10 +2,12 @@
 
 import warnings
 
+import numpy as np
 import pytest
 from scipy import stats
 
 import bnsp_dask as bnsp
+from bnsp_dask.network.evaluation import bayesian
 
 pytestmark = pytest.mark.slow
 
@@ -47,10 +49,17 @@ def test_the_level_holds(scores, case):
     assert_level_holds(scores[case]["false_share"])
 
 
-def test_a_doubled_false_discovery_rate_is_caught(tmp_path):
-    """It takes a threshold of nine times the level to give twice the level."""
-    case = "scattered edges"
-    lax = run_study({case: CASES[case]}, tmp_path / "study.zarr", repeats=30, fdr=9 * LEVEL)
+def test_a_doubled_false_discovery_rate_is_caught(tmp_path, monkeypatch):
+    """No threshold is lax enough, so the fault selects a quarter more edges than it should."""
+    qvalues, case = bayesian.qvalues, "scattered edges"
+
+    def too_many(edges, *others):
+        of_edges, of_nodes = qvalues(edges, *others)
+        of_edges[np.argsort(of_edges)[: round(1.25 * (of_edges <= LEVEL).sum() + 0.5)]] = 0
+        return of_edges, of_nodes
+
+    monkeypatch.setattr(bayesian, "qvalues", too_many)
+    lax = run_study({case: CASES[case]}, tmp_path / "study.zarr", repeats=30, fdr=LEVEL)
     shares = lax[case]["false_share"]
     assert shares.mean() == pytest.approx(2 * LEVEL, abs=2.5 * stats.sem(shares))
     with pytest.raises(AssertionError, match="false discovery rate"):

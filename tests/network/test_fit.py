@@ -1,3 +1,5 @@
+import shutil
+
 import arviz
 import numpy as np
 import pandas as pd
@@ -114,6 +116,10 @@ def test_a_higher_limit_continues_a_fit_to_what_a_fresh_one_gives(
         xr.testing.assert_identical(
             *(bnsp.open_store(tmp_path / x, group) for x in ("once", "twice"))
         )
+    shutil.rmtree(tmp_path / "once" / "work")
+    with pytest.raises(bnsp.BnspError, match="cannot be continued"):
+        fit("once", 100_000)
+    assert bnsp.verify(tmp_path / "once")["Verdict"] == "whole"
     monkeypatch.undo()
     assert fit("twice", 100_000).attrs["converged"]
     assert not (tmp_path / "twice" / "work").exists()

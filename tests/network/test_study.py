@@ -83,4 +83,7 @@ def test_a_penalised_fits_effects_give_its_predictions(method, rng):
     sample.weights[:, 3] = 2
     split = split_off(Sample(*sample, Normal("y")), np.arange(40), np.arange(40) < 8)
     outcome = fit_penalised(method, split, NetworkSettings(response="y"), rng)
-    assert np.ptp(outcome.predictions.prediction - split.weights @ outcome.effects) < 1e-9
+    assert (
+        np.ptp(outcome.predictions.prediction - np.nan_to_num(split.weights) @ outcome.effects)
+        < 1e-9
+    )

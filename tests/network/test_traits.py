@@ -1,14 +1,18 @@
 """Traits as real cohorts have them: outlying, skewed, ordered, of several classes, and many."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 
 import bnsp_dask as bnsp
+from bnsp_dask.design.dependence import Nesting
 from bnsp_dask.network import convergence, regression, tasks
+from bnsp_dask.network.regression import Sample
 from tests.cohorts import participants, symmetric
-from tests.network.fits import sample
+from tests.network.fits import NORMAL, regression_of, sample
 
 LEVELS = ["none", "mild", "severe"]
 SHORT = {"chains": 2, "warmup": 200, "draws": 400}
@@ -46,6 +50,32 @@ def test_an_edge_that_only_the_top_scorer_has_makes_no_region_influential(rng):
     weights, trait = 1.0 * (rng.random((100, 66)) < 0.3), rng.normal(size=100)
     weights[:, 0], trait[0] = np.arange(100) == 0, 12
     assert sample((weights, weights[:, :0], trait), 2000)["node_influential"].mean(0).max() < 0.3
+
+
+def test_repeat_visits_add_no_support_to_an_edge(rng):
+    person, weights = np.arange(300) // 5, rng.normal(size=(300, 10))
+    weights[:, 0] = person < 2
+    subjects = Sample(weights, weights[:, :0], weights[:, 1], NORMAL, None, Nesting(person, person))
+    described = regression_of(subjects._replace(response=rng.normal(size=300)))[0].weights
+    assert (described.support[:2].tolist(), described.supported[0]) == ([2, 60], False)
+
+
+@pytest.mark.parametrize("noise_sd", [1, 0.3])
+def test_two_edges_that_are_the_same_share_an_effect(noise_sd, rng):
+    weights = rng.normal(size=(150, 66))
+    weights[:, 60] = weights[:, 0]
+    trait = weights[:, 0] + noise_sd * rng.normal(size=150)
+    effects = sample((weights, weights[:, :0], trait), 20_000)["edge_effect"].mean(axis=0)
+    assert effects[[0, 60]].min() > 0.1  # the chains cross between them, if slowly
+    assert effects[[0, 60]].sum() == pytest.approx(1, abs=0.25 * noise_sd)
+
+
+def test_a_regions_part_does_not_depend_on_standardising(rng):
+    weights = rng.normal(size=(100, 66))
+    trait, weights[:, 0] = weights[:, 0] + rng.normal(size=100), 30 * weights[:, 0]
+    draws = sample((weights, weights[:, :0], trait), 2000, standardize=False)
+    shown = draws["node_influential"].mean(axis=0)
+    assert shown[:2].min() > 2 * shown[2:].max()
 
 
 def test_a_trait_that_is_mostly_zero_is_not_all_outliers(rng):
@@ -150,3 +180,4 @@ def test_a_pipeline_has_a_step_for_each_trait_and_continues_those_that_need_it(
     for store in second["store"]:
         exported = pd.read_csv(store.replace("result.zarr", "export/edges.tsv"), sep="\t")
         assert exported["converged"].all()
+        assert "not converge" not in Path(store).with_name("report.html").read_text()

@@ -177,12 +177,15 @@ def _prior(regression: Regression) -> Prior:
 def _influential(regression: Regression, data: Data, trace: Trace, variances: Floats) -> Mask:
     """Find the regions whose part in each draw's fit is not negligible, on (draw, node).
 
-    A region's part is the sum of its supported edges' squared effects, the diffuse part aside. It
-    must be large enough for the subjects to show, and not tiny beside the other regions'.
+    A region's part is the sum of squares that its supported edges fit, each by itself, the diffuse
+    part aside. It must pass one subject's noise, and not be tiny beside the other regions'.
     """
     used = np.flatnonzero(trace.effects.any(axis=0) & data.supported)
-    parts = trace.effects[:, used] ** 2 @ edges_of_nodes(regression.weights.fitted)[:, used].T
-    information = (data.eigenvalues / variances).sum(axis=1, keepdims=True)
+    squares = np.square(trace.effects[:, used]) * np.square(data.design[used]).sum(axis=1)
+    parts = squares @ edges_of_nodes(regression.weights.fitted)[:, used].T
+    information = (data.eigenvalues / variances).sum(
+        axis=1, keepdims=True
+    ) / regression.rotation.dof
     totals = parts.sum(axis=1, keepdims=True)
     typical = np.square(parts).sum(axis=1, keepdims=True) / np.where(totals > 0, totals, 1)
     return (parts * information > 1) & (parts > _NEGLIGIBLE * typical)

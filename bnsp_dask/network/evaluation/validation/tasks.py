@@ -77,7 +77,7 @@ class ValidationTasks:
         if permutation:
             assert sample.nesting is not None
             rng = generator(self.settings.seed, "permutation", permutation)
-            sample = _permuted(sample, next(exchanges(sample.nesting, rng, 1)))
+            sample = _permuted(sample, next(exchanges(sample.nesting, sample.adjustment, rng, 1)))
         settings = self.settings.model_copy(update=_SHORT_CHAINS)
         assigned = self.draft.load("folds")["fold"][0]
         values = np.empty((3, len(assigned)))

@@ -32,8 +32,9 @@ def update_nodes(
     nodes, rank = state.positions.shape
     used, others = np.flatnonzero(state.lambdas), state.active.sum()
     factor, position = np.zeros((len(used), len(used))), np.zeros(len(used))
-    earlier = np.zeros(nodes)
-    for node in range(nodes):
+    earlier, first = np.zeros(nodes), int(rng.integers(0, nodes))  # no node is always the first
+    for turn in range(nodes):
+        node = (first + turn) % nodes
         others -= state.active[node]
         partners = _set_slopes(data, state, work, node, used)
         if state.active[node]:

@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from bnsp_dask.arrays import Floats
 from bnsp_dask.network.kernels.default.state import (
     Data,
     Prior,
@@ -21,6 +22,7 @@ from bnsp_dask.numerics.variates import gamma, normal_log_evidence, spike_or_sla
 # Edges with an inactive end are many and seldom matter, so a sweep visits an eighth of them, but
 # within these bounds.
 _LEAST_VISITED, _MOST_VISITED = 256, 4096
+_RELOCATING = 0.25  # the share of that work which goes to moving an effect to another edge
 
 
 @jit
@@ -29,15 +31,20 @@ def update_singles(
 ) -> None:
     """Draw the edges' own effects one by one, and then their variance and their shares."""
     edges, variance = len(state.singles), state.single_variance[0]
-    first, visited = rng.integers(0, edges), min(max(edges // 8, _LEAST_VISITED), _MOST_VISITED)
+    first, visited = (
+        int(rng.integers(0, edges)),
+        min(max(edges // 8, _LEAST_VISITED), _MOST_VISITED),
+    )
     log_odds = np.log(state.single_shares / (1 - state.single_shares)) - prior.single_cost
     candidates, present, squares = np.zeros(2), np.zeros(2), 0.0
-    for edge in range(edges):
+    if rng.random() < _RELOCATING * min(visited / edges, 1):
+        _relocate(data, state, work, log_odds, rng)
+    for turn in range(edges):
+        edge = first + turn if first + turn < edges else first + turn - edges
         if not data.supported[edge]:
             continue
         inside = state.active[data.node_a[edge]] & state.active[data.node_b[edge]]
-        effect = state.singles[edge]
-        has_turn = inside or first <= edge < first + visited or edge < first + visited - edges
+        effect, has_turn = state.singles[edge], inside or turn < visited
         if has_turn or effect != 0:
             info, score = info_and_score(data.design[edge], work)
             odds = log_odds[inside] if has_turn else math.inf  # out of turn, only its size moves
@@ -53,6 +60,31 @@ def update_singles(
     for inside, (some, none) in enumerate((prior.outside_shapes, prior.inside_shapes)):
         share = rng.beta(some + present[inside], none + candidates[inside] - present[inside])
         state.single_shares[inside] = min(max(share, 1e-300), 1 - 1e-12)
+
+
+@jit
+def _relocate(
+    data: Data, state: State, work: Workspace, log_odds: Floats, rng: np.random.Generator
+) -> None:
+    """Take one single edge's effect away, and draw which of all the edges without one gets it.
+
+    Of two edges that are nearly the same, the first to have an effect would else keep it for ever.
+    """
+    present, variance = np.flatnonzero(state.singles), state.single_variance[0]
+    if len(present) == 0:
+        return
+    chosen, best = present[rng.integers(0, len(present))], -math.inf
+    set_single(data, state, work, chosen, 0.0)
+    for edge in range(len(state.singles)):
+        if data.supported[edge] and state.singles[edge] == 0:
+            info, score = info_and_score(data.design[edge], work)
+            inside = state.active[data.node_a[edge]] & state.active[data.node_b[edge]]
+            weight = log_odds[inside] + normal_log_evidence(info, score, variance)
+            weight -= math.log(rng.standard_exponential())  # so that the largest is a draw
+            if weight > best:
+                chosen, best = edge, weight
+    info, score = info_and_score(data.design[chosen], work)
+    set_single(data, state, work, chosen, spike_or_slab(rng, info, score, variance, math.inf))
 
 
 @inline
