@@ -21,6 +21,7 @@ LOG_SCALES = np.array([1.0, -0.8, 0.3, -1.2, 0.6])
 NUMERIC = Prior(
     latent=False,
     covariate_variance=np.inf,
+    variance_shape=2.0,
     diffuse_shapes=(0.7, 1.2),
     inactive_shape=0.6,
     zero_odds=0.5,
@@ -133,7 +134,8 @@ def prior_draws(prior, classes, subjects, chains, rng):
     chances = np.where(active[:, NODE_A] & active[:, NODE_B], shares[:, 1:], shares[:, :1])
     single = (rng.random((count, EDGES)) < chances) & SUPPORTED
     single_variance = prior.single_scale**2 * (dof + 1) / rng.chisquare(dof + 1, (count, 1))
-    sd = np.ones((count, 1)) if prior.latent else np.abs(rng.standard_cauchy((count, 1)))
+    variance = np.divide(*rng.gamma(prior.variance_shape, size=(2, count, 1)))
+    sd = np.ones((count, 1)) if prior.latent else np.sqrt(variance)
     outlier = rng.random((count, subjects)) < prior.outlier_odds / (1 + prior.outlier_odds)
     cuts = np.sort(np.abs(rng.normal(0, prior.cutpoint_sd, (count, max(classes - 2, 0)))))
     cuts = np.pad(cuts, ((0, 0), (1, 0)))

@@ -157,6 +157,9 @@ def _prior(regression: Regression) -> Prior:
     return Prior(
         latent=latent,
         covariate_variance=COVARIATE_SD**2 * len(response) if latent else np.inf,
+        # A half-Cauchy's shape of 1/2 would favour fitting a few subjects exactly, in any of
+        # countless ways, between which chains hardly move.
+        variance_shape=2.0,
         diffuse_shapes=(0.5, 1.5) if latent else (0.25, 0.5),
         inactive_shape=max(3.0, regression.weights.fitted_nodes.sum() / 5),
         zero_odds=ZERO_ODDS,

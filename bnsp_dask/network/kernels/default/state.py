@@ -50,6 +50,7 @@ class Prior(NamedTuple):
 
     latent: bool  # the response is seen only by its class, and the residual variance is one
     covariate_variance: float  # of their rows; infinite for a flat prior
+    variance_shape: float  # unless latent, residual_variance ~ BetaPrime(this, this)
     diffuse_shapes: tuple[float, float]  # diffuse_share ~ Beta
     inactive_shape: float  # the share of active nodes ~ Beta(1, this)
     zero_odds: float  # lambdas[r] is zero with odds (r + 1) times this

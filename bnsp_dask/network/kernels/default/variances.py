@@ -44,14 +44,14 @@ def update_variances(
 ) -> None:
     """Draw the diffuse share by slice sampling (Neal 2003), and then the residual variance.
 
-    Its root is half-Cauchy. Given gamma variates for that and for each outlier, it is inverse
-    gamma, and is integrated out of the share's update.
+    Given gamma variates for its own prior and for each outlier's, that is inverse gamma, and
+    is integrated out of the share's update.
     """
     spare, shape, rate = spare_squares(data, state, work), 0.0, 0.0
     if not prior.latent:
         variance = state.residual_variance[0]
-        shape = (len(work.residual) - data.covariates + data.spare + 1) / 2
-        rate = gamma(rng, 1.0, 1 + 1 / variance)
+        shape = (len(work.residual) - data.covariates + data.spare) / 2 + prior.variance_shape
+        rate = gamma(rng, 2 * prior.variance_shape, 1 + 1 / variance)
         for shift in state.shifts:
             if shift != 0:
                 size = (shift / prior.outlier_scale) ** 2
