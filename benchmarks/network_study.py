@@ -6,13 +6,16 @@ The line hcp-noise needs hcp212, in the folder that COHORTS names.
 """
 
 import argparse
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from dask.system import CPU_COUNT
 
+import bnsp_dask as bnsp
 from benchmarks.connectome_data import functional, real
 from bnsp_dask.datasets.networks import (
     Subjects,
@@ -31,6 +34,7 @@ from bnsp_dask.network.likelihoods import Normal
 from bnsp_dask.network.regression import Sample
 from bnsp_dask.network.settings import NetworkSettings
 from bnsp_dask.network.weights import Weights
+from bnsp_dask.options import read_toml
 
 SETTINGS, NORMAL = NetworkSettings(response="y"), Normal("y")
 # The cases of the paper's Tables 1 to 3.
@@ -117,15 +121,29 @@ LINES |= {
 }
 
 
+def paper_cases():
+    """The paper's 16 cases, on the data sets of its pipeline, with no limit but the default one."""
+    pipeline = Path(__file__).parents[1] / "pipelines" / "network-paper-simulations.toml"
+    cases = read_toml(pipeline)["study"]["simulations"]["cases"]
+    with tempfile.TemporaryDirectory() as scratch:
+        result = bnsp.study(cases, f"{scratch}/study.zarr", methods="bnsp").squeeze().load()
+    errors = result["score"].sel(metric="error").to_pandas().agg(["min", "max"], axis=1)
+    converged = result["fit_converged"].sum("repeat").to_series()
+    return result["score"].median("repeat").to_pandas().join(errors).join(converged)
+
+
 def run(line):
+    if line == "paper-cases":
+        return paper_cases()
     one, count = LINES[line]
     with single_threaded_blas(), ThreadPoolExecutor(CPU_COUNT) as pool:
         return pd.DataFrame(pool.map(one, range(count)), dtype=float).agg(["mean", "sem", "median"])
 
 
 if __name__ == "__main__":
+    lines = [*LINES, "paper-cases"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("lines", nargs="*", default=LINES, help=", ".join(LINES))
+    parser.add_argument("lines", nargs="*", default=lines, help=", ".join(lines))
     for line in parser.parse_args().lines:
         print(
             f"\n{line}\n{run(line).to_string(float_format='{:.4g}'.format)}",
