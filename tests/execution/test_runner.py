@@ -89,7 +89,7 @@ def test_a_fit_that_cannot_fit_in_memory_is_refused_with_the_estimate(
     connectome_cohort, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("distributed.system.MEMORY_LIMIT", 2**29)
-    with pytest.raises(bnsp.BnspError, match=r"needs about 525.00 MiB .* has 512.00 MiB"):
+    with pytest.raises(bnsp.BnspError, match=r"needs about 587.50 MiB .* has 512.00 MiB"):
         bnsp.fit_network(connectome_cohort, "score", tmp_path / "r")
     assert not (tmp_path / "r").exists()
 

@@ -27,7 +27,7 @@ def test_a_network_report_runs_from_findings_to_methods(network_result, tmp_path
     places = [page.text.index(phrase) for phrase in order]
     assert places == sorted(places)
     assert page.self_contained
-    assert page.tags.count("img") == 7
+    assert page.tags.count("img") == 6  # three regions say nothing of the rank
     assert network_result.parent.name not in page.text
 
 

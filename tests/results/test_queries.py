@@ -154,6 +154,6 @@ def test_a_level_that_a_fit_might_find_more_at_is_a_warning_at_the_callers_line(
 
 def test_a_dataset_lists_its_own_queries_and_survives_pickling(maps, network, image_cohort):
     assert {"clusters", "at", "with_fdr"} <= set(dir(maps.bnsp))
-    assert set(dir(network.bnsp)) == {"edges", "edge_matrix", "lobes", "with_fdr"}
+    assert set(dir(network.bnsp)) == {"edges", "edge_matrix", "lobes", "systems", "with_fdr"}
     assert set(dir(bnsp.open_store(image_cohort).bnsp)) == {"at", "to_nifti", "to_volume"}
     assert pickle.loads(pickle.dumps(network)).bnsp.edges().equals(network.bnsp.edges())
