@@ -29,10 +29,10 @@ from bnsp_dask.execution.workers import (
 )
 from bnsp_dask.storage.access import restrict
 from bnsp_dask.storage.beginning import decide, resume, start
-from bnsp_dask.storage.draft import CAN_CONTINUE, Draft, tidy
+from bnsp_dask.storage.draft import Draft, leftovers, tidy
 from bnsp_dask.storage.lease import lease
 from bnsp_dask.storage.location import Location, PathLike
-from bnsp_dask.storage.metadata import WORK, read_attributes
+from bnsp_dask.storage.metadata import read_attributes
 from bnsp_dask.storage.versions import versions
 
 logger = logging.getLogger(__name__)
@@ -122,7 +122,7 @@ class Runner:
         taken up again.
         """
         step = decide(out, identity, overwrite)
-        if step != "done" or further or _has_leftovers(out):
+        if step != "done" or further or (out / leftovers(read_attributes(out) or {})).exists():
             held = self.hold(out)
             step = decide(out, identity, overwrite)  # another run may have just ended
             if step == "done" and further:
@@ -261,10 +261,6 @@ class Runner:
         finally:
             if client.status == "running":
                 client.cancel(list(running))
-
-
-def _has_leftovers(out: Location) -> bool:
-    return (out / WORK).exists() and not (read_attributes(out) or {}).get(CAN_CONTINUE)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from bnsp_dask.fitting import run_analysis
 from bnsp_dask.io.tables import TableLike
 from bnsp_dask.network.convergence import Chains, sample_until_converged
 from bnsp_dask.network.gathering import of_all_edges, write_draws, write_summaries
-from bnsp_dask.network.records import SUBJECTS
 from bnsp_dask.network.samplers.model import Draws
 from bnsp_dask.network.schedule import make_schedule
 from bnsp_dask.network.settings import ANALYSIS, NetworkSettings
@@ -167,7 +166,6 @@ class Fit(TraitFit):
             stage = Stage(f"{name} {sweeps[-1] + 1} sweeps", count, partial(task, chains.segments))
             runner.run(draft, stage)
         found = write_summaries(draft, chains, self.design, pairs)
-        draft.discard(SUBJECTS)  # the rest of the work may be kept
         return Attributes(
             **draft.identity(),
             **self.attributes,

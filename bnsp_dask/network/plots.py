@@ -177,6 +177,7 @@ def system_pairs(result: StoreLike, most: int = 30) -> Figure:
         values = pairs[[name, f"{name}_lower", f"{name}_upper"]].to_numpy()
         _draw_intervals(axes, values, pairs[f"{name}_qvalue"].to_numpy() <= fdr)
         axes.set_xlabel(label)
+        axes.locator_params(axis="x", nbins=3)
     names = zip(pairs["a"], pairs["b"], strict=True)
     name_rows(both[0], (f"{short(a)} to {short(b)}" for a, b in names))
     figure.legend(*both[0].get_legend_handles_labels(), **_LEGEND)

@@ -8,10 +8,8 @@ from bnsp_dask.network.likelihoods import Likelihood
 from bnsp_dask.network.regression import Regression, Subjects
 from bnsp_dask.network.rotation import Rotation
 from bnsp_dask.network.weights import Weights, edge_blocks
-from bnsp_dask.storage.draft import Draft
+from bnsp_dask.storage.draft import SUBJECTS, Draft
 
-# The folder of the records from which the subjects' data could be rebuilt.
-SUBJECTS = "subjects"
 _SCALING = ("edge_scales", "scan_noise", "variance_shares")
 
 

@@ -14,12 +14,11 @@ from bnsp_dask.io.names import select_columns
 from bnsp_dask.network.dependence import averaging_matrix, level_to_average
 from bnsp_dask.network.likelihoods import Likelihood, choose_likelihood, unordered_classes
 from bnsp_dask.network.memory import task_bytes
-from bnsp_dask.network.records import SUBJECTS
 from bnsp_dask.network.regression import Sample
 from bnsp_dask.network.settings import NetworkSettings
 from bnsp_dask.network.weights import NO_EDGE, Weights, edge_blocks
 from bnsp_dask.options import Settings, split_names
-from bnsp_dask.storage.draft import Draft
+from bnsp_dask.storage.draft import SUBJECTS, Draft
 from bnsp_dask.storage.opening import Published
 
 logger = logging.getLogger(__name__)

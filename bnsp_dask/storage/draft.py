@@ -26,6 +26,8 @@ from bnsp_dask.storage.variables import Variable, is_cohort, variable, variables
 
 # The root attribute of a result that keeps its work, for a run with a higher limit to go on from.
 CAN_CONTINUE = "can_continue"
+# The folder of the records that hold the subjects' data, which even such a result does not keep.
+SUBJECTS = "subjects"
 # What the running task has written: each key's checksum.
 _written: ContextVar[dict[str, int]] = ContextVar("written")
 
@@ -98,11 +100,6 @@ class Draft:
         with np.load(io.BytesIO(content)) as saved:
             arrays = {key: saved[key] for key in keys or saved}
         return {key: array if array.ndim else array.item() for key, array in arrays.items()}
-
-    def discard(self, folder: str) -> None:
-        """Delete a folder of records. The tasks that saved them would be done again."""
-        self.identity()
-        self.location.delete(f"{WORK}/{folder}")
 
     @contextlib.contextmanager
     def doing(self, stage: str, number: int) -> Iterator[None]:
@@ -208,5 +205,9 @@ def tidy(location: Location) -> None:
             for name in present - wanted - {METADATA}:
                 if name.casefold() not in renamed:
                     location.delete(f"{path}/{name}")
-    if not store.attributes.get(CAN_CONTINUE):
-        location.delete(WORK)
+    location.delete(leftovers(store.attributes))
+
+
+def leftovers(attributes: Mapping[str, Any]) -> str:
+    """Name the folder of work that a published store must not keep."""
+    return f"{WORK}/{SUBJECTS}" if attributes.get(CAN_CONTINUE) else WORK

@@ -59,6 +59,11 @@ def test_a_frozen_result_is_left_alone_and_its_numbers_are_reproduced(name, froz
         prior = {"g": stored.attrs["g"], "inclusion": stored.prior_probability.values.item()}
         stored = stored.drop_vars(["qvalue", "z_score"])  # of a test that is no more
     again = FITS[name](frozen, tmp_path / "again", **prior)[list(stored.data_vars)]
+    if name == "validation":  # which has gained metrics
+        again = again.sel(metric=stored.metric)
+    elif name != "maps" and stored.attrs["format_version"] == 1:  # its default model is no more
+        assert dict(again.sizes) == dict(stored.sizes)
+        return
     xr.testing.assert_allclose(again, stored, rtol=1e-4, atol=1e-6)
 
 
@@ -85,6 +90,12 @@ def test_a_frozen_fit_predicts_what_its_draws_say(frozen):
         draws.intercept.values
         + np.column_stack([site == "B", site == "C"]) @ draws.adjustment_effect.values
     )
+    if "edge_correction" in (result := xr.open_zarr(frozen / "network.zarr")):  # not in format 1
+        expected += (
+            xr.open_zarr(frozen / "connectomes.zarr").weight.values @ result.edge_correction.values
+        )
+        columns = np.column_stack([np.ones(len(site)), site == "B", site == "C"])
+        expected += columns @ result.attrs["covariate_correction"]
     found = bnsp.predict(frozen / "network.zarr", frozen / "connectomes.zarr").prediction
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 

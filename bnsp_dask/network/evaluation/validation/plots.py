@@ -65,6 +65,8 @@ def scores(result: StoreLike) -> Figure:
         axes.plot(one["score"].values, rows, "o", color=BLUE)
         axes.grid(axis="y", color="#E5E5E5")
         axes.margins(x=0.15)
+        if name == "calibration_slope":  # that of a nearly constant prediction can be anything
+            axes.set_xlim(-0.5, 3)
         if mark is not None:
             axes.axvline(mark, color=GREY, linewidth=0.8, linestyle="--")
         aim = {1: "higher is better", -1: "lower is better", 0: f"{mark} is right"}[better]
