@@ -30,9 +30,13 @@ class Calibration(NamedTuple):
     covariates: Floats  # the intercept, and the adjustment columns
 
     def correction(self, weights: Floats, adjustment: Floats) -> Floats:
-        fitted = np.isfinite(self.edges)
-        of_covariates = self.covariates[0] + adjustment @ self.covariates[1:]
-        return of_covariates + weights[:, fitted] @ self.edges[fitted]
+        return correction(self.edges, self.covariates, weights, adjustment)
+
+
+def correction(edges: Floats, covariates: Floats, weights: Floats, adjustment: Floats) -> Floats:
+    """Give what a calibration's coefficients add to each subject's prediction."""
+    fitted = np.isfinite(edges)
+    return covariates[0] + adjustment @ covariates[1:] + weights[:, fitted] @ edges[fitted]
 
 
 def leave_one_out(regression: Regression, draws: Draws, fits: Fits) -> tuple[Floats, Draws]:

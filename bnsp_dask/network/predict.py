@@ -19,6 +19,7 @@ from bnsp_dask.io.ids import person_of
 from bnsp_dask.io.sessions import with_people
 from bnsp_dask.io.tables import TableLike
 from bnsp_dask.io.writing import as_tsv
+from bnsp_dask.network.leave_one_out import correction
 from bnsp_dask.network.likelihoods import Likelihood, Ordinal, Predictions
 from bnsp_dask.network.samplers.model import edge_contributions
 from bnsp_dask.network.scores import METRICS
@@ -199,7 +200,7 @@ def _predict_chunk(
     """
     group = PREDICTIVE if f"{PREDICTIVE}/edge_effect" in fit.paths else POSTERIOR
 
-    def pooled(name: str, index: object = ..., group: str = group) -> Floats:
+    def pooled(name: str, index: object = ...) -> Floats:
         return np.concatenate(fit.read(f"{group}/{name}", index))
 
     def of_edges(name: str, absent: float) -> Floats:
@@ -213,11 +214,11 @@ def _predict_chunk(
     # Format 1 has no means, and so no prediction for a subject with a gap.
     weights = np.clip(np.where(gaps, of_edges("weight_mean", np.nan), weights), floor, ceiling)
     unknown = gaps * of_edges("weight_sd", 0) ** 2
-    correction = np.array(
-        fit.attributes.get("covariate_correction") or [0] * (1 + adjustment.shape[1])
+    of_covariates = fit.attributes.get("covariate_correction") or [0] * (1 + adjustment.shape[1])
+    of_weights = np.where(fitted, of_edges("edge_correction", 0), np.nan)
+    linear = pooled("intercept")[:, None] + correction(
+        of_weights, np.array(of_covariates), weights, adjustment
     )
-    linear = pooled("intercept")[:, None] + correction[0] + adjustment @ correction[1:]
-    linear += weights[:, fitted] @ of_edges("edge_correction", 0)[fitted]
     if adjustment.shape[1]:
         linear += pooled("adjustment_effect") @ adjustment.T
     noise = np.ones(linear.shape) * (1 if likelihood.latent else pooled("noise_sd")[:, None] ** 2)

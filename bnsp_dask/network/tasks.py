@@ -114,10 +114,10 @@ class NetworkTasks:
 
     def summarise_edges(self, done: int, block: int) -> None:
         draft, edges = self.draft, chunk_slice("edge", block)
-        for group in reversed(self.groups):  # the posterior's last, as it is summarised
-            effects = self._effects(group, done, block)
-            draft.write(f"{group}/edge_effect", np.s_[:, :, edges], effects)
-        draft.save(f"effects/{block}", summarise(effects))
+        by_group = {group: self._effects(group, done, block) for group in self.groups}
+        for group, draws in by_group.items():
+            draft.write(f"{group}/edge_effect", np.s_[:, :, edges], draws)
+        draft.save(f"effects/{block}", summarise(effects := by_group[POSTERIOR]))
         known, fitted = draft.load("pattern"), np.isfinite(effects[0, 0])
         patterns = np.full(effects.shape, np.nan, np.float32)
         patterns[..., fitted] = known["pattern_rows"] @ records.load_design(draft, block).T

@@ -14,7 +14,7 @@ from bnsp_dask.network.settings import NetworkSettings
 from bnsp_dask.network.variables import POSTERIOR, PREDICTIVE, ZERO_ODDS
 from bnsp_dask.network.weights import edges_of_nodes, fitted_graph
 
-COVARIATE_SD = 2.5  # the prior's, for a latent response's intercept and standardised covariates
+_COVARIATE_SD = 2.5  # the prior's, for a latent response's intercept and standardised covariates
 _NEGLIGIBLE = 0.01  # a region's part in the fit, over that of a typical region which has one
 
 
@@ -156,7 +156,7 @@ def _prior(regression: Regression) -> Prior:
     differing = len(response) - np.unique(response, return_counts=True)[1].max()
     return Prior(
         latent=latent,
-        covariate_variance=COVARIATE_SD**2 * len(response) if latent else np.inf,
+        covariate_variance=_COVARIATE_SD**2 * len(response) if latent else np.inf,
         # A half-Cauchy's shape of 1/2 would favour fitting a few subjects exactly, in any of
         # countless ways, between which chains hardly move.
         variance_shape=2.0,
