@@ -43,6 +43,8 @@ class NetworkTasks:
         sample = load_sample(self.draft, self.cohort, self.likelihood)
         regression = prepare(sample, self.settings, rotations)
         records.save_regression(self.draft, regression)
+        secrets = self.cohort.attributes.get("data_fingerprint"), sample.response.tolist()
+        records.save_disguise(self.draft, len(regression.subjects.response), *secrets)
         self.draft.save("groups", {"groups": make_model(regression, self.settings).groups})
 
     @property
@@ -67,13 +69,14 @@ class NetworkTasks:
         regression = records.load_regression(draft, self.likelihood)
         model, earlier = make_model(regression, self.settings), None
         if number:
-            earlier = model.state_type(**draft.load(f"checkpoints/{chain}-{number - 1}"))
+            saved = records.load_disguised(draft, f"checkpoints/{chain}-{number - 1}")
+            earlier = model.state_type(**saved)
         state, read = model.run_segment(chain, number, earlier)
         if read is not None:
             (draws, fits), rng = read, generator(self.settings.seed, "bootstrap", chain, number)
             log_likelihood, averages = leave_one_out(regression, draws, fits)
             draws |= explain(regression, draws, fits, draft.load("systems")["pairs"], rng)
-            draft.save(f"averages/{chain}-{number}", averages)
+            records.save_disguised(draft, f"averages/{chain}-{number}", averages)
             draft.save(
                 f"wide-draws/{chain}-{number}",
                 {
@@ -87,7 +90,7 @@ class NetworkTasks:
                 place = np.s_[chain, slot : slot + len(effects)]
                 draft.write(f"{WORK}/{group}/edge_effect", place, effects)
             draft.save(f"draws/{chain}-{number}", draws)
-        draft.save(f"checkpoints/{chain}-{number}", state._asdict())
+        records.save_disguised(draft, f"checkpoints/{chain}-{number}", state._asdict())
 
     def check(self, done: int, block: int) -> None:
         self.draft.save(f"checks/{done}-{block}", diagnose(self._effects(POSTERIOR, done, block)))
@@ -103,7 +106,7 @@ class NetworkTasks:
         draws = self.other_draws(done, "positions", "lambdas")
         draft.put(aligned_positions(*map(np.concatenate, draws.values())))
         segments = [
-            draft.load(f"averages/{chain}-{number}")
+            records.load_disguised(draft, f"averages/{chain}-{number}")
             for number in make_schedule(self.settings).counting(done)
             for chain in range(self.settings.chains)
         ]

@@ -181,3 +181,18 @@ def test_a_pipeline_has_a_step_for_each_trait_and_continues_those_that_need_it(
         exported = pd.read_csv(store.replace("result.zarr", "export/edges.tsv"), sep="\t")
         assert exported["converged"].all()
         assert "not converge" not in Path(store).with_name("report.html").read_text()
+
+
+def test_the_work_that_an_unconverged_fit_keeps_does_not_tell_anyones_class(
+    cohort, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(convergence, "ESS_FOR_MOST", 1e9)
+    with pytest.warns(bnsp.ConvergenceWarning):
+        bnsp.fit_network(cohort, "type", tmp_path / "r", positive="a/b", chains=2, max_draws=1000)
+    cases = bnsp.open_store(cohort.encoding["source"], "participants")["type"].values == "a/b"
+    work = tmp_path / "r" / "work"
+    with np.load(work / "checkpoints" / "0-2.npz") as state:
+        assert (state["shifts"] > 0).sum() == cases.sum()
+        assert abs(np.corrcoef(state["shifts"], cases)[0, 1]) < 3.5 / np.sqrt(150)
+    with np.load(work / "averages" / "0-2.npz") as averages:
+        assert abs(np.corrcoef(averages["prediction"], cases)[0, 1]) < 3.5 / np.sqrt(150)
