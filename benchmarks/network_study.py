@@ -62,9 +62,13 @@ def split_of(training, test):
     return Split(Sample(*training, NORMAL), everyone, weights, test.adjustment, effects_wanted=True)
 
 
+def score(test, predictions):
+    return NORMAL.score(test.response, predictions, np.zeros(len(test.response), int))
+
+
 def measure(training, test, truth):
     fit = fit_bayesian(split_of(training, test), SETTINGS)
-    effects, scores = score_effects(fit, truth), NORMAL.score(test.response, fit.predictions, None)
+    effects, scores = score_effects(fit, truth), score(test, fit.predictions)
     return {
         "converged": fit.converged,
         "selects any": fit.selected.any() or fit.selected_nodes.any(),
@@ -108,7 +112,7 @@ def functional_edges(alike, number):
         for half in np.split(np.arange(1000), 2)
     )
     ridge = fit_penalised("ridge", split_of(training, test), SETTINGS, rng).predictions
-    return measure(training, test, truth) | {"ridge's r2": NORMAL.score(test[2], ridge, None)["r2"]}
+    return measure(training, test, truth) | {"ridge's r2": score(test, ridge)["r2"]}
 
 
 # Each line's function of a data set's number, and how many there are.

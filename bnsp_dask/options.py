@@ -139,7 +139,7 @@ class Checked(BaseModel):
         given = {
             name: arguments[name] for name in cls.model_fields if arguments.get(name) is not None
         }
-        return cls._checked(given, named)
+        return cls._checked(given, lambda name: named(name) if name else "")
 
     @classmethod
     def of(cls, table: Any, where: str = "") -> Self:

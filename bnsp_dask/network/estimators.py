@@ -4,6 +4,7 @@ import math
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import ndtr
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -102,6 +103,8 @@ class _NetworkEstimator(BaseEstimator):
 
     def _read_training(self, connectomes: ArrayLike, trait: ArrayLike, **checks: Any) -> Any:
         """Check the subjects, learn where their edges lie, and give those and the trait."""
+        if trait is not None and pd.isna(np.asarray(trait)).any():
+            raise BnspError("The trait y has missing values (None or NaN). Leave them out.")
         values, trait = validate_data(
             self, _without_diagonal(connectomes), trait, ensure_min_samples=3, **_READING, **checks
         )
@@ -116,7 +119,8 @@ class _NetworkEstimator(BaseEstimator):
         return self._edges(values)
 
     def _edges(self, values: Floats) -> Floats:
-        if values.ndim == 3 and not np.allclose(values, values.mT, rtol=1e-4, equal_nan=True):
+        rounding = 1e-5 * np.nan_to_num(np.abs(values)).max()
+        if values.ndim == 3 and not np.allclose(values, values.mT, 1e-4, rounding, equal_nan=True):
             raise BnspError("The matrices are not symmetric. Fill in both of their triangles.")
         edges = np.where(self._columns < 0, 0, values.reshape(len(values), -1)[:, self._columns])
         if count := (np.isnan(edges).mean(axis=1) > MOST_MISSING).sum():
@@ -260,14 +264,22 @@ _READING: dict[str, Any] = {"dtype": np.float64, "allow_nd": True, "ensure_all_f
 
 
 def _without_diagonal(connectomes: Any) -> Any:
-    """Zero the diagonals of a stack of matrices, which Fisher's z makes infinite."""
-    if not isinstance(connectomes, list | tuple) and getattr(connectomes, "ndim", 2) == 2:
-        return connectomes
+    """Zero the diagonals of matrices, and those of vectors if they are NaN or Fisher's infinity."""
     if (values := np.asarray(connectomes)).ndim < 3:
-        return connectomes
+        if values.ndim < 2 or values.dtype.kind != "f":
+            return connectomes
+        diagonal = np.isin(np.arange(values.shape[1]), _diagonal_columns(values.shape[1]))
+        if diagonal.sum() < 2 or np.isfinite(values[:, diagonal]).any():
+            return connectomes
+        return np.where(diagonal, 0, values)
     if values.ndim > 3 or values.shape[1] != values.shape[2] or values.shape[1] < 2:
         raise BnspError(f"X has the shape {values.shape}, and not (subject, region, region).")
     return np.where(np.eye(values.shape[1], dtype=bool), 0, values)
+
+
+def _diagonal_columns(count: int) -> Integers:
+    """Give the places of the diagonal in vectors of this length, if they should hold it."""
+    return np.cumsum(np.arange(1, (1 + math.isqrt(1 + 8 * count)) // 2)) - 1
 
 
 def _find_edges(values: Floats, diagonal: bool | None) -> Integers:
@@ -281,7 +293,7 @@ def _find_edges(values: Floats, diagonal: bool | None) -> Integers:
         warn(StatisticalWarning(caution))
         diagonal = False
     elif diagonal is None:
-        would_be = values[:, np.cumsum(np.arange(1, nodes)) - 1]
+        would_be = values[:, _diagonal_columns(count)]
         diagonal = nodes > 3 and bool(np.nanstd(would_be) < 1e-6 * (1 + np.nanstd(values)))
         if not diagonal:
             caution = (

@@ -50,7 +50,10 @@ def leave_one_out(regression: Regression, draws: Draws, fits: Fits) -> tuple[Flo
     response = fits.shifts + (
         0 if regression.likelihood.latent else regression.adjusted_response[1]
     )
-    gains = slopes * (_given_the_covariates(regression, groups, response) - errors)
+    plain_errors, plain_sds = _given_the_covariates(regression, groups, response)
+    gains = slopes * (plain_errors - errors)
+    # Through the same link and outliers, or the edges would get the credit for those.
+    plain = _predict(regression, draws, fits, plain_errors, plain_sds)[1]
     log_density *= np.isfinite(shares)
     # A group's joint density is taken as the product of its members', less what they repeat.
     log_weights = np.zeros(log_density.shape)
@@ -64,6 +67,7 @@ def leave_one_out(regression: Regression, draws: Draws, fits: Fits) -> tuple[Flo
         "log_weight": special.logsumexp(log_weights, axis=0),
         "prediction": np.where(np.isfinite(shares), (weights * predictions).sum(axis=0), np.nan),
         "gain": (weights * gains).sum(axis=0),  # the edges' part in that prediction
+        "without_edges": (weights * plain).sum(axis=0),
         "edge_effect": for_predicting(draws, "edge_effect").mean(axis=0, dtype=np.float64),
     }
 
@@ -101,13 +105,13 @@ def calibrate(regression: Regression, segments: list[Draws]) -> Calibration:
     """
     averages = {name: np.array([each[name] for each in segments]) for name in segments[0]}
     weights = special.softmax(averages["log_weight"], axis=0)
-    prediction, gain = ((weights * averages[name]).sum(axis=0) for name in ("prediction", "gain"))
+    prediction, gain, plain = (
+        (weights * averages[name]).sum(axis=0) for name in ("prediction", "gain", "without_edges")
+    )
     observed, levels = regression.subjects.response, regression.subjects.levels
     known = np.isfinite(prediction)
     errors, gain = ((observed - prediction) / levels)[known], (gain / levels)[known]
-    of_covariates = (
-        _given_the_covariates(regression, _groups(regression), observed[None])[0] / levels
-    )[known]
+    of_covariates = ((observed - plain) / levels)[known]
     explained = 1 - errors @ errors / (of_covariates @ of_covariates)
     if not regression.likelihood.latent:
         errors = winsorised(errors)
@@ -144,12 +148,18 @@ def _given_the_others(
     return _condition(regression, groups, pulls, spare_weight, 1 / fits.variances - spare_weight)
 
 
-def _given_the_covariates(regression: Regression, groups: list[Integers], values: Floats) -> Floats:
-    """Give the errors of predicting values on (draw, subject) from the others', with no edge."""
+def _given_the_covariates(
+    regression: Regression, groups: list[Integers], values: Floats
+) -> tuple[Floats, Floats]:
+    """Predict values on (draw, subject) from the others', with no edge: give errors and sds."""
     basis = regression.basis[:, : regression.rotation.covariates].astype(np.float64)
     values = values - values.mean(axis=1, keepdims=True)
     pulls = values @ regression.precision - values @ basis @ basis.T
-    return _condition(regression, groups, pulls, np.ones((1, 1)), -np.ones((1, basis.shape[1])))[0]
+    variance = (values * pulls).sum(axis=1, keepdims=True) / regression.rotation.dof
+    errors, sds, _ = _condition(
+        regression, groups, pulls, np.ones((1, 1)), -np.ones((1, basis.shape[1]))
+    )
+    return errors, sds * np.sqrt(variance)
 
 
 def _condition(

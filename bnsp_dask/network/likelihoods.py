@@ -41,6 +41,7 @@ class Words(NamedTuple):
 class Likelihood(ABC):
     trait: str
     classes: list[str] | None = None  # from the lowest, and so with a positive one last
+    rest: tuple[str, ...] = ()  # the values that the class `REST` stands for
 
     name: ClassVar[str]  # in a result's attribute `likelihood_name`
     latent: ClassVar[bool]  # the sampler draws the response, and its noise has variance one
@@ -61,7 +62,7 @@ class Likelihood(ABC):
 
     def score(self, observed: Floats, predictions: Predictions, fold: Integers) -> dict[str, float]:
         """Measure predictions against what was observed."""
-        return scores.of_numbers(observed, *predictions)
+        return scores.of_numbers(observed, *predictions, fold)
 
     def nearest(self, response: Floats) -> Floats:
         """Take averages of the response to values that it can have."""
@@ -158,8 +159,8 @@ class Probit(Ordinal):
         return np.arange(2.0)
 
     def code(self, column: pd.Series) -> Floats:
-        coded = super().code(column)
-        return np.where(np.isnan(coded) & column.notna() & (self.classes[0] == REST), 0, coded)
+        among_rest = column.astype(object).map(as_level, na_action="ignore").isin(self.rest)
+        return np.where(among_rest, 0, super().code(column))
 
     def latent_ratios(self, ratios: Floats, response: Floats) -> Floats:
         return latent_ratios(ratios, response.mean())
@@ -229,7 +230,11 @@ def _binary(column: pd.Series, values: list[str], positive: str) -> Probit:
     if positive not in values:
         raise BnspError(f"{name} has no class {positive!r}. {suggestion(positive, values)}")
     others = [value for value in values if value != positive]
-    likelihood = Probit(name, [others[0] if len(others) == 1 else REST, positive])
+    likelihood = (
+        Probit(name, [REST, positive], tuple(others))
+        if others[1:]
+        else Probit(name, [*others, positive])
+    )
     counts = np.bincount(likelihood.class_numbers(likelihood.code(column)))
     if counts.min() < LEAST_IN_A_CLASS:
         raise BnspError(

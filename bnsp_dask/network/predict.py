@@ -15,6 +15,7 @@ from bnsp_dask.design.new_subjects import code_new_subjects
 from bnsp_dask.design.scans import judge_scans
 from bnsp_dask.errors import BnspError, StatisticalWarning, listing, named, warn
 from bnsp_dask.execution.runner import Runner
+from bnsp_dask.io.codes import describe_suspects, suspect_codes
 from bnsp_dask.io.ids import person_of
 from bnsp_dask.io.sessions import with_people
 from bnsp_dask.io.tables import TableLike
@@ -131,7 +132,9 @@ def predict(
         chances = ("subject", "class"), np.transpose(columns[3:])
         predictions = predictions.assign({"probability": chances, "class": attrs.classes})
     if attrs.response in table:
-        predictions = _scored(predictions, attrs.likelihood, table.loc[chosen, attrs.response])
+        trait = table.loc[chosen, attrs.response]
+        measured = new.participants.is_measured(attrs.response)
+        predictions = _scored(predictions, attrs.likelihood, trait, measured)
         _check_overlap(fit, subjects)
     if out is not None:
         _write(
@@ -158,12 +161,21 @@ def _check_range(subjects: pd.Index, beyond: Floats) -> None:
         warn(StatisticalWarning(caution))
 
 
-def _scored(predictions: xr.Dataset, likelihood: Likelihood, trait: pd.Series) -> xr.Dataset:
+def _scored(
+    predictions: xr.Dataset, likelihood: Likelihood, trait: pd.Series, measured: bool
+) -> xr.Dataset:
     """Add the trait as the fit codes it, and score the subjects who have it and a prediction."""
     observed = likelihood.code(trait)
     if len(odd := trait[np.isnan(observed)].dropna().unique()):
         caution = f"Not scored, as the fit's {trait.name} has no such value: {listing(odd)}."
         warn(StatisticalWarning(caution))
+    if not (measured or likelihood.latent) and (codes := suspect_codes(observed)):
+        caution = (
+            f"Not scored, as they look like codes for missing: {describe_suspects(trait, codes)}. "
+            f"If they are measurements, pass {named('numeric', str(trait.name))}."
+        )
+        warn(StatisticalWarning(caution))
+        observed = np.where(np.isin(observed, codes), np.nan, observed)
     both = np.isfinite(observed + predictions["prediction"].values)
     predictions = predictions.assign(observed=("subject", observed))
     if both.sum() < 2:

@@ -31,53 +31,68 @@ METRICS = {
 }
 
 
+# These set subjects against each other, and only those of one fold. Across folds they are biased
+# down, since the higher a fold's own trait, the lower that of the subjects who train for it.
+COMPARING = ("pearson", "spearman", "auc", "calibration_slope")
+
+
+def varies_within(observed: Floats, fold: Integers) -> bool:
+    """Say whether most subjects can be compared with another of their fold."""
+    varies = np.bincount(fold, np.abs(_within(observed, fold))) > 0
+    return bool(varies[fold].mean() >= 0.5)
+
+
 def of_numbers(
-    observed: Floats, predicted: Floats, lower: Floats, upper: Floats
+    observed: Floats, predicted: Floats, lower: Floats, upper: Floats, fold: Integers
 ) -> dict[str, float]:
     """Score a numeric trait's predictions and their 95% intervals."""
     error, variance = float(np.mean((predicted - observed) ** 2)), float(observed.var())
     covered = (lower <= observed) & (observed <= upper)
-    correlation = _correlation(observed, predicted)
+    fold = fold if varies_within(observed, fold) else 0 * fold
+    ranks = (_within(stats.rankdata(each), fold) for each in (observed, predicted))
+    trait, guess = _within(observed, fold), _within(predicted, fold)
     return {
         "r2": 1 - error / variance if variance else np.nan,
         "mspe": error,
         "coverage": float(np.mean(np.where(np.isnan(lower), np.nan, covered))),
         "interval_length": float(np.mean(upper - lower)),
-        "pearson": correlation,
-        "spearman": _correlation(stats.rankdata(observed), stats.rankdata(predicted)),
-        "calibration_slope": correlation * np.sqrt(variance / (predicted.var() or np.nan)),
+        "pearson": _correlation(trait, guess),
+        "spearman": _correlation(*ranks),
+        "calibration_slope": float(trait @ guess / (guess @ guess or np.nan)),
     }
 
 
 def of_probabilities(observed: Floats, predicted: Floats, fold: Integers) -> dict[str, float]:
     """Score the predicted probabilities of a trait of zeros and ones."""
     capped = np.clip(predicted, _SURE, 1 - _SURE)
+    fold = fold if varies_within(observed, fold) else 0 * fold
     return {
-        "auc": auc(observed, predicted, fold),
+        "auc": _auc(observed, predicted, fold),
         "accuracy": float(np.mean((predicted > 0.5) == observed)),
         "log_loss": float(-np.log(np.where(observed == 1, capped, 1 - capped)).mean()),
         "brier": float(np.mean((predicted - observed) ** 2)),
-        "calibration_slope": _logistic_slope(observed, special.logit(capped)),
+        "calibration_slope": _logistic_slope(observed, _within(special.logit(capped), fold)),
     }
 
 
-def auc(observed: Floats, predicted: Floats, fold: Integers) -> float:
-    """Give the chance that a case ranks above a control of the same fold, if a fold has both.
+def _within(values: Floats, fold: Integers) -> Floats:
+    """Take each fold's mean away, and what rounding leaves of a constant."""
+    left: Floats = values - np.bincount(fold, values)[fold] / np.bincount(fold)[fold]
+    return np.where(np.abs(left) <= 1e-12 * np.abs(values).max(), 0, left)
 
-    Across folds, each fit's share of cases would bias the order.
-    """
+
+def _auc(observed: Floats, predicted: Floats, fold: Integers) -> float:
+    """Give the chance that a case ranks above a control of the same fold."""
     cases, sizes = np.bincount(fold, observed), np.bincount(fold)
     if not (pairs := cases @ (sizes - cases)):
-        return auc(observed, predicted, 0 * fold) if fold.any() else np.nan
+        return np.nan
     ranks = stats.rankdata(stats.rankdata(predicted) + fold * len(fold))
     ranks -= (np.cumsum(sizes) - sizes)[fold]
     return float((ranks @ observed - cases @ (cases + 1) / 2) / pairs)
 
 
 def _correlation(first: Floats, second: Floats) -> float:
-    if not (np.ptp(first) > 0 and np.ptp(second) > 1e-12 * np.abs(second).max()):
-        return np.nan
-    return float(np.corrcoef(first, second)[0, 1])
+    return float(first @ second / (np.sqrt((first @ first) * (second @ second)) or np.nan))
 
 
 def _logistic_slope(observed: Floats, logits: Floats) -> float:

@@ -46,7 +46,7 @@ class SamplingSettings(Settings):
     @property
     def how_to_sample_longer(self) -> str:
         if self.limits and not self.draws:
-            return f"To sample for longer, run it again with a higher {named('max_draws')}."
+            return f"To sample for longer, run it again with {named('max_draws')} at least doubled."
         longer = f"leave out {named('draws')}" if self.draws else f"raise {named('max_draws')}"
         return f"To sample for longer, {longer} and fit again with {named('overwrite', True)}."
 
@@ -82,7 +82,9 @@ class NetworkSettings(SamplingSettings, DesignSettings):
     @model_validator(mode="after")
     def _order_is_ordinal(self) -> Self:
         if self.order and self.likelihood not in (None, "ordinal"):
-            raise ValueError(f"an order of classes does not suit the likelihood {self.likelihood}")
+            raise ValueError(
+                f"With {named('order')}, leave out {named('likelihood', self.likelihood)}"
+            )
         return self
 
     @property

@@ -112,6 +112,7 @@ class TraitFit(BaseFit):
         trait: dict[str, Any] = {
             "response": self.likelihood.trait,
             "classes": self.likelihood.classes,
+            "rest": self.likelihood.rest,
         }
         trait["averaged_within"] = self.averaged_within
         return self.design.coding_attributes | trait | {"likelihood_name": self.likelihood.name}

@@ -143,13 +143,14 @@ class TraitAttributes(CodingAttributes):
     settings: NetworkSettings
     response: str
     classes: list[str] | None
+    rest: tuple[str, ...] = ()  # the classes that were taken together, against the positive one
     averaged_within: str | None = None  # each "family" or "person", if the trait hardly varies
     likelihood_name: str | None = None  # format 1 has only the classes to go by
 
     @property
     def likelihood(self) -> Likelihood:
         name = self.likelihood_name or ("probit" if self.classes else "normal")
-        return LIKELIHOODS[name](self.response, self.classes)
+        return LIKELIHOODS[name](self.response, self.classes, self.rest)
 
     @property
     def remedy(self) -> str:

@@ -173,6 +173,13 @@ def test_relatives_are_left_out_together_and_so_predicted_as_strangers_are(likel
     assert chains.calibration().explained == pytest.approx(explained, abs=0.12)  # 2.5 errors
 
 
+def test_the_edges_get_no_credit_for_a_covariates_link(rng):
+    weights, age = rng.normal(size=(120, 28)), rng.normal(size=(120, 1))
+    case = 1.0 * (3 * age[:, 0] + rng.normal(size=120) > 1.5)
+    chains = run_chains((weights, age, case), BINARY, draws=4000)
+    assert -0.2 < chains.calibration().explained < 0.05  # a straight line as the rival gives 0.4
+
+
 @pytest.mark.parametrize("unit", [1e-22, 1e25])
 def test_the_traits_units_do_not_change_the_calibration(unit, rng):
     weights = rng.normal(size=(40, 10))

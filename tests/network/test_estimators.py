@@ -34,6 +34,8 @@ def test_stacks_and_nilearns_vectors_give_the_same_fit(subjects):
         (sym_matrix_to_vec(matrices, discard_diagonal=True), False),
         (sym_matrix_to_vec(varying), True),
         (sym_matrix_to_vec(matrices + np.eye(7)), None),
+        (sym_matrix_to_vec(matrices + np.diag([np.inf] * 7)), True),
+        (sym_matrix_to_vec(matrices + np.diag([np.nan] * 7)), None),
     ):
         fitted = bnsp.NetworkRegressor(diagonal=diagonal, **SHORT).fit(vectors, trait)
         np.testing.assert_allclose(fitted.predict(vectors), stacked.predict(matrices), rtol=1e-6)
@@ -41,6 +43,14 @@ def test_stacks_and_nilearns_vectors_give_the_same_fit(subjects):
         np.testing.assert_allclose(fitted.coef_, expected, rtol=1e-6)
     with pytest.warns(bnsp.StatisticalWarning, match="8 regions without the diagonal"):
         bnsp.NetworkRegressor(**SHORT).fit(sym_matrix_to_vec(varying), trait)
+
+
+def test_rounding_is_no_asymmetry_and_a_missing_class_is_named(subjects):
+    matrices, trait = subjects
+    matrices[0, 0, 1], matrices[0, 1, 0] = 0, 1e-7
+    assert bnsp.NetworkRegressor(**SHORT).fit(matrices, trait).edge_selected_[1, 5]
+    with pytest.raises(bnsp.BnspError, match="missing values"):
+        bnsp.NetworkClassifier(**SHORT).fit(matrices, [None, "a", "b", "a"] * 20)
 
 
 def test_they_cross_validate_on_stacks(subjects):

@@ -100,7 +100,7 @@ def test_a_higher_limit_continues_a_fit_to_what_a_fresh_one_gives(
         options = {"max_draws": limit, "chains": 2, "warmup": 100, "preset": preset}
         return bnsp.fit_network(connectome_cohort, "score", tmp_path / name, **options)
 
-    with pytest.warns(bnsp.ConvergenceWarning, match="again with a higher `max_draws`"):
+    with pytest.warns(bnsp.ConvergenceWarning, match="`max_draws` at least doubled"):
         assert fit("twice", 2000).attrs["sweeps"] == 2100
     assert not (tmp_path / "twice" / "work" / "subjects").exists()
     assert bnsp.verify(tmp_path / "twice")["Verdict"] == "whole"
@@ -143,7 +143,7 @@ def test_a_binary_trait_is_recognised_and_its_positive_class_sets_the_sign(binar
         ({"response": "site", "likelihood": "normal"}, "site holds A, B, C"),
         ({"response": "site", "likelihood": "ordinal"}, "List them from the lowest in `order`"),
         ({"response": "site", "order": "A,B"}, "must list each class of site once"),
-        ({"response": "site", "order": "A,B,C", "likelihood": "probit"}, "does not suit"),
+        ({"response": "site", "order": "A,B,C", "likelihood": "probit"}, "With `order`, leave out"),
         ({"response": "score", "likelihood": "probit"}, "60 classes, and the limit is 20"),
         ({"response": "score", "positive": "1"}, "taken as ordered"),
         ({"response": "score,Age"}, "Did you mean 'age'"),

@@ -83,6 +83,27 @@ def test_a_cohort_that_has_the_trait_is_scored(network_result, new, rng, tmp_pat
     assert "60 of them have the ids of fitted people" in caplog.text
 
 
+def test_codes_for_missing_are_not_scored(network_result, new, tmp_path):
+    table, weights = new
+    table["score"] = table["truth"].mask(np.arange(300) < 3, -999)
+    with pytest.warns(bnsp.StatisticalWarning, match="codes for missing: score, sub-01: -999"):
+        found = bnsp.predict(network_result, ingest(table, weights, tmp_path / "new.zarr"))
+    assert found.observed.count() == 297
+    assert found.attrs["scores"]["r2"] > 0.9
+
+
+@pytest.mark.filterwarnings("ignore::bnsp_dask.ConvergenceWarning")
+def test_only_the_fits_own_classes_count_as_the_rest(new, tmp_path):
+    table, weights = new[0][:30], new[1][:30]
+    table = table.assign(dx=["control", "mci", "ad"] * 10)
+    cohort = ingest(table, weights, tmp_path / "cohort.zarr")
+    fit = bnsp.fit_network(cohort, "dx", tmp_path / "fit.zarr", positive="ad", warmup=10, draws=10)
+    other = ingest(table.replace("control", "healthy"), weights, tmp_path / "other.zarr")
+    with pytest.warns(bnsp.StatisticalWarning, match="no such value: healthy"):
+        found = bnsp.predict(fit, other)
+    np.testing.assert_array_equal(found.observed[:3], [np.nan, 0, 1])
+
+
 @pytest.mark.parametrize(
     ("change", "names", "message"),
     [

@@ -66,7 +66,7 @@ def test_two_edges_that_are_the_same_share_an_effect(noise_sd, rng):
     weights[:, 60] = weights[:, 0]
     trait = weights[:, 0] + noise_sd * rng.normal(size=150)
     effects = sample((weights, weights[:, :0], trait), 20_000)["edge_effect"].mean(axis=0)
-    assert effects[[0, 60]].min() > 0.1  # the chains cross between them, if slowly
+    assert effects[[0, 60]].min() > 0.35
     assert effects[[0, 60]].sum() == pytest.approx(1, abs=0.25 * noise_sd)
 
 

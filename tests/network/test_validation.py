@@ -103,7 +103,7 @@ def test_a_rare_edge_and_an_unseen_levels_name_do_not_sway_predictions(rng, tmp_
         ({"groups": "site", "adjust": "site", "folds": 3}, "both `groups` and adjusted"),
         ({"folds": 61}, "only 60 subjects"),
         ({"methods": "bnsp,forest"}, "'forest' is no method"),
-        ({"fold_column": "site", "repeats": 2}, "a column of folds sets their number"),
+        ({"fold_column": "site", "repeats": 2}, "^With `fold_column`, leave out"),
         ({"fold_column": "sparse"}, "Some subjects have no sparse"),
         ({"fold_column": "site", "groups": "family"}, "folds of site part"),
         ({"fold_column": "everyone"}, "only one fold"),
@@ -185,7 +185,9 @@ def test_the_scores_are_those_of_scikit_learn_scipy_and_statsmodels(seed):
     observed = 1.0 * (rng.random(90) < predicted)
     weights = [np.prod(np.bincount(observed[fold == n] > 0)) for n in range(3)]
     aucs = [roc_auc_score(observed[fold == n], predicted[fold == n]) for n in range(3)]
-    slope = sm.Logit(observed, sm.add_constant(special.logit(predicted))).fit(disp=0).params[1]
+    logits = special.logit(predicted)
+    logits -= np.array([logits[fold == n].mean() for n in range(3)])[fold]
+    slope = sm.Logit(observed, sm.add_constant(logits)).fit(disp=0).params[1]
     assert scores.of_probabilities(observed, predicted, fold) == pytest.approx(
         {
             "auc": np.average(aucs, weights=weights),
@@ -197,12 +199,39 @@ def test_the_scores_are_those_of_scikit_learn_scipy_and_statsmodels(seed):
     )
     observed += rng.normal(size=90)
     found, line = (
-        scores.of_numbers(observed, *[predicted] * 3),
+        scores.of_numbers(observed, *[predicted] * 3, 0 * fold),
         stats.linregress(predicted, observed),
     )
     assert found["pearson"] == pytest.approx(line.rvalue)
     assert found["calibration_slope"] == pytest.approx(line.slope)
     assert found["spearman"] == pytest.approx(stats.spearmanr(observed, predicted).statistic)
+
+
+def test_the_folds_own_levels_do_not_move_the_correlations(rng):
+    observed, fold = rng.normal(size=60), np.arange(60) % 10
+    means = np.array([observed[fold != n].mean() for n in range(10)])[fold]
+    assert stats.pearsonr(observed, means).statistic < -0.2
+    assert np.isnan(scores.of_numbers(observed, means, means, means, fold)["pearson"])
+    predicted = means + observed + rng.normal(size=60)
+    line = sm.OLS(observed, np.column_stack([predicted, np.eye(10)[fold]])).fit()
+    found = scores.of_numbers(observed, predicted, predicted, predicted, fold)
+    assert found["calibration_slope"] == pytest.approx(line.params[0])
+    t = line.tvalues[0]
+    assert found["pearson"] == pytest.approx(t / np.sqrt(t**2 + line.df_resid))
+
+
+def test_folds_of_one_subject_give_no_gain_in_auc(rng, tmp_path):
+    table = participants(rng, 20).assign(case=np.arange(20) % 2, own=np.arange(20))
+    matrices = dict(zip(table["participant_id"], symmetric(rng.normal(size=(20, 6))), strict=True))
+    cohort = bnsp.ingest_connectomes(matrices, table, tmp_path / "cohort.zarr")
+    options = {"fold_column": "own", "methods": "cpm,baseline"}
+    with pytest.warns(bnsp.StatisticalWarning, match="across folds"):
+        result = bnsp.validate(cohort, "case", tmp_path / "cv.zarr", **options)
+    gain = result.gain.to_pandas().loc["baseline"]
+    assert np.isnan(gain["auc"])
+    assert np.isfinite(gain["brier"])
+    bnsp.report(result, tmp_path / "cv.html")
+    assert "above the baseline" not in (tmp_path / "cv.html").read_text()
 
 
 def test_cpm_is_a_line_through_the_sums_of_the_correlated_edges(rng):

@@ -14,7 +14,7 @@ from bnsp_dask.network.settings import NetworkSettings
 from bnsp_dask.network.variables import POSTERIOR, PREDICTIVE, ZERO_ODDS
 from bnsp_dask.network.weights import edges_of_nodes, fitted_graph
 
-_COVARIATE_SD = 2.5  # the prior's, for a latent response's intercept and standardised covariates
+_COVARIATE_SD = 1.5  # the prior's, for a latent response's intercept and standardised covariates
 _NEGLIGIBLE = 0.01  # a region's part in the fit, over that of a typical region which has one
 
 
@@ -154,22 +154,25 @@ def _prior(regression: Regression) -> Prior:
     latent, response = regression.likelihood.latent, regression.subjects.response
     # Without a limit, a trait that is mostly zero would be all zeros and outliers.
     differing = len(response) - np.unique(response, return_counts=True)[1].max()
+    # Hundreds of regions or single edges would imitate the diffuse part, and slowly. A small atlas
+    # has too few for that, so it is spared the guard, unless classes leave much to the prior.
+    nodes, edges = regression.weights.fitted_nodes.sum(), len(regression.edge_scales)
     return Prior(
         latent=latent,
         covariate_variance=_COVARIATE_SD**2 * len(response) if latent else np.inf,
         # A half-Cauchy's shape of 1/2 would favour fitting a few subjects exactly, in any of
         # countless ways, between which chains hardly move.
         variance_shape=2.0,
-        diffuse_shapes=(0.5, 1.5) if latent else (0.25, 0.5),
-        inactive_shape=max(3.0, regression.weights.fitted_nodes.sum() / 5),
+        diffuse_shapes=(1.0, 1.0) if latent else (0.25, 0.5),
+        inactive_shape=max(3.0, nodes / 5) if latent else max(1.0, nodes / 5 - 3),
         zero_odds=ZERO_ODDS,
         # Classes that the edges separate cannot tame heavy tails.
         tail_dof=6.0 if latent else 1.0,
         dimension_scale=0.5 if latent else 0.25,
         single_scale=0.2 if latent else 0.1,
         inside_shapes=(0.25, 1.0),
-        outside_shapes=(0.5, len(regression.edge_scales) / 2),
-        single_cost=0.1,
+        outside_shapes=(0.5, edges / 2),
+        single_cost=0.1 if latent else min(0.1, edges / 20_000),
         outlier_odds=0.0 if latent else 0.003,
         outlier_scale=3.0,
         most_outliers=max(1, int(differing // 10)),

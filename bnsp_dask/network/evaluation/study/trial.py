@@ -35,7 +35,9 @@ def run_trial(
         update={"standardize": not competitor.paper, "weigh_scans": False}
     )
     outcome = competitor.fit(split, settings, np.random.default_rng(settings.seed))
-    scores = sample.likelihood.score(sample.response[tested], outcome.predictions, everyone[:0])
+    scores = sample.likelihood.score(
+        sample.response[tested], outcome.predictions, 0 * everyone[tested]
+    )
     scores |= score_effects(outcome, truth) | {"relative_mspe": 1 - scores["r2"]}
     return {
         "score": np.array([scores.get(name, np.nan) for name in METRICS]),

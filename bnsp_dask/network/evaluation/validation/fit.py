@@ -22,7 +22,7 @@ from bnsp_dask.network.evaluation.validation.tasks import ValidationTasks
 from bnsp_dask.network.evaluation.validation.variables import VARIABLES, Attributes
 from bnsp_dask.network.likelihoods import Predictions
 from bnsp_dask.network.memory import kept_bytes
-from bnsp_dask.network.scores import METRICS
+from bnsp_dask.network.scores import COMPARING, METRICS, varies_within
 from bnsp_dask.network.trait import LEAST_DOF, TraitFit
 from bnsp_dask.options import documented
 from bnsp_dask.storage.draft import Draft
@@ -32,6 +32,10 @@ from bnsp_dask.storage.opening import StoreLike
 from bnsp_dask.storage.variables import as_list
 
 _LEAST_RESAMPLED = 20  # groups; of fewer, as of sites, the people are resampled
+_POOLED = (
+    "Most folds test only one value of the trait, so AUC and correlations compare subjects across "
+    "folds. That makes them too low, most of all for a weak method, and they get no gain."
+)
 
 
 @documented(ANALYSIS.command, as_list(VARIABLES))
@@ -94,7 +98,8 @@ def validate(
     ConvergenceWarning
         If some fold's fit has not converged.
     StatisticalWarning
-        If a fold tests a level of a covariate that its fit has not seen.
+        If a fold tests a level of a covariate that its fit has not seen, or the folds are too
+        small to compare subjects within them.
 
     Examples
     --------
@@ -129,6 +134,9 @@ class Fit(TraitFit):
                 "Tested by a fit that has not seen it, and so taken as the average level: "
                 f"{listing(sorted(unseen))}."
             ]
+        self._pooled = not all(varies_within(self.response, fold) for fold in self.fold)
+        if self._pooled:
+            self.cautions = [*self.cautions, _POOLED]
 
     @property
     def inputs(self) -> str:
@@ -251,6 +259,8 @@ class Fit(TraitFit):
         found = {name: np.array([each[name] for each in saved]) for name in saved[0]}
         scores, metrics = found["scores"], found["metrics"][0].tolist()
         gains = (scores[leader] - scores) * [METRICS[name].better or np.nan for name in metrics]
+        if self._pooled:
+            gains[..., np.isin(metrics, COMPARING)] = np.nan
         draft.put(Predictions(*np.moveaxis(found["predictions"], 2, 0))._asdict())
         draft.put({"metric": metrics, "unconverged_folds": found["unconverged"]})
         for name, values in (("score", scores), ("gain", gains)):

@@ -43,10 +43,11 @@ def _findings(result: xr.Dataset, scores: pd.DataFrame) -> list[str]:
         f"{name}, from the highest: {listing(f'{m} {value:.2f}' for m, value in ranked.items())}. "
         f"A perfect prediction scores 1, and {guess} scores {chance}.",
     ]
+    comparable = attrs.gain_of is None or result["gain"].sel(metric=metric).notnull().any()
     others = ranked.drop("baseline", errors="ignore")
     if ranked.iloc[0] <= chance:
         findings.append(f"No method predicts better than {guess}.")
-    elif "baseline" in ranked and len(others):
+    elif "baseline" in ranked and len(others) and comparable:
         gain = others.iloc[0] - ranked["baseline"]
         findings.append(
             f"The best method that uses the connectome, {others.index[0]}, is {gain:.2f} above "

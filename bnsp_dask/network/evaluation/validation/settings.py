@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, model_validator
 
 from bnsp_dask.analysis import DEPENDENCE, SCANS_AND_CODES, Analysis
-from bnsp_dask.errors import suggestion
+from bnsp_dask.errors import named, suggestion
 from bnsp_dask.network.settings import DEFAULT_MODEL, NetworkSettings
 from bnsp_dask.options import Names, option
 
@@ -46,7 +46,9 @@ class ValidationSettings(NetworkSettings):
     @model_validator(mode="after")
     def _has_one_kind_of_fold(self) -> Self:
         if self.fold_column and (self.folds, self.repeats) != (_FOLDS, 1):
-            raise ValueError("a column of folds sets their number, and is one repeat")
+            raise ValueError(
+                f"With {named('fold_column')}, leave out {named('folds')} and {named('repeats')}"
+            )
         return self
 
     @property

@@ -41,7 +41,8 @@ def with_intervals(result: xr.Dataset, name: str, metric: str) -> pd.Series:
     table = ends.to_dataframe()
     words = ["{:.3f} ({:.3f} to {:.3f})".format(*row) for row in table.to_numpy()]
     leader = [Attributes.of(result).gain_of] if name == "gain" else []
-    return pd.Series(words, table.index, object).drop(leader)
+    worded = pd.Series(words, table.index, object).drop(leader)
+    return worded[table[name].notna()] if leader else worded
 
 
 def permutations_in_words(result: xr.Dataset) -> str:

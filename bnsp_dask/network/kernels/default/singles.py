@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from bnsp_dask.arrays import Floats
+from bnsp_dask.network.kernels.default.dimensions import low_rank_effect
 from bnsp_dask.network.kernels.default.state import (
     Data,
     Prior,
@@ -39,6 +40,7 @@ def update_singles(
     candidates, present, squares = np.zeros(2), np.zeros(2), 0.0
     if rng.random() < _RELOCATING * min(visited / edges, 1):
         _relocate(data, state, work, log_odds, rng)
+        _relocate_pair(data, state, work, rng)
     for turn in range(edges):
         edge = first + turn if first + turn < edges else first + turn - edges
         if not data.supported[edge]:
@@ -85,6 +87,38 @@ def _relocate(
                 chosen, best = edge, weight
     info, score = info_and_score(data.design[chosen], work)
     set_single(data, state, work, chosen, spike_or_slab(rng, info, score, variance, math.inf))
+
+
+@jit
+def _relocate_pair(data: Data, state: State, work: Workspace, rng: np.random.Generator) -> None:
+    """If just two nodes are active, draw which edge's ends they are. Its whole effect goes along.
+
+    A lone strong edge is mostly held by the low-rank part, which `_relocate` cannot move.
+    """
+    pair = np.flatnonzero(state.active)
+    old = data.edge_of[pair[0], pair[1]] if len(pair) == 2 else -1
+    if old < 0 or not data.supported[old]:
+        return
+    single, low_rank = state.singles[old], low_rank_effect(data, state, old)
+    set_single(data, state, work, old, 0.0)
+    add_scaled(work.residual, low_rank, data.design[old])
+    chosen, best = old, -math.inf
+    for edge in range(len(state.singles)):
+        if data.supported[edge] and state.singles[edge] == 0:
+            growth = math.exp(state.scale_power[0] * (data.log_scales[edge] - data.log_scales[old]))
+            effect = single + growth * low_rank
+            info, score = info_and_score(data.design[edge], work)
+            weight = effect * (score - info * effect / 2) - math.log(rng.standard_exponential())
+            if weight > best:
+                chosen, best = edge, weight
+    positions = state.positions[pair]
+    for node in pair:
+        state.active[node], state.positions[node, :] = 0, 0.0
+    for end, node in enumerate((data.node_a[chosen], data.node_b[chosen])):
+        state.active[node] = 1
+        add_scaled(state.positions[node], 1.0, positions[end])
+    add_scaled(work.residual, -low_rank_effect(data, state, chosen), data.design[chosen])
+    set_single(data, state, work, chosen, single)
 
 
 @inline
