@@ -3,9 +3,12 @@
 import nibabel as nib
 import numpy as np
 import pandas as pd
+from scipy import spatial, stats
 
+from benchmarks.real_data import folder_of
 from bnsp_dask.datasets.images import genotypes, smooth_noise
 from bnsp_dask.datasets.networks import low_rank_truth, simulate_subjects
+from tests.surfaces import cifti, write_mesh
 
 
 def write_images(folder, rng, subjects=58, voxels=120_000, terms=24, gaps=0.0, related=False):
@@ -13,7 +16,8 @@ def write_images(folder, rng, subjects=58, voxels=120_000, terms=24, gaps=0.0, r
     lack up to five subjects of their own, which is the slowest case. If `related`, a person has two
     scans on average, and a family two people, with shares of variance that vary by voxel."""
     folder.mkdir()
-    mask = np.ones((voxels // 2000, 50, 40), bool)
+    shape = -(-voxels // 2000), 50, 40
+    mask = np.arange(np.prod(shape)).reshape(shape) < voxels
     person = family = np.arange(subjects)
     if related:
         person = np.cumsum(rng.random(subjects) < 0.5)
@@ -33,11 +37,34 @@ def write_images(folder, rng, subjects=58, voxels=120_000, terms=24, gaps=0.0, r
                 shared[level] = smooth_noise(rng, mask, 1)[0] * (0.3 + index[:, 1 + level] / 30)
             values += shared[level]
         values[gapped[(absent == subject).any(axis=0)]] = np.nan
-        image = nib.Nifti1Image(values.reshape(mask.shape).astype("f4"), np.diag([2.0, 2, 2, 1]))
+        volume = np.zeros(shape, "f4")
+        volume[mask] = values
+        image = nib.Nifti1Image(volume, np.diag([2.0, 2, 2, 1]))
         image.to_filename(folder / f"{ids[subject]}.nii")
     columns = {f"snp{n}": each for n, each in enumerate(variants.T)}
     _write_participants(folder, columns | {"family_id": family}, ids)
     return "images", folder / "*.nii", "--participants", folder / "participants.tsv"
+
+
+def write_grayordinates(folder, rng, subjects=58):
+    """The same on the HCP's 91,282 grayordinates. Each mesh is a sphere of 32,492 vertices."""
+    folder.mkdir()
+    axis = nib.load(folder_of("formats") / "cifti" / "example.dscalar.nii").header.get_axis(1)
+    height, turn = np.linspace(-1, 1, 32492), np.pi * (1 + 5**0.5) * np.arange(32492)
+    points = 90 * np.column_stack([height, *np.sqrt(1 - height**2) * [np.cos(turn), np.sin(turn)]])
+    triangles = spatial.ConvexHull(points).simplices
+    meshes = [write_mesh(folder / f"{s}h.surf.gii", points.astype("f4"), triangles) for s in "lr"]
+    places = points[axis.vertex] + 999 * np.char.endswith(axis.name, "RIGHT")[:, None]
+    places[axis.volume_mask] = 2 * axis.voxel[axis.volume_mask] - 999
+    tree, variants = spatial.KDTree(places), genotypes(rng, subjects, 24)
+    values = rng.normal(size=(len(axis), subjects))[tree.query(places, 12)[1]].sum(axis=1) / 12**0.5
+    for variant, centre in zip(variants.T[:3], rng.choice(places, 3), strict=True):
+        values[tree.query(centre, 2100)[1]] += 0.45 * stats.zscore(variant)
+    ids = _write_participants(folder, {f"snp{n}": each for n, each in enumerate(variants.T)})
+    for who, each in zip(ids, values.T, strict=True):
+        cifti(10 + each, axis).to_filename(folder / f"{who}.dscalar.nii")
+    table, mesh = folder / "participants.tsv", ",".join(map(str, meshes))
+    return "surfaces", folder / "*.dscalar.nii", "--participants", table, "--mesh", mesh
 
 
 def write_connectomes(folder, rng, subjects, nodes, explained=None):

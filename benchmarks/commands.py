@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import pandas as pd
 from distributed import Client
 
 import bnsp_dask as bnsp
-from benchmarks.cohorts import write_connectomes, write_images
+from benchmarks.cohorts import write_connectomes, write_grayordinates, write_images
 from benchmarks.connectome_data import functional, real
 
 COMMAND = (sys.executable, "-c", "from bnsp_dask.cli.main import main; main()")
@@ -58,6 +59,18 @@ def whole_brain(rng, folder):
             rows["one worker"] = fit_voxels(folder, "--workers", 1)
     table = pd.DataFrame(rows).T
     return table.assign(**{"times default": table["seconds"] / table.at["default", "seconds"]})
+
+
+def grayordinates(rng, folder):
+    """58 subjects by 91,282 grayordinates, and by as many voxels: the mean of two data sets."""
+    ingest(write_grayordinates(folder / "warm", rng, 20), folder)
+    fit_voxels(folder, terms="snp0")  # compiles
+    rows, writers = {}, {"voxels": partial(write_images, voxels=91_282)}
+    for repeat in range(2):
+        for name, write in (writers | {"grayordinates": write_grayordinates}).items():
+            read = ingest(write(folder / f"{name}{repeat}", rng), folder)
+            rows[name, repeat] = {"ingest": read["seconds"]} | fit_voxels(folder)
+    return pd.DataFrame(rows).T.groupby(level=0).mean()
 
 
 def many_terms(rng, folder):

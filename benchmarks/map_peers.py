@@ -16,7 +16,7 @@ def _nuisance(trial, term):
 
 def _unit_residuals(columns, basis):
     left = columns - basis @ (basis.T @ columns)
-    return left / np.linalg.norm(left, axis=0)
+    return left / np.linalg.norm(left, axis=0).clip(1e-300)
 
 
 def least_squares(trial, term):
@@ -34,10 +34,10 @@ def least_squares(trial, term):
         explained = np.square(basis[:, fixed:].T @ _unit_residuals(values, basis[:, :fixed])).sum(0)
         dof = rows.sum() - fixed - width
         pvalues[pattern_of == number] = stats.beta.sf(explained, width / 2, dof / 2)
-    return benjamini_hochberg(pvalues)
+    return benjamini_hochberg(np.where(np.nanstd(trial.values, axis=0) > 0, pvalues, np.nan))
 
 
-def familywise_tfce(trial, term, rng):
+def familywise_tfce(trial, term, rng, extent_power=0.5):
     """Familywise p-values by the package tfce, with permuted residuals. A gap gets the mean."""
     basis, columns = np.linalg.qr(_nuisance(trial, term)).Q, trial.terms[term]
     filled = np.where(np.isnan(trial.values), np.nanmean(trial.values, axis=0), trial.values)
@@ -48,13 +48,15 @@ def familywise_tfce(trial, term, rng):
     partial = np.tensordot(residuals, drawn, (0, 1))
     size = partial[..., 0] if width == 1 else np.linalg.norm(partial, axis=2)
     t = size * np.sqrt((len(basis) - basis.shape[1] - width) / (1 - size**2))
-    scores = np.abs(tfce.tfce(t, adjacency=_adjacency(trial)))
+    scores = np.abs(tfce.tfce(t, adjacency=_adjacency(trial), E=extent_power))
     largest = np.sort(scores.max(axis=0))
     return 1 - np.searchsorted(largest, scores[:, 0]) / len(largest)
 
 
 def _adjacency(trial):
     """Voxels touch at faces, edges or corners, and a tract's points touch the next."""
+    if trial.space:
+        return sparse.csr_matrix(trial.space.adjacency, dtype=float)
     if trial.places.ndim == 2:
         pairs = spatial.KDTree(trial.places).query_pairs(1, np.inf, output_type="ndarray").T
     else:

@@ -44,6 +44,7 @@ class Trial(NamedTuple):
     effects: np.ndarray  # (real term, voxel): in the values' units, per sd of the term
     places: np.ndarray  # the voxels' indices, or the features' names
     affine: np.ndarray = np.eye(4)
+    space: object = None  # meshes or a network, in place of those two
 
 
 def make_trial(line, rng):
@@ -162,7 +163,9 @@ def fit(trial, *seeds, **options):
     table = table.join(pd.DataFrame(columns))
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder) / "cohort"
-        if trial.places.ndim == 1:
+        if trial.space:
+            cohort = trial.space.ingest(trial.values, ids, table, out)
+        elif trial.places.ndim == 1:
             cohort = bnsp.ingest_table(pd.DataFrame(trial.values, ids, trial.places), table, out)
         else:
             volumes = np.zeros((len(ids) + 1, *trial.places.max(axis=0) + 1), "float32")
@@ -184,6 +187,8 @@ def _in_order(maps, trial):
     names = ["pip", "qvalue", "effect_mean", "effect_lower", "effect_upper"]
     names += ["linked_set", "term_qvalue"]
     maps = maps[[name for name in names if name in maps]].load(scheduler="synchronous")
+    if trial.space:
+        return maps
     if trial.places.ndim == 1:
         return maps.isel(voxel=pd.Index(maps["feature"].values).get_indexer(trial.places))
     found = pd.MultiIndex.from_arrays([maps[axis].values for axis in "ijk"])

@@ -13,6 +13,7 @@ from bnsp_dask.execution.blas import single_threaded_blas
 KERNELS = (kernels.voxel_kernels, kernels.network_sweep, kernels.effective_draws, kernels.table_11)
 RUNS = (
     commands.whole_brain,
+    commands.grayordinates,
     commands.many_terms,
     commands.dependent_scans,
     commands.biobank,

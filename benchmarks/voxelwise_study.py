@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 
 import bnsp_dask as bnsp
+from benchmarks import space_trials
 from benchmarks.map_peers import familywise_tfce, least_squares
 from benchmarks.map_trials import REAL, SIMULATED, fit, make_trial
 from benchmarks.real_data import folder_of
@@ -53,7 +54,7 @@ def effect_scores(maps, trial, term):
 def repeat(line, number):
     """Give a data set's scores, and its voxels' count, pip and truth in bins of pip."""
     rng, rows = generator(0, line, number), []
-    trial = make_trial(line, rng)
+    trial = space_trials.LINES.get(line, make_trial)(line, rng)
     (maps,), real = fit(trial, number), len(trial.effects)
     qvalues, sets = maps["qvalue"].values, maps["linked_set"].values
     for term, effect in enumerate(trial.effects / np.nanstd(trial.values, axis=0).clip(1e-9)):
@@ -61,6 +62,12 @@ def repeat(line, number):
         row["term passes"] = float(maps["term_qvalue"][term] <= LEVEL)
         row |= scores("BH", least_squares(trial, term), effect)
         row |= scores("TFCE", familywise_tfce(trial, term, rng), effect)
+        if line in space_trials.ON_MESHES:  # the power of the extent that is usual on surfaces
+            row |= scores("TFCE, E = 1", familywise_tfce(trial, term, rng, 1.0), effect)
+        if line.endswith("sulcus"):
+            across, found = trial.space.across(effect > 0), qvalues[term] <= LEVEL
+            row["found per 1,000 on the other bank"] = 1000 * found[across].mean()
+            row["and of all null vertices"] = 1000 * found[effect == 0].mean()
         rows.append(
             row | (effect_scores(maps, trial, term) if trial.terms[term].shape[1] == 1 else {})
         )
@@ -71,7 +78,7 @@ def repeat(line, number):
         for kind, x in zip(trial.kinds[real:], false[real:], strict=True)
     ]
     if not real:
-        alone = [least_squares(trial, term).min() <= LEVEL for term in range(len(trial.terms))]
+        alone = [np.nanmin(least_squares(trial, term)) <= LEVEL for term in range(len(trial.terms))]
         rows.append({"studies with any": false.any() * 1.0, "the same, BH": any(alone) * 1.0})
     truth, pip = np.zeros(qvalues.shape), np.nan_to_num(maps["pip"].values).ravel()
     truth[:real] = trial.effects > 0
@@ -108,7 +115,7 @@ def quiet_cluster():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    lines = [*SIMULATED, *REAL, "seeds"]
+    lines = [*SIMULATED, *REAL, *space_trials.LINES, "seeds", "cocaine"]
     parser.add_argument("lines", nargs="*", default=lines, help=", ".join(lines))
     parser.add_argument("--repeats", type=int, default=40)
     options = parser.parse_args()
@@ -116,6 +123,10 @@ if __name__ == "__main__":
         for line in options.lines:
             if line == "seeds":
                 print(seeds(), flush=True)
+                continue
+            if line == "cocaine":
+                with tempfile.TemporaryDirectory() as folder:
+                    print(space_trials.cocaine(Path(folder)), flush=True)
                 continue
             rows, binned = zip(*(repeat(line, n) for n in range(options.repeats)), strict=True)
             count, *sums = np.sum(binned, axis=0)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:  # for editors; the names come from the commands
     from bnsp_dask.cohort.connectomes import ingest_connectomes
     from bnsp_dask.cohort.features import ingest_table
     from bnsp_dask.cohort.images import ingest_images
+    from bnsp_dask.cohort.surfaces import ingest_surfaces
     from bnsp_dask.datasets.demo import demo
     from bnsp_dask.network.estimators import NetworkClassifier, NetworkRegressor
     from bnsp_dask.network.evaluation.study.fit import study

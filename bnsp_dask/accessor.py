@@ -21,14 +21,17 @@ class Accessor:
 
     def _classes(self, applying: bool) -> list[type]:
         """Find the classes of queries that apply to the dataset, or those that do not."""
-        from bnsp_dask.spaces import SPACES  # not before it is needed, as it loads NumPy
+        from bnsp_dask.spaces import SPACES, space_of  # not before they are needed: they load NumPy
 
         kind, labels = self._dataset.attrs.get("kind"), self._dataset.coords
-        owners = [each.load("tables") for each in ANALYSES if (each.kind == kind) == applying]
-        owners += [
-            space for space in SPACES if space.is_of(labels, self._dataset.attrs) == applying
-        ]
-        return [owner.Queries for owner in owners if hasattr(owner, "Queries")]
+        spaces = [each for each in SPACES if each.is_of(labels, self._dataset.attrs) == applying]
+        tables = [each.load("tables") for each in ANALYSES if (each.kind == kind) == applying]
+        classes = [owner.Queries for owner in (*tables, *spaces) if hasattr(owner, "Queries")]
+        for analysis in (each for each in ANALYSES if each.kind == kind or not applying):
+            for name, queries in getattr(analysis.load("tables"), "SPACE_QUERIES", {}).items():
+                applies = analysis.kind == kind and space_of(self._dataset).name == name
+                classes += [queries] if applies == applying else []
+        return classes
 
     def __getattr__(self, name: str) -> Any:
         # A query that does not apply is found too, and says what it needs when it is called.
@@ -42,6 +45,6 @@ class Accessor:
         return [
             name
             for each in self._classes(True)
-            for name, member in vars(each).items()
-            if name[0] != "_" and callable(member)
+            for name in dir(each)
+            if name[0] != "_" and callable(getattr(each, name))
         ]

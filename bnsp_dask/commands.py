@@ -87,7 +87,7 @@ INFO = Command(
 )
 EXPORT = Command(
     "export",
-    "Write a result as NIfTI maps and TSV tables.",
+    "Write a result as maps in the input's format, and TSV tables.",
     "bnsp_dask.results:export",
     (ResultInput, _Export),
     "bnsp_dask.results:show_files",

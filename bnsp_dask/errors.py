@@ -118,3 +118,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     if near:
         return f"Did you mean {' or '.join(repr(by_folded[item]) for item in near)}?"
     return f"The choices are: {listing(by_folded.values(), most=20) or 'none'}."
+
+
+def plural(noun: str) -> str:
+    return noun.replace("vertex", "vertices") if noun.endswith("vertex") else f"{noun}s"

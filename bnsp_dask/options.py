@@ -57,7 +57,8 @@ class Usage(NamedTuple):
     accepts: str = ""  # in words, for an object that its reader checks
     positional: bool = False  # on the command line
     # A path that a pipeline watches: it holds subjects' data, or says where all their values lie.
-    source: Literal["subjects", "layout"] | None = None
+    # A store's is only anchored to the pipeline's folder.
+    source: Literal["subjects", "layout", "store"] | None = None
     several: bool = False  # a list of them will do, and the flag may be repeated
 
 

@@ -1,6 +1,7 @@
 import contextlib
 import doctest
 import inspect
+from types import SimpleNamespace
 
 import pytest
 from numpydoc.docscrape import NumpyDocString
@@ -16,6 +17,10 @@ FUNCTIONS = {
 PLOTS = {f"plots.{name}": getattr(bnsp.plots, name) for name in bnsp.plots.__all__}
 OWNERS = {analysis.name: analysis.load("tables") for analysis in ANALYSES}
 OWNERS |= {space.__name__.lower(): space for space in SPACES}
+OWNERS |= {
+    f"voxelwise.{space}": SimpleNamespace(Queries=queries)
+    for space, queries in OWNERS["voxelwise"].SPACE_QUERIES.items()
+}
 QUERIES = {
     f"{owner}.bnsp.{name}": query
     for owner, holder in OWNERS.items()

@@ -3,16 +3,17 @@
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from bnsp_dask.cohort.intake import Intake, make_intake, require_same_labels
 from bnsp_dask.cohort.nodes import Regions, agree_on_nodes
-from bnsp_dask.cohort.request import INGEST_AGAIN, Files, given_sources, read_request
+from bnsp_dask.cohort.request import INGEST_AGAIN, Files, Request, given_sources, read_request
 from bnsp_dask.cohort.rows import ReadLabels, Rows, digest, fault_of, survey
 from bnsp_dask.cohort.scans import join
 from bnsp_dask.cohort.settings import (
@@ -20,8 +21,9 @@ from bnsp_dask.cohort.settings import (
     ConnectomeSettings,
     Destination,
 )
+from bnsp_dask.cohort.time_series import SeriesReader, find_reference, reference_in
 from bnsp_dask.cohort.writing import ingest
-from bnsp_dask.errors import BnspError, listing, refuse_if_any
+from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
 from bnsp_dask.execution.runner import Runner
 from bnsp_dask.io.connectomes import MatrixReader
 from bnsp_dask.io.matrices import Matrix
@@ -32,9 +34,13 @@ from bnsp_dask.options import documented
 from bnsp_dask.spaces.edges import Edges
 from bnsp_dask.storage.location import PathLike
 from bnsp_dask.storage.metadata import fingerprint
-from bnsp_dask.storage.opening import Published
+from bnsp_dask.storage.opening import Published, StoreLike
 
 logger = logging.getLogger(__name__)
+
+_NO_ROW = "a matrix has no row for it, or only NaN, or the only zeros"
+_NO_SERIES = "its time series is absent or constant, or has a gap"
+_COMPUTED = 1e-9  # how far two machines' connectomes of one time series may differ
 
 
 class _Seen(NamedTuple):
@@ -45,7 +51,7 @@ class _Seen(NamedTuple):
 
 @documented(CONNECTOMES.command)
 def ingest_connectomes(
-    files: Files | Mapping[str, Any] | xr.DataArray | None,
+    files: Files | Mapping[str, Any] | ArrayLike | None,
     participants: TableLike | Sequence[TableLike],
     out: PathLike,
     *,
@@ -53,6 +59,9 @@ def ingest_connectomes(
     key: str | None = None,
     symmetrize: bool = False,
     transform: str | None = None,
+    triangle: str | None = None,
+    timeseries: str | None = None,
+    tangent_reference: StoreLike | None = None,
     subjects: SubjectList | None = None,
     file_column: str | None = None,
     id_column: str | Sequence[str] = (),
@@ -68,10 +77,10 @@ def ingest_connectomes(
     scheduler: str | None = None,
     cluster: PathLike | None = None,
 ) -> xr.Dataset:
-    """Read a matrix for each scan, joined to the participants table by id, into a cohort.
+    """Read or make a matrix for each scan, joined to the participants table by id, into a cohort.
 
-    In memory, `files` is a dict from id to array or data frame, or a DataArray on
-    (subject, node, node).
+    In memory, `files` is a dict from id to array or data frame, a DataArray on
+    (subject, node, node), or an array or list with its ids in `subjects`.
 
     Parameters
     ----------
@@ -99,39 +108,80 @@ def ingest_connectomes(
 
 def check(runner: Runner, settings: ConnectomeSettings, destination: Destination) -> Intake:
     request = read_request(CONNECTOMES.kind, settings, destination)
-    key, transform, nodes = settings.key, settings.transform, settings.nodes
+    key, transform, nodes, earlier = (
+        settings.key,
+        settings.transform,
+        settings.nodes,
+        request.earlier,
+    )
     given = None if nodes is None else read_nodes(nodes)
-    stored = None if request.earlier is None else request.earlier.read("node").tolist()
+    stored = None if earlier is None else earlier.read("node").tolist()
     known = frozenset(stored or () if given is None else given.index)
-    read = MatrixReader(key, settings.symmetrize, transform, known)
-    joined = join(request, _sources(settings, request.people.index, read))
-    if request.earlier is not None:
-        read = read._replace(keep_zero_rows=request.earlier.attributes.get("zero_rows_kept", False))
-    found = _check_all(runner, joined.sources, read)
-    if not read.keep_zero_rows and _zero_rows_are_usual(found.values()):
-        logger.warning("Most matrices have many regions with only zeros, so those are values.")
-        found = _check_all(runner, joined.sources, read := read._replace(keep_zero_rows=True))
+    how: dict[str, Any] = {"transform": transform, "key": key}
+    for name in ("triangle", "timeseries"):  # a cohort of matrices has neither attribute
+        if getattr(settings, name) or (earlier is not None and name in earlier.attributes):
+            how[name] = getattr(settings, name)
+    read: Any
+    if settings.timeseries:
+        read = SeriesReader(settings.timeseries, key, transform, len(known) or None)
+        joined = join(request, _sources(settings, request.people.index, _is_no_stack))
+        found = _check_all(runner, joined.sources, partial(_inspect_series, read), "time series")
+    else:
+        kept = earlier is not None and earlier.attributes.get("zero_rows_kept", False)
+        read = MatrixReader(key, settings.symmetrize, transform, known, kept, settings.triangle)
+        joined = join(request, _sources(settings, request.people.index, read.layers))
+        found = _check_all(runner, joined.sources, partial(_inspect, read), "matrices")
+        if not read.keep_zero_rows and _zero_rows_are_usual(found.values()):
+            logger.warning("Most matrices have many regions with only zeros, so those are values.")
+            read = read._replace(keep_zero_rows=True)
+            found = _check_all(runner, joined.sources, partial(_inspect, read), "matrices")
+        how |= {"zero_rows_kept": True} if read.keep_zero_rows else {}
     seen = {str(source): found[source.subject].regions for source in joined.sources}
-    table, labels = agree_on_nodes(seen, given, stored)
+    table, names = agree_on_nodes(seen, given, stored)
     require_same_labels(request, joined, table.drop(columns=_groupings(table)), "node")
-    _require_same_systems(request.earlier, _labels(table))
+    _require_same_systems(earlier, labels := _labels(table))
     if any(each.listed for each in seen.values()):
         logger.warning("In edge lists, a pair that is not listed has the weight 0.")
     else:
-        _log_lacking({subject: outcome.regions for subject, outcome in found.items()}, labels)
-    read_rows = partial(_read_rows, read, dict(zip(table.index, labels, strict=True)))
-    rows = Rows(read_rows, {subject: outcome.digest for subject, outcome in found.items()})
-    how: dict[str, Any] = {"transform": transform, "key": key}
-    how |= {"zero_rows_kept": True} if read.keep_zero_rows else {}
-    return make_intake(runner, request, joined, rows, _labels(table), how)
+        where = _NO_SERIES if settings.timeseries else _NO_ROW
+        _log_lacking({subject: each.regions for subject, each in found.items()}, names, where)
+    in_files = dict(zip(table.index, names, strict=True))
+    digests = {subject: outcome.digest for subject, outcome in found.items()}
+    rows = Rows(partial(_read_rows, read, in_files), digests)
+    if settings.timeseries:
+        rows = Rows(partial(read.rows, in_files), digests, _COMPUTED)
+    if settings.timeseries == "tangent":
+        labels |= _reference(runner, request, settings, read, joined.sources, names)
+    return make_intake(runner, request, joined, rows, labels, how)
 
 
-def _check_all(runner: Runner, sources: list[Source], read: MatrixReader) -> dict[str, _Seen]:
+def _reference(
+    runner: Runner,
+    request: Request,
+    settings: ConnectomeSettings,
+    read: SeriesReader,
+    sources: list[Source],
+    nodes: list[str],
+) -> dict[str, Any]:
+    """Give the tangent's reference as a coordinate. An append keeps the cohort's."""
+    given = settings.tangent_reference
+    reference = None if given is None else reference_in(given, nodes)
+    if request.earlier is None:
+        found = find_reference(runner, read, sources, nodes) if reference is None else reference
+        return {"tangent_reference": found}
+    if reference is not None and not np.allclose(
+        reference, reference_in(request.earlier.dataset(), nodes), atol=0
+    ):
+        raise BnspError(f"The cohort has another reference than {named('tangent_reference')}.")
+    return {}
+
+
+def _check_all(runner: Runner, sources: list[Source], inspect: Any, what: str) -> dict[str, _Seen]:
     found: dict[str, Any] = {}
-    for batch in survey(runner, sources, partial(_inspect, read), 32):
+    for batch in survey(runner, sources, inspect, 32):
         found |= batch
     faults = sorted(outcome for outcome in found.values() if isinstance(outcome, str))
-    refuse_if_any(faults, "Some matrices cannot be used:")
+    refuse_if_any(faults, f"Some {what} cannot be used:")
     return found
 
 
@@ -143,14 +193,19 @@ def _zero_rows_are_usual(seen: Collection[_Seen]) -> bool:
     return 2 * sum(5 * each.emptied > each.regions.size for each in seen) > max(len(seen), 4)
 
 
-def _sources(settings: ConnectomeSettings, people: pd.Index, read: MatrixReader) -> list[Source]:
-    files, given = settings.files, given_sources(settings)
+def _sources(settings: ConnectomeSettings, people: pd.Index, layers: Any) -> list[Source]:
+    files, given = settings.files, given_sources(settings, people)
     if isinstance(files, xr.DataArray):
         if files.ndim != 3 or "subject" not in files.indexes:
             raise BnspError("A DataArray of matrices needs ids on a dimension named subject.")
-        layers = files.transpose("subject", ...)
-        return [Source(str(layer["subject"].item()), layer.to_pandas()) for layer in layers]
-    return find_sources(files, people, settings.subjects, read.layers) if given is None else given
+        stack = files.transpose("subject", ...)
+        return [Source(str(layer["subject"].item()), layer.to_pandas()) for layer in stack]
+    return find_sources(files, people, settings.subjects, layers) if given is None else given
+
+
+def _is_no_stack(path: Path, subjects: Sequence[str] | None) -> None:
+    if subjects is not None:
+        raise BnspError(f"is one scan's time series, so leave out {named('subjects')}")
 
 
 def _digest(matrix: Matrix) -> str:
@@ -166,12 +221,22 @@ def _inspect(read: MatrixReader, sources: list[Source]) -> dict[str, _Seen | str
     }
 
 
-def _log_lacking(seen: Mapping[str, Regions], nodes: list[str]) -> None:
+def _inspect_series(read: SeriesReader, sources: list[Source]) -> dict[str, _Seen | str]:
+    found: dict[str, _Seen | str] = {}
+    for source in sources:
+        try:
+            found[source.subject] = _Seen(*read.inspect(source), 0)
+        except BnspError as fault:
+            found[source.subject] = fault.marked
+    return found
+
+
+def _log_lacking(seen: Mapping[str, Regions], nodes: list[str], where: str) -> None:
     lacking = {subject: seen[subject].lacking(nodes) for subject in sorted(seen)}
     if lines := [f"{who} lacks {listing(names, 4)}" for who, names in lacking.items() if names]:
         logger.warning(
-            "A region's edges are missing where a matrix has no row for it, or only NaN, or the "
-            "only zeros (%d): %s%s.",
+            "A region's edges are missing where %s (%d): %s%s.",
+            where,
             len(lines),
             "; ".join(lines[:20]),
             f"; and {len(lines) - 20} more" if len(lines) > 20 else "",

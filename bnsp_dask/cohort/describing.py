@@ -6,7 +6,7 @@ from bnsp_dask.cohort.participants import read_participants
 from bnsp_dask.cohort.quality import read_quality
 from bnsp_dask.design.attributes import describe_subjects, without_ids
 from bnsp_dask.design.scans import DUPLICATE, judge_scans
-from bnsp_dask.errors import listing
+from bnsp_dask.errors import listing, plural
 from bnsp_dask.io.columns import holds_numbers, unread_cells
 from bnsp_dask.io.ids import person_of
 from bnsp_dask.io.levels import levels_of
@@ -78,7 +78,7 @@ def describe_scan(scan: pd.Series, unit: str) -> str:
     ]
     if scan["gaps"]:
         parts.insert(
-            0, f"lacks {scan['gaps']:,.0f} of {scan['gaps'] + scan['points']:,.0f} {unit}s"
+            0, f"lacks {scan['gaps']:,.0f} of {scan['gaps'] + scan['points']:,.0f} {plural(unit)}"
         )
     return (f"LEFT OUT for {scan['verdict']}: " if scan["verdict"] else "") + ", ".join(parts)
 

@@ -110,7 +110,7 @@ def check(runner: Runner, settings: ImageSettings, destination: Destination) -> 
     if mask is None and settings.mask_threshold is not None:
         raise BnspError(f"{named('mask_threshold')} needs {named('mask')}.")
     sources, earlier = (
-        given_sources(settings),
+        given_sources(settings, request.people.index),
         None if request.earlier is None else request.earlier.dataset(),
     )
     if sources is None:

@@ -32,13 +32,17 @@ from bnsp_dask.io.levels import in_order, levels_of, usual_spellings
 from bnsp_dask.io.paths import on_disk
 from bnsp_dask.io.sessions import SESSION_ID, has_sessions, with_session_column
 from bnsp_dask.io.subjects import Source
-from bnsp_dask.spaces import find_space, space_of
+from bnsp_dask.spaces import SPACES, find_space, space_of
 from bnsp_dask.spaces.space import Space
 from bnsp_dask.storage.location import Location
 from bnsp_dask.storage.metadata import fingerprint
 from bnsp_dask.storage.opening import Published
 
 _OF_THE_TABLE = ("columns", "level_orders", "partly_read", "left_out", "not_genotyped", "variants")
+_OF_THE_VALUES = (
+    *("key", "masked", "planted", "zero_rows_kept", "timeseries", "triangle"),
+    *(name for space in SPACES for name in space.attribute_names),
+)
 logger = logging.getLogger(__name__)
 
 
@@ -114,6 +118,7 @@ def make_intake(
     files = [
         *request.files,
         *on_disk(*{each.content for each in joined.sources if not each.in_memory}),
+        *on_disk(*{each.partner for each in joined.sources}),
     ]
     if (earlier := request.earlier) is None:
         table = _as_stored(joined.table, joined.table)
@@ -160,11 +165,7 @@ def table_intake(request: Request, joined: Joined, fresh: Sequence[str] = ()) ->
     # Of those who have no row now, only the cohort knows whether they were genotyped.
     absent = set(stored.index[~listed])
     ungenotyped = set(described["not_genotyped"]) - absent | absent.intersection(was_ungenotyped)
-    kept = {
-        key: value
-        for key, value in earlier.attributes.items()
-        if key in ("grid", "transform", "key", "masked", "planted", "zero_rows_kept")
-    }
+    kept = {key: value for key, value in earlier.attributes.items() if key in _OF_THE_VALUES}
     attributes = kept | described | {"not_genotyped": sorted(ungenotyped)}
     intake = Intake(request, joined, [], table, None, space, attributes, request.files)
     values = earlier.array(space.values.name)
@@ -325,5 +326,5 @@ def _compare(store: Published, name: str, rows: Rows, known: list[tuple[int, Sou
     stored = store.read(name, np.array(numbers))
     read = rows.of(sources, store.read, np.empty_like(stored))
     # A transform's last bit can depend on the version of NumPy.
-    same = np.isclose(stored, read, rtol=1e-14, atol=0, equal_nan=True).all(axis=1)
+    same = np.isclose(stored, read, rtol=1e-14, atol=rows.rounding, equal_nan=True).all(axis=1)
     return [f"{source}: its data" for source, alike in zip(sources, same, strict=True) if not alike]

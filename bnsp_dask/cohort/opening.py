@@ -23,7 +23,7 @@ from bnsp_dask.io.ids import bare, person_of
 from bnsp_dask.io.names import matching
 from bnsp_dask.io.paths import on_disk
 from bnsp_dask.options import DesignSettings, FitChanges, TableChanges
-from bnsp_dask.spaces import SPACES, space_of
+from bnsp_dask.spaces import SPACES, coordinates_of, space_of
 from bnsp_dask.spaces.space import Space
 from bnsp_dask.storage.location import Location
 from bnsp_dask.storage.metadata import fingerprint
@@ -85,14 +85,16 @@ class Cohort(NamedTuple):
 
 
 def cohort_variables(kind: str) -> tuple[Variable, ...]:
-    space = next(space for space in SPACES if space.cohort_kind == kind)
-    values = space.values._replace(shards={space.values.dims[1]: 8})
-    return (*_SUBJECTS, *space.coordinates, values, *QUALITY_VARIABLES)
+    spaces = [space for space in SPACES if space.cohort_kind == kind]
+    values = spaces[0].values._replace(shards={spaces[0].values.dims[1]: 8})
+    coordinates = coordinates_of(space.coordinates for space in spaces)
+    return (*_SUBJECTS, *coordinates, values, *QUALITY_VARIABLES)
 
 
 def cohort_kinds(dimension: str | None = None) -> list[str]:
-    """List the kinds of cohort whose values lie on this dimension, or all of them."""
-    return [space.cohort_kind for space in SPACES if dimension in (None, space.values.dims[1])]
+    """List the kinds of cohort whose values lie on this dimension. All can lie on `voxel`."""
+    suitable = (each for each in SPACES if dimension in (None, "voxel", each.values.dims[1]))
+    return list(dict.fromkeys(space.cohort_kind for space in suitable))
 
 
 def open_cohort(

@@ -1,10 +1,12 @@
 """What all the ingests take: the participants, their genotypes, and where to write."""
 
 import logging
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from bnsp_dask.cohort.genotypes import read_dosages
@@ -19,7 +21,7 @@ from bnsp_dask.io.participants import combine, id_keys, listed_tables, require_i
 from bnsp_dask.io.paths import on_disk, require_readable
 from bnsp_dask.io.roster import Roster, read_roster
 from bnsp_dask.io.sessions import scan_key, scan_label, session_in
-from bnsp_dask.io.subjects import Source, as_sources
+from bnsp_dask.io.subjects import Source, as_sources, read_subject_list
 from bnsp_dask.io.tables import TableReader
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.metadata import read_attributes
@@ -113,15 +115,31 @@ def _spelled_as(stored: pd.Index, ids: pd.Index) -> pd.Index:
     return ids.map(lambda who: known.get(bare(who), who))
 
 
-def given_sources(settings: FileSettings) -> list[Source] | None:
+def given_sources(settings: FileSettings, people: pd.Index) -> list[Source] | None:
     """Give the sources if their ids came with them, or None if they are to be found in paths."""
     if (settings.files is None) == (settings.file_column is None):
         raise BnspError(f"Give the files, or {named('file_column')}, and not both.")
+    if settings.subjects is not None and _is_data(settings.files):
+        return _with_ids(settings.files, settings.subjects, people)
     if settings.file_column is None:
         return as_sources(settings.files) if isinstance(settings.files, Mapping) else None
     if settings.subjects is not None:
         raise BnspError(f"Give {named('subjects')} or {named('file_column')}, not both.")
     return as_sources(read_paths(settings, settings.file_column))
+
+
+def _is_data(files: Any) -> bool:
+    """Whether it is an array, or a list of arrays or images, with a subject on its first axis."""
+    is_sequence = isinstance(files, list | tuple | np.ndarray) and len(files) > 0
+    return is_sequence and not isinstance(files[0], str | os.PathLike)
+
+
+def _with_ids(data: Any, subjects: Any, people: pd.Index) -> list[Source]:
+    if isinstance(subjects, str | os.PathLike):
+        subjects = read_subject_list(Path(subjects).expanduser(), people)
+    if len(ids := list(map(str, subjects))) != len(data):
+        raise BnspError(f"The data have {len(data)} subjects first, but there are {len(ids)} ids.")
+    return list(map(Source, ids, data))
 
 
 def read_paths(settings: IngestSettings, column: str) -> dict[str, Path]:

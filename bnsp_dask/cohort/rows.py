@@ -24,6 +24,7 @@ class Rows(NamedTuple):
 
     read: Callable[[Sequence[Source], ReadLabels], Iterable[tuple[str, NDArray[Any]]]]
     digests: dict[str, str]  # by subject, from the check
+    rounding: float = 0.0  # how far a row that is computed may differ between machines
 
     def of(self, sources: Sequence[Source], labels: ReadLabels, out: NDArray[Any]) -> NDArray[Any]:
         """Read each source's row into `out`, and refuse one that has changed."""

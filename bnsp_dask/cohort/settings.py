@@ -2,8 +2,11 @@
 
 import importlib
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
+from pydantic import model_validator
+
+from bnsp_dask.errors import named
 from bnsp_dask.options import (
     ID_COLUMN_HELP,
     MISSING_HELP,
@@ -28,6 +31,11 @@ _Features = Annotated[
 _Ids = Annotated[Any, Usage("LIST", "path or list of str", source="subjects")]
 _Table = Annotated[Any, Usage("TABLE", _FRAME, source="layout")]
 _Image = Annotated[Any, Usage("IMG", "path or nibabel image", source="layout")]
+_Pair = Annotated[Any, Usage("LEFT,RIGHT", "path or list", source="layout", several=True)]
+_Mesh = Annotated[
+    Any, Usage("LEFT,RIGHT", "str, list or nilearn PolyMesh", source="layout", several=True)
+]
+BUILT_IN = ("desikan68", "fsaverage5")  # names that stand in for such files
 
 
 @dataclass(frozen=True)
@@ -88,6 +96,42 @@ class ConnectomeSettings(FileSettings):
     key: str | None = option(None, "The variable to read from .mat or .npz.")
     symmetrize: bool = option(False, "Take the mean of the two directions.")
     transform: Literal["log1p", "fisher-z"] | None = option(None, "Apply this to every weight.")
+    triangle: Literal["upper", "lower", "upper-diagonal", "lower-diagonal"] | None = option(
+        None, "The files hold vectors: this triangle, row by row. nilearn's are lower-diagonal."
+    )
+    timeseries: Literal["correlation", "partial", "tangent"] | None = option(
+        None, "The files hold regions' time series, of which to make this kind of connectome."
+    )
+    tangent_reference: Annotated[Any, Usage("STORE", "path or xarray.Dataset", source="store")] = (
+        option(None, "Take the tangent at the reference of this cohort or fit, to predict from it.")
+    )
+
+    @model_validator(mode="after")
+    def _is_one_form(self) -> Self:
+        if self.timeseries and (self.triangle or self.symmetrize):
+            other = named("triangle") if self.triangle else named("symmetrize", True)
+            raise ValueError(f"With {named('timeseries')}, leave out {other}")
+        of_correlations = self.transform == "fisher-z" and self.timeseries != "tangent"
+        if self.timeseries and self.transform and not of_correlations:
+            transform = named("transform", self.transform)
+            raise ValueError(f"{transform} does not suit {named('timeseries', self.timeseries)}")
+        if self.tangent_reference is not None and self.timeseries != "tangent":
+            raise ValueError(f"{named('tangent_reference')} needs {named('timeseries', 'tangent')}")
+        return self
+
+
+class SurfaceSettings(FileSettings):
+    mesh: _Mesh = option(None, "The hemispheres' midthickness surfaces, or fsaverage5.")
+    mask: _Pair = option(None, "Vertices to keep, as zeros and ones or FreeSurfer's .label files.")
+    atlas: _Pair = option(None, "Labels on the same mesh: .annot, GIFTI or one .dlabel.nii.")
+    atlas_key: str | None = option(
+        None, "The atlas's map, by name or from 1, if it has several.", coerce_numbers_to_str=True
+    )
+    key: str | None = option(
+        None,
+        "The map to read, by name or from 1, if files have several.",
+        coerce_numbers_to_str=True,
+    )
 
 
 class ImageSettings(FileSettings):
@@ -110,7 +154,7 @@ INGESTS = (
         "connectome cohort",
         ConnectomeSettings,
         "bnsp_dask.cohort.connectomes",
-        "Read matrices or edge lists: text, .npy, .npz, .mat or CIFTI.",
+        "Read matrices, edge lists, vectors or time series: text, .npy, .npz, .mat or CIFTI.",
     ),
     IMAGES := Ingest(
         "images",
@@ -118,6 +162,13 @@ INGESTS = (
         ImageSettings,
         "bnsp_dask.cohort.images",
         "Read an image per subject, or one 4D image: NIfTI, MGH, AFNI or MINC.",
+    ),
+    SURFACES := Ingest(
+        "surfaces",
+        "surface cohort",
+        SurfaceSettings,
+        "bnsp_dask.cohort.surfaces",
+        "Read maps of the cortex: GIFTI, FreeSurfer's overlays, or CIFTI scalars.",
     ),
     TABLE := Ingest(
         "table",

@@ -32,8 +32,8 @@ def require_no_codes(cohort: Cohort, rows: Mask) -> None:
     remedy = f"with {declaring(found)}" if space.unit == "feature" else "with n/a in their place"
     refuse_if_any(
         faults,
-        f"Some {space.unit}s have values that look like codes for missing. If they are, ingest the "
-        f"cohort again {remedy}. If they are measurements, name the {space.unit}s in "
+        f"Some {space.units} have values that look like codes for missing. If they are, ingest the "
+        f"cohort again {remedy}. If they are measurements, name the {space.units} in "
         f"{named('numeric')}.",
     )
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 from bnsp_dask.errors import BnspError, named
 from bnsp_dask.io.cifti import read_pconn
+from bnsp_dask.io.edge_vectors import as_matrix, read_vectors
 from bnsp_dask.io.ids import bare, person_of
 from bnsp_dask.io.matrices import (
     Matrix,
@@ -19,7 +20,7 @@ from bnsp_dask.io.matrices import (
     transformed,
     without_empty_regions,
 )
-from bnsp_dask.io.matrix_arrays import SUFFIXES, read_arrays
+from bnsp_dask.io.matrix_arrays import SUFFIXES, Arrays, read_arrays
 from bnsp_dask.io.matrix_text import parse_matrix
 from bnsp_dask.io.sessions import session_key, session_of
 from bnsp_dask.io.subjects import Source, layer_sources
@@ -30,7 +31,9 @@ _OTHER_KINDS = {
     (".dconn.nii", ".dpconn.nii", ".pdconn.nii"): (
         "a CIFTI connectome of vertices. Make a .pconn.nii with wb_command -cifti-parcellate"
     ),
-    (".ptseries.nii", ".dtseries.nii"): "a CIFTI time series, not a connectome",
+    (".ptseries.nii", ".dtseries.nii"): (
+        f"a CIFTI time series, not a connectome. For one of parcels, give {named('timeseries')}"
+    ),
     (".pscalar.nii", ".dscalar.nii", ".dlabel.nii", ".gii"): "a surface map, not a connectome",
     (".pconn.nii.gz",): "a compressed CIFTI file. Unpack it first",
     (".nii", ".nii.gz", ".mgh", ".mgz", ".mnc", ".head", ".brik", ".brik.gz", ".hdr", ".img"): (
@@ -44,6 +47,7 @@ _OTHER_KINDS = {
     (".parquet", ".feather"): f"an Arrow table. {_SAVE}",
     (".graphml", ".gml", ".gexf"): f"a graph file. {_SAVE}",
     (".png", ".jpg", ".jpeg", ".svg", ".pdf"): "a picture, not a connectome",
+    (".tsv.gz",): f"compressed. Unpack it first or, for time series, give {named('timeseries')}",
     (".gz", ".bz2", ".xz", ".zst", ".zip", ".tar"): "an archive. Unpack it first",
 }
 
@@ -56,15 +60,16 @@ class MatrixReader(NamedTuple):
     transform: str | None = None
     regions: frozenset[str] = frozenset()  # the names known beforehand, which may be large numbers
     keep_zero_rows: bool = False
+    triangle: str | None = None  # that the sources' vectors fill, if they are no matrices
 
     def layers(self, path: Path, subjects: Sequence[str] | None) -> list[Source] | None:
         """Split a stack into its subjects, or give None if the file holds one matrix with no id.
 
         A layer that is all NaN, as CONN leaves an unprocessed subject, is no data.
         """
-        if path.suffix.lower() not in SUFFIXES:
+        if self.triangle is None and path.suffix.lower() not in SUFFIXES:
             return None
-        matrices, _, ids = read_arrays(path, self.key)
+        matrices, _, ids = self._arrays(path)
         if matrices.ndim != 3 and not (ids or subjects):
             return None
         if ids and subjects and list(ids) != list(subjects):
@@ -77,14 +82,21 @@ class MatrixReader(NamedTuple):
             each for each, layer in zip(sources, stack, strict=True) if not pd.isna(layer).all()
         ]
 
+    def _arrays(self, path: Path) -> Arrays:
+        """Read a file that may be a stack. A vector is a layer of one row."""
+        if self.triangle is None:
+            return read_arrays(path, self.key)
+        vectors, ids = read_vectors(path, self.key)
+        return Arrays(vectors[:, None], None, ids)
+
     def __call__(self, sources: Iterable[Source]) -> Iterator[Matrix | BnspError]:
         """Read each source's matrix, or give its fault. A stack is loaded only once."""
-        arrays = functools.lru_cache(maxsize=1)(functools.partial(read_arrays, key=self.key))
+        arrays = functools.lru_cache(maxsize=1)(self._arrays)
         for source in sources:
             try:
                 if source.in_memory:
                     matrix = _from_memory(source.content)
-                elif source.content.suffix.lower() in SUFFIXES:
+                elif self.triangle or source.content.suffix.lower() in SUFFIXES:
                     values, names, ids = arrays(source.content)
                     if ids and _differ(ids[source.layer or 0], source.subject):
                         raise BnspError(f"has the id {ids[0]} inside, and not {source.subject}")
@@ -95,6 +107,8 @@ class MatrixReader(NamedTuple):
                     )
                 else:
                     matrix = _from_file(source.content, self.regions)
+                if self.triangle:
+                    matrix = Matrix(as_matrix(matrix.values, self.triangle), None)
                 matrix = symmetric(matrix, self.symmetrize)
                 matrix = matrix if self.keep_zero_rows else without_empty_regions(matrix)
                 yield transformed(matrix, self.transform)

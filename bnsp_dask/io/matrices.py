@@ -76,6 +76,10 @@ def symmetric(matrix: Matrix, symmetrize: bool) -> Matrix:
     if values.ndim != 2 or len(values) != values.shape[1] or len(values) < 3:
         shape = " by ".join(map(str, values.shape))
         hint = "; is it cut short?" if values.ndim == 2 and len(values) < values.shape[1] else ""
+        if min(values.shape, default=0) < 2 or values.ndim == 1:
+            hint = f". For a vector of edges, give {named('triangle')}"
+        elif values.ndim == 2 and len(values) > values.shape[1] + 1:
+            hint = f". For time series, give {named('timeseries')}"
         raise BnspError(f"is {shape}, not a square matrix of at least 3 regions{hint}")
     if len(values) > MOST_NODES:
         raise BnspError(f"has {len(values):,} regions, and the limit is {MOST_NODES:,}")

@@ -13,6 +13,7 @@ from bnsp_dask.errors import BnspError, listing, named, suggestion
 from bnsp_dask.io.matrices import as_texts
 
 SUFFIXES = (".npy", ".npz", ".mat")
+OTHER_FORMS = f"Vectors of edges need {named('triangle')}, and time series {named('timeseries')}"
 # NumPy parses a header with `ast`, which in some Pythons fails if two threads use it at once.
 # A whole file would then be called damaged.
 _ONE_AT_A_TIME = threading.Lock()
@@ -50,6 +51,23 @@ def read_arrays(path: Path, key: str | None) -> Arrays:
         if first == middle and (middle != last or (subjects is None and _subjects_last(matrices))):
             matrices = np.moveaxis(matrices, -1, 0)
     return Arrays(matrices, names, subjects)
+
+
+def read_numbers(path: Path, key: str | None) -> tuple[NDArray[Any], tuple[str, ...] | None]:
+    """Read a file's one array of numbers, of any shape, and its subject_ids if it has them."""
+    variables = _load(path)
+    ids = as_texts(np.ravel(variables.pop("subject_ids"))) if "subject_ids" in variables else None
+    found = [
+        name
+        for name, value in variables.items()
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.size > 2
+    ]
+    if key is not None and key not in found:
+        raise BnspError(f"has no variable {key!r}. {suggestion(key, found)}")
+    if key is None and len(found) != 1:
+        choice = f"holds several arrays ({listing(found)}); choose one with {named('key')}"
+        raise BnspError(choice if found else "holds no array of numbers")
+    return variables[key or found[0]], ids
 
 
 def _atlas_labels(variables: dict[str, Any], key: str) -> list[str]:
@@ -120,7 +138,7 @@ def _only_key(variables: dict[str, Any], asked: str | None) -> str:
         return "matrices" if "matrices" in variables else "Z"
     if len(found) != 1:
         choice = f"holds several matrices ({listing(found)}); choose one with {named('key')}"
-        raise BnspError(choice if found else "holds no square matrix")
+        raise BnspError(choice if found else f"holds no square matrix. {OTHER_FORMS}")
     return found[0]
 
 

@@ -1,5 +1,6 @@
 """Matrices and edge lists in delimited text."""
 
+import contextlib
 import re
 from collections.abc import Collection, Iterable
 
@@ -31,10 +32,10 @@ def parse_matrix(text: str, regions: Collection[str] = ()) -> Matrix:
     if len(lines) > MOST_NODES:  # splitting millions of lines takes a while
         edges = filter(None, map(_NUMBERED_EDGE.fullmatch, lines))
         _check_numbering((end for edge in edges for end in edge.groups()), regions)
-    delimiter = _delimiter(lines[:-1] if unended else lines)
+    delimiter = find_delimiter(lines[:-1] if unended else lines)
     rows = [row.cells for row in split_rows("\n".join(lines), delimiter)]
     if len(rows) < 2:
-        raise BnspError("holds no matrix")
+        raise BnspError(f"holds no matrix. For a vector of edges, give {named('triangle')}")
     check_last_row(rows)
     if unended and len(rows[-1]) == len(rows[-2]) - 1 and not rows[-2][-1]:
         rows[-1].append("")  # the last line may lack the delimiter that ends the others
@@ -46,7 +47,7 @@ def parse_matrix(text: str, regions: Collection[str] = ()) -> Matrix:
     if len(rows) > 3 and all(len(row) == 3 for row in rows) and not _is_small_matrix(rows):
         if rows[0] == ["0", "1", "2"] and delimiter == ",":
             raise BnspError("starts with 0,1,2: delete it if it is a header, or write 0,1,2.0")
-        rows = rows[1:] if all(map(_is_label, rows[0])) else rows
+        rows = rows[1:] if all(map(is_label, rows[0])) else rows
         if unended:
             check_last_edge(rows)
         return _edge_list(rows, delimiter, regions)
@@ -54,19 +55,19 @@ def parse_matrix(text: str, regions: Collection[str] = ()) -> Matrix:
     header = rows.pop(0) if _has_header(rows) else None
     row_names = None
     # In rows that are square as they stand, one word is a faulty weight.
-    is_name = _is_label(rows[-1][0]) and (len(rows[0]) != len(rows) or _is_label(rows[0][0]))
+    is_name = is_label(rows[-1][0]) and (len(rows[0]) != len(rows) or is_label(rows[0][0]))
     if is_name or (header and len(rows[0]) == len(rows) + 1):
         row_names, rows = tuple(row[0] for row in rows), [row[1:] for row in rows]
     if len({len(row) for row in rows}) > 1:
         raise BnspError("has rows of different lengths; is it cut short?")
     if unended and rows[-1]:
         check_last_diagonal(rows)
-    values = _weights([cell for row in rows for cell in row], delimiter).reshape(len(rows), -1)
+    values = read_weights([cell for row in rows for cell in row], delimiter).reshape(len(rows), -1)
     column_names = tuple(header[-values.shape[1] :]) if header else None
     return labelled(values, row_names, column_names)
 
 
-def _delimiter(lines: list[str]) -> str:
+def find_delimiter(lines: list[str]) -> str:
     """The mark that each of the last few lines has outside its quoted names, or else a space."""
     last = [re.sub(r'"[^"]*"', "", line) for line in [line for line in lines if line.strip()][-3:]]
     return next(
@@ -97,7 +98,7 @@ def _edge_list(rows: list[list[str]], delimiter: str, regions: Collection[str]) 
     if len(names) > MOST_NODES:
         raise BnspError(f"lists {len(names):,} regions, and the limit is {MOST_NODES:,}")
     first, second = numbers.reshape(-1, 2).T
-    weights = _weights([row[2] for row in rows], delimiter)
+    weights = read_weights([row[2] for row in rows], delimiter)
     values = np.zeros((len(names), len(names)))
     pairs = {(a, b) for a, b in zip(first, second, strict=True) if a != b}
     if not any((b, a) in pairs for a, b in pairs):  # else the list is directed
@@ -115,13 +116,16 @@ def _node_label(cell: str) -> str:
     return cell if number is None else str(int(number))
 
 
-def _weights(cells: list[str], delimiter: str) -> NDArray[np.float64]:
+def read_weights(cells: list[str], delimiter: str) -> NDArray[np.float64]:
+    with contextlib.suppress(ValueError):  # plain numbers, at once
+        if delimiter != ";" and "_" not in "".join(cells):
+            return np.array(cells, float)
     if doubtful := doubtful_numbers(cells, delimiter):
         raise BnspError(f"holds {min(doubtful)!r}, which {MAYBE_THOUSANDS}")
     return np.array([_weight(cell) for cell in cells])
 
 
-def _is_label(cell: str) -> bool:
+def is_label(cell: str) -> bool:
     try:
         _weight(cell)
     except BnspError:
@@ -133,7 +137,7 @@ def _has_header(rows: list[list[str]]) -> bool:
     """Whether the first row is labels, which may be numbers that look like weights."""
     corner, *rest = rows[0]
     named = [cell for cell in rest if cell != "NA"]  # which may be the nucleus accumbens
-    if named and len(named) >= len(rest) - 1 and all(map(_is_label, named)):
+    if named and len(named) >= len(rest) - 1 and all(map(is_label, named)):
         return True
     numbers = [to_number(cell) for cell in rest]
     labels = [number for number in numbers if number is not None and number.is_integer()]
@@ -143,7 +147,7 @@ def _has_header(rows: list[list[str]]) -> bool:
         return True  # one row too many for a square
     if labels != [to_number(row[0]) for row in rows[1:]] and corner:
         return False
-    unlike_diagonal = _is_label(corner) or (is_missing(corner) and corner != rows[1][1])
+    unlike_diagonal = is_label(corner) or (is_missing(corner) and corner != rows[1][1])
     # Weights that are whole numbers and rise along a row this long would be a fluke.
     return unlike_diagonal or (len(labels) > 7 and labels == sorted(labels))
 

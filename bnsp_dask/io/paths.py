@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterable
 from pathlib import Path
 
-from bnsp_dask.errors import BnspError, listing, refuse_if_any
+from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
 from bnsp_dask.storage.location import PathLike
 
 _FORBIDDEN = "You have no permission to read these files, or their folder:"
@@ -26,7 +26,10 @@ def find_files(patterns: PathLike | Iterable[PathLike]) -> list[Path]:
     files = []
     for pattern in [patterns] if isinstance(patterns, str | os.PathLike) else patterns:
         if not isinstance(pattern, str | os.PathLike):
-            raise BnspError("Data in memory needs ids: pass a dict from each id to its data.")
+            raise BnspError(
+                "Data in memory needs ids: pass a dict from each id to its data, or list "
+                f"them in {named('subjects')}."
+            )
         path = Path(pattern).expanduser().absolute()
         files += [path] if os.path.lexists(path) else _matching(path) or [path]
     if not files:

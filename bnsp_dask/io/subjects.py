@@ -28,6 +28,7 @@ class Source(NamedTuple):
     subject: str
     content: Any
     layer: int | None = None
+    partner: Path | None = None  # the right hemisphere's file, if `content` is the left one's
 
     @property
     def in_memory(self) -> bool:
@@ -51,7 +52,7 @@ def find_sources(
     """
     files, stacked, single = find_files(patterns), [], []
     if isinstance(subjects, str | os.PathLike):
-        subjects = _read_subject_list(Path(subjects).expanduser(), people)
+        subjects = read_subject_list(Path(subjects).expanduser(), people)
     if subjects is not None and len(files) > 1:
         raise BnspError(
             f"{named('subjects')} describes one stacked file, but there are {len(files)} files."
@@ -70,7 +71,7 @@ def find_sources(
     return stacked + name_files(single, people)
 
 
-def _read_subject_list(path: Path, people: pd.Index) -> list[str]:
+def read_subject_list(path: Path, people: pd.Index) -> list[str]:
     """Read ids, one a line. A line may be a file name that holds the id, as in TBSS's lists."""
     require_readable([path])
     lines, known = read_list(path), {bare(subject) for subject in people}

@@ -3,10 +3,7 @@
 import math
 import re
 
-NOT_A_VOLUME = (
-    "holds values on a surface, not a volume. Save them as a table with a column for each vertex, "
-    "and read that with bnsp ingest table"
-)
+NOT_A_VOLUME = "holds values on a surface, not a volume. Read it with bnsp ingest surfaces"
 # GIFTI, SUMA, and FreeSurfer's own files, such as lh.thickness.
 _NAME = re.compile(r".*\.(gii|gii\.gz|dset|annot)|(.*[._])?[lr]h\..*", re.IGNORECASE)
 _ICOSAHEDRA = {10 * 4**order + 2 for order in range(3, 8)}  # fsaverage3 to fsaverage

@@ -11,6 +11,7 @@ import xarray as xr
 
 from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.cohort.opening import open_cohort
+from bnsp_dask.cohort.time_series import reference_in
 from bnsp_dask.design.new_subjects import code_new_subjects
 from bnsp_dask.design.scans import judge_scans
 from bnsp_dask.errors import BnspError, StatisticalWarning, listing, named, warn
@@ -29,6 +30,7 @@ from bnsp_dask.network.variables import POSTERIOR, PREDICTIVE, Attributes
 from bnsp_dask.network.weights import MOST_MISSING, edge_blocks
 from bnsp_dask.options import Execution, TableChanges, documented
 from bnsp_dask.spaces.edges import Edges
+from bnsp_dask.spaces.space import Space
 from bnsp_dask.storage.access import write_file
 from bnsp_dask.storage.beginning import OR_REPLACE
 from bnsp_dask.storage.location import Location, PathLike
@@ -103,6 +105,7 @@ def predict(
             f"The fit's cohort was ingested with {named('transform')} {attrs.transform}, "
             f"and this with {transform}."
         )
+    _require_same_kind(summaries, new.space)
     table = new.participants.table
     chosen = ~table.index.isin(list(new.unwanted))
     subjects, adjustment = table.index[chosen], np.zeros((len(table), len(attrs.adjustment_means)))
@@ -145,6 +148,24 @@ def predict(
         )
     attrs.warn_unless_converged()
     return predictions
+
+
+def _require_same_kind(fit: xr.Dataset, new: Space) -> None:
+    """Refuse connectomes that were made from time series otherwise than the fit's."""
+    ours, theirs = fit.attrs.get("timeseries"), new.attributes.get("timeseries")
+    if ours != theirs:
+        raise BnspError(
+            f"The fit's cohort was ingested with {named('timeseries')} {ours}, and this with "
+            f"{theirs}."
+        )
+    if ours == "tangent":
+        reference = reference_in(fit, new.labels["node"].tolist())
+        if not np.allclose(reference, new.labels["tangent_reference"], atol=0):
+            option = named("tangent_reference", fit.encoding["source"])
+            raise BnspError(
+                "These tangent connectomes are of another reference than the fit's. Ingest the "
+                f"cohort again with {option}."
+            )
 
 
 def _check_range(subjects: pd.Index, beyond: Floats) -> None:

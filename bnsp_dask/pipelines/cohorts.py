@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from bnsp_dask.cohort.intake import Intake, table_intake
 from bnsp_dask.cohort.request import INGEST_AGAIN, read_paths, read_request
 from bnsp_dask.cohort.scans import join_stored
-from bnsp_dask.cohort.settings import Destination, FileSettings, IngestSettings
+from bnsp_dask.cohort.settings import BUILT_IN, Destination, FileSettings, IngestSettings
 from bnsp_dask.errors import (
     BnspError,
     DamagedError,
@@ -89,7 +89,7 @@ def find_cohorts(out: Location, step: IngestStep) -> Cohorts:
     sources = {each.name: each.usage.source for each in step.settings.options()}
     how = {key: value for key, value in given.items() if sources.get(key) != "subjects"}
     for key in how:
-        if sources.get(key) == "layout" and how[key] != "desikan68":
+        if sources.get(key) == "layout" and how[key] not in BUILT_IN:
             how[key] = [hashlib.sha256(path.read_bytes()).hexdigest() for path in on_disk(how[key])]
     of_table = {key: value for key, value in given.items() if key in IngestSettings.model_fields}
     recipe = fingerprint(step.ingest.name, {key: how[key] for key in how.keys() - of_table})[:8]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from bnsp_dask.analysis import Analysis
 from bnsp_dask.cohort.opening import cohort_kinds
-from bnsp_dask.cohort.settings import Ingest
+from bnsp_dask.cohort.settings import BUILT_IN, Ingest
 from bnsp_dask.errors import BnspError, listing, refuse_if_any, suggestion
 from bnsp_dask.io.genotypes import expand_lists
 from bnsp_dask.options import Checked, FitChanges, Settings, read_toml
@@ -131,7 +131,7 @@ def _read_ingest(tables: Any, path: Path, seed: int) -> IngestStep:
         settings = ingest.settings.of({"seed": seed} | table, where)
         return IngestStep(ingest, settings, {"design": settings.model_dump()})
     for key, value in table.items():
-        if usages[key].source and value != "desikan68":
+        if usages[key].source and value not in BUILT_IN:
             table[key] = _paths(value, usages[key].several, path, where + key)
     asked = list(getattr(ingest.settings.of(table, where), "variants", ()))
     # A list file's lines take its place, so that a change to it is a change of settings.

@@ -9,6 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image
 
+from bnsp_dask.errors import plural
 from bnsp_dask.presentation.canvas import as_png
 
 _LEAST_TAIL = 1e-6  # further out, a tail probability is only an extrapolation
@@ -73,7 +74,7 @@ def _cell(column: str, value: Any) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun if count == 1 else plural(noun)}"
 
 
 def percent(share: float) -> str:

@@ -16,6 +16,7 @@ from bnsp_dask.presentation.canvas import (
 )
 from bnsp_dask.spaces.volume import Volume
 
+KEY = "Sagittal slices run from left to right. L left, R right, P posterior, A anterior."
 _SAGITTAL_SLICES, _PEAK_SLICES = 6, 3
 _PIXELS = 240  # along the longest side
 _MASK_COLOUR, _GAP_COLOUR = ListedColormap(["#BDBDBD"]), ListedColormap([UNKNOWN])
@@ -24,7 +25,21 @@ _MASK_COLOUR, _GAP_COLOUR = ListedColormap(["#BDBDBD"]), ListedColormap([UNKNOWN
 def draw_map(
     volume: Volume, values: Any, label: str, colours: Any, peaks: Any, unknown: Any
 ) -> Figure:
-    """Draw sagittal slices, and two more through the first peak."""
+    """Draw slices, with a colour bar and a key."""
+    figure = new_figure(4.6)
+    image = draw_slices(figure, volume, values, colours, peaks, unknown)
+    figure.colorbar(image, ax=figure.axes, label=label, shrink=0.7, aspect=25)
+    behind = "the MNI template" if volume.grid.space_code == MNI else "the mask"
+    figure.supxlabel(
+        f"Over {behind}. {KEY}" + (" Pale yellow: not known." if unknown.any() else ""), fontsize=8
+    )
+    return figure
+
+
+def draw_slices(
+    figure: Any, volume: Volume, values: Any, colours: Any, peaks: Any, unknown: Any
+) -> Any:
+    """Draw sagittal slices, and two more through the first peak. Returns the last one's image."""
     grid, centres = volume.grid, volume.centres
     sizes = nib.affines.voxel_sizes(np.array(grid.affine))
     low, high = centres.min(axis=0) - 2 * sizes.max(), centres.max(axis=0) + 2 * sizes.max()
@@ -35,7 +50,6 @@ def draw_map(
     gaps[*volume.index[unknown].T] = 1
 
     cuts = _cuts(centres, np.isfinite(values), peaks[:_PEAK_SLICES].astype(float), sizes.min())
-    figure = new_figure(4.6)
     all_axes = panels(figure, len(cuts), 4)
     for axes, (view, position) in zip(all_axes, cuts, strict=True):
         points = _plane(view, position, low, high)
@@ -54,15 +68,7 @@ def draw_map(
         image = axes.imshow(anatomy.sample(dense, grid.affine, points), **colours, **placing)
         axes.set_title(_title(view, position, in_mni), fontsize=9)
         anatomy.label_sides(axes, view)
-    figure.colorbar(image, ax=all_axes, label=label, shrink=0.7, aspect=25)
-    behind = "the MNI template" if in_mni else "the mask"
-    figure.supxlabel(
-        f"Over {behind}. Sagittal slices run from left to right. "
-        "L left, R right, P posterior, A anterior."
-        + (" Pale yellow: not known." if unknown.any() else ""),
-        fontsize=8,
-    )
-    return figure
+    return image
 
 
 def _cuts(centres: Any, drawn: Any, peaks: Any, step: float) -> list[tuple[View, float]]:

@@ -1,19 +1,25 @@
 """The edges between a connectome's regions."""
 
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
+from scipy import sparse
 
-from bnsp_dask.arrays import Floats, Integers
-from bnsp_dask.errors import BnspError, listing
-from bnsp_dask.spaces.space import Space
-from bnsp_dask.storage.variables import data, label
+from bnsp_dask.arrays import Floats, Integers, Mask
+from bnsp_dask.errors import BnspError, listing, named
+from bnsp_dask.io.writing import as_tsv
+from bnsp_dask.spaces.space import MappedSpace, Pooler, Writers
+from bnsp_dask.storage.variables import Variable, data, label
+
+_MOST_GROUPINGS = 3  # whose pairs of systems are pooled
 
 
-class Edges(Space):
+class Edges(MappedSpace):
     name, cohort_kind, contents = "edges", "connectome cohort", "connectomes"
     unit, marker, point_names = "edge", "node_a", "edge"
     coordinates = (
@@ -24,8 +30,13 @@ class Edges(Space):
             for a in "xyz"
         ),
         label("grouping", "grouping", "Another column that groups the regions", optional=True),
-        label("system", "node", "The region's group in it, or empty", optional=True)._replace(
-            dims=("node", "grouping")
+        label("system", "node grouping", "The region's group in it, or empty", optional=True),
+        label(
+            "tangent_reference",
+            "node other_node",
+            "The covariance at which tangent connectomes were taken",
+            "float64",
+            optional=True,
         ),
         label("edge", "edge", "The two regions, as a--b; upper triangle, row by row"),
         label("node_a", "edge", "The edge's earlier region"),
@@ -33,6 +44,34 @@ class Edges(Space):
     )
     values = data("weight", "subject edge", "Connection weight as read; NaN if missing")
     attribute_names = ("transform",)
+    geometry = ("node", "lobe", "grouping", "system", "node_a", "node_b")
+    position, extents = ("node_a", "node_b"), MappingProxyType({"nodes": "Regions"})
+    least_cluster, cluster_word = 1, "component"
+
+    def __init__(self, labels: Mapping[Any, Any], attributes: Mapping[Any, Any]) -> None:
+        centres = {axis: labels[f"node_{axis}"] for axis in "xyz" if f"node_{axis}" in labels}
+        super().__init__({**labels, **centres}, attributes)
+        if "timeseries" in attributes:
+            self.attributes["timeseries"] = attributes["timeseries"]
+
+    @classmethod
+    def map_coordinates(cls) -> tuple[Variable, ...]:
+        return tuple(
+            entry._replace(
+                path=_in_maps(entry.path),
+                dims=("voxel",) if entry.dims == ("edge",) else entry.dims,
+            )
+            for entry in cls.coordinates
+        )
+
+    @property
+    def map_labels(self) -> dict[str, NDArray[Any]]:
+        return {_in_maps(name): values for name, values in self.labels.items()}
+
+    @property
+    def ends(self) -> Integers:
+        """The places of the edges' regions, on (end, edge), or -1 for one that was not selected."""
+        return np.array([self.nodes.get_indexer(self.labels[end]) for end in self.position])
 
     @property
     def nodes(self) -> pd.Index:
@@ -74,7 +113,7 @@ class Edges(Space):
         numbers = np.full((self.groupings.shape[1], self.size), -1)
         for row, (grouping, column) in zip(numbers, self.groupings.items(), strict=True):
             codes, systems = pd.factorize(column.where(column != ""))
-            low, high = np.sort(codes[np.array(np.triu_indices(len(codes), 1))], axis=0)
+            low, high = np.sort(np.append(codes, -1)[self.ends], axis=0)
             found, places = np.unique((low * len(systems) + high)[low >= 0], return_inverse=True)
             row[low >= 0] = len(pairs) + places
             pairs += [(grouping, *systems[list(divmod(each, len(systems)))]) for each in found]
@@ -82,12 +121,59 @@ class Edges(Space):
 
     def matrix(self, values: NDArray[Any]) -> pd.DataFrame:
         """Lay a value for each edge out as a symmetric matrix, with NaN or False elsewhere."""
-        nodes = self.nodes
-        a, b = (nodes.get_indexer(self.labels[end]) for end in ("node_a", "node_b"))
+        nodes, (a, b) = self.nodes, self.ends
         kept = (a >= 0) & (b >= 0)  # the caller may have selected some regions
         matrix = np.full((len(nodes),) * 2, False if values.dtype == bool else np.nan)
         matrix[a[kept], b[kept]] = matrix[b[kept], a[kept]] = values[kept]
         return pd.DataFrame(matrix, nodes, nodes)
+
+    @property
+    def _pooled_groupings(self) -> list[str]:
+        return list(self.groupings.columns[:_MOST_GROUPINGS])
+
+    def scales(self, sd: float | None) -> list[float]:
+        """Edges have no distances, so this only numbers the ways of pooling."""
+        if sd:
+            raise BnspError(
+                f"Edges have no distances between them. Leave out {named('smoothing')}."
+            )
+        return [1.0 + number for number in range(1 + len(self._pooled_groupings))]
+
+    def scales_in_words(self, scales: Sequence[float]) -> str:
+        pairs = (
+            f", or a pair of systems by {listing(names)}"
+            if (names := self._pooled_groupings)
+            else ""
+        )
+        return f"the edges that share a region{pairs}"
+
+    def count_neighbours(self, sd: float | None) -> int:
+        return 4 * len(self.scales(sd))
+
+    def poolers(self, among: Mask, sd: float | None) -> list[Pooler]:
+        """Each sums the edges of a region or a pair of systems, and then hands the sums back."""
+        pairs = self.system_pairs()[1][:_MOST_GROUPINGS, among]
+        members = [_members(groups) for groups in (self.ends[:, among], *pairs[:, None])]
+        return [Pooler((each.T.tocsr(), each), widens=False) for each in members]
+
+    def adjacency(self, among: Mask, connectivity: int) -> sparse.csr_array:
+        """The regions are the hubs."""
+        return _members(self.ends[:, among] + among.sum())
+
+    def extent(self, points: Integers) -> dict[str, float]:
+        return {"nodes": len({*self.labels["node_a"][points], *self.labels["node_b"][points]})}
+
+    def in_words(self, position: Any) -> str:
+        return " to ".join(position)
+
+    def connection_in_words(self, connectivity: int) -> str:
+        return "connected"
+
+    def map_writers(self, stem: str) -> Writers:
+        def write(values: Floats, fill: float) -> bytes:
+            return as_tsv(self.matrix(values.astype(float)).reset_index(allow_duplicates=True))
+
+        return {f"{stem}.tsv": write}
 
     def numbers_in(self, other: "Edges") -> Integers:
         """Find each edge among another cohort's, which has the same regions in any order."""
@@ -108,4 +194,17 @@ class Edges(Space):
             "Systems": listing(f"{n} by {name}" for name, n in systems.items()),
             "Edges": edges,
             "Transform": self.attributes["transform"] or "none",
+            "From time series": self.attributes.get("timeseries", ""),
         }
+
+
+def _in_maps(name: str) -> str:
+    """Rename the regions' centres, since a map's x, y and z are those of its points."""
+    return f"node_{name}" if name in ("x", "y", "z") else name
+
+
+def _members(groups: Integers) -> sparse.csr_array:
+    """Make the matrix of edges by groups, from the groups that each is in. -1 is none."""
+    edges, held = np.indices(groups.shape)[1], groups >= 0
+    entries = np.ones(held.sum(), np.float32), (edges[held], groups[held])
+    return sparse.csr_array(entries, (groups.shape[1], groups.max(initial=0) + 1))

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -10,21 +11,23 @@ from scipy import sparse
 
 from bnsp_dask.arrays import Floats, Integers, Mask
 from bnsp_dask.errors import BnspError, listing, named
-from bnsp_dask.spaces.space import SCALES, Space
-from bnsp_dask.storage.variables import data, label
+from bnsp_dask.spaces.space import SCALES, Pooler, Space
+from bnsp_dask.storage.variables import Variable, data, label
 
-LEAST_POINTS = 10  # of a tract
 _WIDEST = 100  # sd of the pooling, in points
 
 
 class Features(Space):
     name, cohort_kind, contents = "features", "table cohort", "a table of features"
     unit = marker = point_names = "feature"
-    coordinates = (label("feature", "voxel", "Column of a table of features"),)
+    coordinates: ClassVar[tuple[Variable, ...]] = (
+        label("feature", "voxel", "Column of a table of features, or parcel"),
+    )
     values = data("value", "subject voxel", "Feature value as read; NaN if missing", "float32")
     one_unit = False
-    attribute_names = ("grid",)  # always null
+    attribute_names: ClassVar[tuple[str, ...]] = ("grid",)  # always null
     geometry, distance_unit = ("feature",), "points"
+    least_along: float = 10  # numbered features, to make a tract
 
     @property
     def groups(self) -> list[str]:
@@ -41,11 +44,11 @@ class Features(Space):
             raise BnspError(f"Lower {named('smoothing')}: along tracts, it is at most {_WIDEST}.")
         return [sd] if sd else [float(scale) for scale in SCALES]
 
-    def poolers(self, among: Mask, sd: float | None) -> list[sparse.csr_array]:
+    def poolers(self, among: Mask, sd: float | None) -> list[Pooler]:
         poolers = []
         for added in np.diff(np.square(self.scales(sd)), prepend=0):  # variances add up
             steps = np.arange(-(reach := int(2 * added**0.5)), reach + 1)
-            poolers.append(self._along(among, steps, np.exp(-(steps**2) / (2 * added))))
+            poolers.append(Pooler((self._along(among, steps, np.exp(-(steps**2) / (2 * added))),)))
         return poolers
 
     def count_neighbours(self, sd: float | None) -> int:
@@ -60,7 +63,7 @@ class Features(Space):
         numbers = pd.Series(self.labels["feature"], dtype=str).str.extract(r"(?<!\d)(\d{1,6})$")[0]
         points = pd.DataFrame({"tract": self.groups, "point": numbers}).dropna()
         points = points.astype({"point": int}).drop_duplicates(keep=False)
-        return points[points.groupby("tract")["point"].transform("size") >= LEAST_POINTS]
+        return points[points.groupby("tract")["point"].transform("size") >= self.least_along]
 
     def _along(self, among: Mask, steps: Integers, heights: Floats) -> sparse.csr_array:
         """Put a height at each step along the tract from each of some features."""

@@ -1,8 +1,8 @@
 """What every space has, and what those that lie in the brain add."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import xarray as xr
@@ -11,11 +11,21 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from bnsp_dask.arrays import Floats, Integers, Mask
-from bnsp_dask.errors import BnspError, listing, suggestion
+from bnsp_dask.errors import BnspError, plural
 from bnsp_dask.spaces.zeros import Zeros
 from bnsp_dask.storage.variables import Variable
 
 SCALES = (1, 2, 4)  # over which neighbours are pooled, in steps between points
+# By file name: what makes the file from a value for each point, and one for between the points.
+Writers = dict[str, Callable[[Floats, float], bytes]]
+
+
+class Pooler(NamedTuple):
+    """A way to pool each point's neighbours: sparse matrices, which apply in turn."""
+
+    steps: tuple[sparse.csr_array, ...]
+    # It applies to what the pooler before it gave, so that a wide scale needs few neighbours.
+    widens: bool = True
 
 
 class Space(ABC):
@@ -24,7 +34,7 @@ class Space(ABC):
     name: ClassVar[str]  # in a store's attribute `space`, and of its module in `presentation`
     cohort_kind: ClassVar[str]
     contents: ClassVar[str]  # what such a cohort holds, in words
-    unit: ClassVar[str]  # what a point is called
+    unit: str  # what a point is called
     marker: ClassVar[str]  # a coordinate that every point has
     point_names: ClassVar[str | None] = None  # the coordinate that names each point, if one does
     coordinates: ClassVar[tuple[Variable, ...]]
@@ -43,8 +53,9 @@ class Space(ABC):
 
     @classmethod
     def is_of(cls, labels: Mapping[Any, Any], attributes: Mapping[Any, Any]) -> bool:
-        """Say whether this is a dataset's space. Format 1 has only its coordinates to go by."""
-        return cls.marker in labels and attributes.get("space", cls.name) == cls.name
+        """Say whether this is a dataset's space. CIFTI has the markers of others too."""
+        of_cortex = "surface_format" in attributes
+        return cls.marker in labels and of_cortex == ("surface_format" in cls.attribute_names)
 
     @classmethod
     def of(cls, dataset: xr.Dataset) -> Self:
@@ -57,6 +68,23 @@ class Space(ABC):
     def size(self) -> int:
         return self.labels[self.marker].size
 
+    @property
+    def units(self) -> str:
+        return plural(self.unit)
+
+    @classmethod
+    def map_coordinates(cls) -> tuple[Variable, ...]:
+        """List the coordinates as a voxelwise result has them, with the points on `voxel`."""
+        return cls.coordinates
+
+    @property
+    def map_labels(self) -> dict[str, NDArray[Any]]:
+        return self.labels
+
+    def map_writers(self, stem: str) -> Writers:
+        """Name the files that hold a map in the field's format, if it has one."""
+        return {}
+
     @abstractmethod
     def describe(self, cohort: xr.Dataset) -> dict[str, str]:
         """Give the space's lines of `bnsp info`."""
@@ -68,11 +96,12 @@ class Space(ABC):
         """
         return []
 
-    def poolers(self, among: Mask, sd: float | None) -> list[sparse.csr_array]:
-        """Make the matrices that pool some points at each of the `scales`.
+    def scales_in_words(self, scales: Sequence[float]) -> str:
+        """Say what is pooled, in words that follow "over"."""
+        return f"sds of about {', '.join(f'{sd:.3g}' for sd in scales)} {self.distance_unit}"
 
-        Each applies to what the one before it gave, so that a wide scale needs few neighbours.
-        """
+    def poolers(self, among: Mask, sd: float | None) -> list[Pooler]:
+        """Make what pools some points at each of the `scales`."""
         return []
 
     def count_neighbours(self, sd: float | None) -> int:
@@ -80,21 +109,24 @@ class Space(ABC):
         return 0
 
     def adjacency(self, among: Mask, connectivity: int) -> sparse.csr_array:
-        """Make the matrix that is not zero where two of some points touch."""
+        """Make the matrix that is not zero where two of some points touch.
+
+        It may have further columns, for hubs: all the points that touch one hub touch each other.
+        """
         return sparse.eye_array(int(among.sum()), format="csr")
 
 
 class MappedSpace(Space):
-    """A space whose points have places in the brain: it can form clusters and write maps."""
+    """A space whose points have places in the brain: it can form clusters."""
 
     position: ClassVar[tuple[str, ...]]  # the coordinates that say where a peak is
-    extent_name: ClassVar[str]  # the column for a cluster's size in physical units
-    extent_unit: ClassVar[str]
-    map_ending: ClassVar[str]
+    extents: Mapping[str, str]  # the columns for a cluster's size, and their units
+    least_cluster: ClassVar[int] = 20  # points, unless the user says
+    cluster_word: ClassVar[str] = "cluster"
 
     @abstractmethod
-    def extent(self, points: Integers) -> float:
-        """Measure these points in the units of `extent_name`."""
+    def extent(self, points: Integers) -> dict[str, float]:
+        """Measure a cluster, by those of the `extents` that apply to it."""
 
     @abstractmethod
     def in_words(self, position: Any) -> str:
@@ -104,10 +136,6 @@ class MappedSpace(Space):
     def connection_in_words(self, connectivity: int) -> str:
         """Say how the points of a cluster hang together, as an adjective."""
 
-    @abstractmethod
-    def map_file(self, values: Floats, fill: float) -> bytes:
-        """Write a value for each point in the field's format, with `fill` between the points."""
-
     def number_clusters(self, signs: Integers, connectivity: int, least: int) -> Integers:
         """Number the connected sets of one sign, from 1 for the largest.
 
@@ -116,7 +144,9 @@ class MappedSpace(Space):
         components = np.zeros(self.size, int)
         for among in (signs > 0, signs < 0):
             if among.any():
-                found = connected_components(self.adjacency(among, connectivity), directed=False)[1]
+                touching = self.adjacency(among, connectivity)
+                touching.resize((touching.shape[1],) * 2)
+                found = connected_components(touching, directed=False)[1][: among.sum()]
                 components[among] = 1 + components.max() + found
         sizes = np.bincount(components)
         sizes[0] = 0
@@ -124,18 +154,3 @@ class MappedSpace(Space):
         numbers = np.zeros(len(sizes), int)
         numbers[order] = np.arange(1, len(order) + 1)
         return numbers[components]
-
-
-def select_maps(maps: xr.Dataset, variable: str, labels: Mapping[str, Any]) -> xr.DataArray:
-    known = [str(name) for name, values in maps.data_vars.items() if "voxel" in values.dims]
-    if variable not in known:
-        raise BnspError(f"There is no map {variable!r}. {suggestion(variable, known)}")
-    values = maps[variable]
-    for dim, label in labels.items():
-        if dim not in values.dims:
-            raise BnspError(f"{variable} is on {listing(values.dims)}, and not on {dim}.")
-        for each in np.atleast_1d(label).tolist():
-            if each not in values[dim].values:
-                choices = suggestion(str(each), map(str, values[dim].values))
-                raise BnspError(f"The result has no {dim} {each!r}. {choices}")
-    return values.sel(labels)

@@ -2,6 +2,7 @@
 
 import functools
 import gzip
+from types import MappingProxyType
 from typing import Any
 
 import nibabel as nib
@@ -10,21 +11,19 @@ import xarray as xr
 from scipy import ndimage, sparse
 
 from bnsp_dask.arrays import Floats, Integers, Mask
-from bnsp_dask.errors import BnspError, listing, named
+from bnsp_dask.errors import BnspError, named
 from bnsp_dask.io.atlas import UNLABELLED
 from bnsp_dask.io.volumes import Grid, to_image
-from bnsp_dask.spaces.space import SCALES, MappedSpace, select_maps
+from bnsp_dask.spaces.queries import RegionQueries, one_map, select_maps
+from bnsp_dask.spaces.space import SCALES, MappedSpace, Pooler, Writers
 from bnsp_dask.storage.variables import data, label
 
-_REACH = 2.01  # of the Gaussian, in sds
-_MOST_PAIRS = 2e8  # of neighbours
+REACH = 2.01  # of the Gaussian, in sds
+MOST_PAIRS = 2e8  # of neighbours
 
 
-class VolumeQueries:
+class VolumeQueries(RegionQueries):
     """The queries of images, in a cohort or a result."""
-
-    def __init__(self, dataset: xr.Dataset) -> None:
-        self._dataset = dataset
 
     def at(self, *, x: float, y: float, z: float) -> xr.Dataset:
         """Select the voxel that holds a point.
@@ -104,18 +103,8 @@ class VolumeQueries:
         (3, 1)
         >>> image.to_filename("age-qvalue.nii.gz")
         """
-        volume, values = Volume.of(self._dataset), select_maps(self._dataset, variable, labels)
-        for dim in values.dims:
-            if dim != "voxel" and values.sizes[dim] > 1:
-                raise BnspError(
-                    f"{variable} has a map for each {dim}. Choose one with {dim}=..., "
-                    f"from {listing(values[dim].values)}."
-                )
-        inside = values.values.ravel()
-        if fill is None:
-            fill = float(variable == "qvalue" or variable.startswith("familywise_p"))
-        else:
-            inside = np.nan_to_num(inside, nan=fill)
+        volume = Volume.of(self._dataset)
+        inside, fill = one_map(self._dataset, variable, labels, fill)
         return to_image(inside, tuple(volume.index.T), volume.grid, fill)
 
 
@@ -124,17 +113,22 @@ class Volume(MappedSpace):
     unit, marker = "voxel", "i"
     coordinates = (
         *(
-            label(a, "voxel", f"Index {a} of the voxel in the image, from 0", "int32")
+            label(
+                a, "voxel", f"Index {a} of the voxel in the image, from 0; -1 for a vertex", "int32"
+            )
             for a in "ijk"
         ),
-        *(label(a, "voxel", f"Centre of the voxel, {a} in mm (RAS)", "float64") for a in "xyz"),
+        *(
+            label(a, "voxel", f"Its centre, {a} in mm (RAS), or a vertex's in its mesh", "float64")
+            for a in "xyz"
+        ),
         label("region", "voxel", f"Atlas region, or {UNLABELLED}", optional=True),
     )
     values = data("value", "subject voxel", "Image value as read; NaN if missing", "float32")
     attribute_names = ("grid",)
     zeros = "by voxel"  # pipelines write it where they have no data
     geometry, position = ("i", "j", "k"), ("x", "y", "z")
-    extent_name, extent_unit, map_ending = "volume_mm3", "mm³", ".nii.gz"
+    extents = MappingProxyType({"volume_mm3": "mm³"})
     Queries = VolumeQueries
 
     @property
@@ -154,10 +148,10 @@ class Volume(MappedSpace):
     @property
     def spacing(self) -> float:
         """The side of a cube of a voxel's volume."""
-        return round(self.extent(np.arange(1)) ** (1 / 3), 6)
+        return round(self.extent(np.arange(1))["volume_mm3"] ** (1 / 3), 6)
 
-    def extent(self, points: Integers) -> float:
-        return len(points) * float(abs(np.linalg.det(self.grid.affine)))
+    def extent(self, points: Integers) -> dict[str, float]:
+        return {"volume_mm3": len(points) * float(abs(np.linalg.det(self.grid.affine)))}
 
     def describe(self, cohort: xr.Dataset) -> dict[str, str]:
         return {"Voxels": f"{self.size:,}", "Grid": str(self.grid)}
@@ -174,10 +168,11 @@ class Volume(MappedSpace):
         self._gaussian(sd or self.spacing)
         return [sd] if sd else [self.spacing * scale for scale in SCALES]
 
-    def poolers(self, among: Mask, sd: float | None) -> list[sparse.csr_array]:
+    def poolers(self, among: Mask, sd: float | None) -> list[Pooler]:
         """Each wider scale spreads the narrowest one's steps further apart."""
         steps, heights = self._gaussian(sd or self.spacing)
-        return [self._stencil(among, steps * scale, heights) for scale in ((1,) if sd else SCALES)]
+        scales = (1,) if sd else SCALES
+        return [Pooler((self._stencil(among, steps * scale, heights),)) for scale in scales]
 
     def count_neighbours(self, sd: float | None) -> int:
         return len(self._gaussian(sd or self.spacing)[0]) * len(self.scales(sd))
@@ -189,15 +184,15 @@ class Volume(MappedSpace):
     def _gaussian(self, sd: float) -> tuple[Integers, Floats]:
         """List the steps to a voxel's neighbours, itself included, and the Gaussian at each."""
         axes = np.asarray(self.grid.affine)[:3, :3]
-        reach = (_REACH * sd * np.linalg.norm(np.linalg.inv(axes), axis=1)).astype(int)
-        if np.prod(2.0 * reach + 1) / 2 * max(self.size, 100) > _MOST_PAIRS:
+        reach = (REACH * sd * np.linalg.norm(np.linalg.inv(axes), axis=1)).astype(int)
+        if np.prod(2.0 * reach + 1) / 2 * max(self.size, 100) > MOST_PAIRS:
             raise BnspError(
                 f"Pooling {self.size:,} voxels over an sd of {sd:g} mm needs too much memory. "
                 f"Lower {named('smoothing')}, or use a smaller mask."
             )
         steps = np.indices(2 * reach + 1).reshape(3, -1).T - reach
         distances = np.linalg.norm(steps @ axes.T, axis=1) / sd
-        return steps[distances < _REACH], np.exp(-(distances[distances < _REACH] ** 2) / 2)
+        return steps[distances < REACH], np.exp(-(distances[distances < REACH] ** 2) / 2)
 
     def _stencil(self, among: Mask, steps: Integers, heights: Floats) -> sparse.csr_array:
         """Put a height at each step from each of some voxels."""
@@ -213,9 +208,12 @@ class Volume(MappedSpace):
         starts = np.append(0, np.cumsum(np.count_nonzero(inside, axis=1))).astype(np.int32)
         return sparse.csr_array((values, neighbours[inside], starts), shape=(len(index),) * 2)
 
-    def map_file(self, values: Floats, fill: float) -> bytes:
-        image = to_image(values, tuple(self.index.T), self.grid, fill)
-        return gzip.compress(image.to_bytes(), compresslevel=1, mtime=0)
+    def map_writers(self, stem: str) -> Writers:
+        def write(values: Floats, fill: float) -> bytes:
+            image = to_image(values, tuple(self.index.T), self.grid, fill)
+            return gzip.compress(image.to_bytes(), compresslevel=1, mtime=0)
+
+        return {f"{stem}.nii.gz": write}
 
     def voxel_at(self, point: tuple[float, float, float]) -> int:
         """Find the voxel that holds a point in mm."""

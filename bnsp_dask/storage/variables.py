@@ -46,10 +46,10 @@ def data(
 
 
 def label(
-    path: str, dim: str, meaning: str, dtype: str = "str", optional: bool = False
+    path: str, dims: str, meaning: str, dtype: str = "str", optional: bool = False
 ) -> Variable:
     """Declare a coordinate."""
-    return Variable(path, (dim,), dtype, meaning, coordinate=True, optional=optional)
+    return Variable(path, tuple(dims.split()), dtype, meaning, coordinate=True, optional=optional)
 
 
 def variables_of(kind: str) -> tuple[Variable, ...]:

@@ -11,7 +11,7 @@ from bnsp_dask.voxelwise.kernels.enhancement import enhance
 def enhanced(z: Floats, adjacency: sparse.csr_array) -> Floats:
     z, scores = np.ascontiguousarray(z, float), np.empty(len(z))
     starts, neighbours = (np.asarray(x, np.int32) for x in (adjacency.indptr, adjacency.indices))
-    enhance(z, np.argsort(-np.abs(z)), starts, neighbours, scores)
+    enhance(z, np.argsort(-np.abs(z)), starts, neighbours, adjacency.shape[1] - len(z), scores)
     return scores
 
 

@@ -74,7 +74,7 @@ def fit_voxelwise(
     spatial: bool | None = None,
     smoothing: float | None = None,
     connectivity: int = 26,
-    min_cluster: int = 20,
+    min_cluster: int | None = None,
     split_signs: bool = True,
     familywise: bool = False,
     permutations: int = 5000,
@@ -162,7 +162,7 @@ class Fit(BaseFit):
         )
         self.task_bytes = planning.task_bytes(len(design.rows), space, self.regressors, settings)
         self.size = (
-            f"{design.subjects:,} subjects, {len(self.terms)} terms, {space.size:,} voxels "
+            f"{design.subjects:,} subjects, {len(self.terms)} terms, {space.size:,} {space.units} "
             f"in {self.values.blocks} blocks"
         )
 
@@ -175,8 +175,8 @@ class Fit(BaseFit):
             if next(fittable_groups(self.regressors, sums, least), None):
                 return
         raise BnspError(
-            f"No voxel can be fitted: each is constant, or has under {least} subjects. "
-            f"See {named('zeros')} and {named('min_coverage')}."
+            f"No {self.cohort.space.unit} can be fitted: each is constant, or has under {least} "
+            f"subjects. See {named('zeros')} and {named('min_coverage')}."
         )
 
     def run(self, runner: Runner, draft: Draft) -> Attributes:
@@ -186,7 +186,7 @@ class Fit(BaseFit):
             cohort=self.values,
             draft=draft,
             settings=self.settings,
-            geometry=space.geometry,
+            geometry=tuple(name for name in space.geometry if name in space.labels),
             space_attributes=space.attributes,
             regressions=len(self.regressions),
             dependent=self.design.nesting.is_dependent,
@@ -270,7 +270,7 @@ class Fit(BaseFit):
             labels["component"] = COMPONENTS
             wanted += DEPENDENCE
         term_of = [term for term, each in of_terms.items() for _ in each]
-        draft.put(space.labels | labels | {"term_of": term_of})
+        draft.put(space.map_labels | labels | {"term_of": term_of})
         sizes = {"voxel": space.size} | {dim: len(values) for dim, values in labels.items()}
         for entry in wanted:
             draft.create(entry.path, sizes)

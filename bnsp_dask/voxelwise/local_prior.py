@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.special import expit
 
 from bnsp_dask.arrays import Floats
+from bnsp_dask.spaces.space import Pooler
 from bnsp_dask.voxelwise.discoveries import THRESHOLDS, count_false
 from bnsp_dask.voxelwise.learning import learn_prior
 from bnsp_dask.voxelwise.measuring import measure_term
@@ -52,7 +52,7 @@ class Learned(NamedTuple):
 def learn_term(
     model: TermModel,
     blocks: Iterable[Floats],
-    poolers: Sequence[sparse.csr_array],
+    poolers: Sequence[Pooler],
     g: float | None,
 ) -> tuple[LocalPrior, Learned]:
     measured = measure_term(model, blocks)

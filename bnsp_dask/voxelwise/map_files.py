@@ -1,11 +1,13 @@
 """A voxelwise result's maps as files: one for each variable and term, with a sidecar."""
 
+from collections.abc import Callable
 from functools import partial
 
 import xarray as xr
 
+from bnsp_dask.arrays import Floats
 from bnsp_dask.presentation.export import Files
-from bnsp_dask.spaces.space import MappedSpace
+from bnsp_dask.spaces.space import Space
 from bnsp_dask.voxelwise.variables import Attributes
 
 # Each variable's label in file names, and its value outside the mask.
@@ -36,12 +38,12 @@ _MAPS = {
 }
 
 
-def map_files(result: xr.Dataset, space: MappedSpace, labels: dict[str, str]) -> Files:
-    """Give each map in the space's format, with a JSON sidecar."""
+def map_files(result: xr.Dataset, space: Space, labels: dict[str, str]) -> Files:
+    """Give each map in the space's format, if it has one, with a JSON sidecar."""
     attrs = Attributes.of(result)
 
-    def read(single: xr.DataArray, fill: float) -> bytes:
-        return space.map_file(single.values, fill)
+    def read(write: Callable[[Floats, float], bytes], single: xr.DataArray, fill: float) -> bytes:
+        return write(single.values, fill)
 
     for name in (name for name in _MAPS if name in result):
         (stat, fill), dim = _MAPS[name], str(result[name].dims[0])
@@ -61,5 +63,7 @@ def map_files(result: xr.Dataset, space: MappedSpace, labels: dict[str, str]) ->
             }
             if name != "unfitted":
                 sidecar["ValueWhereNotFitted"] = "NaN" if single.dtype.kind == "f" else fill
-            yield stem + space.map_ending, partial(read, single, fill)
-            yield f"{stem}.json", sidecar
+            for file, write in (writers := space.map_writers(stem)).items():
+                yield file, partial(read, write, single, fill)
+            if writers:
+                yield f"{stem}.json", sidecar

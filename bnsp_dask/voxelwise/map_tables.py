@@ -1,6 +1,6 @@
 """Tables made from a voxelwise result, most of them from one term's maps at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,18 @@ import scipy
 import xarray as xr
 
 from bnsp_dask.errors import BnspError, listing, named
+from bnsp_dask.queries import BaseQueries
 from bnsp_dask.spaces import space_of
 from bnsp_dask.spaces.space import MappedSpace
-from bnsp_dask.voxelwise.variables import ESTIMATES, FAMILYWISE, INTERVALS, STANDARDIZED
+from bnsp_dask.voxelwise.settings import ANALYSIS
+from bnsp_dask.voxelwise.variables import (
+    ESTIMATES,
+    FAMILYWISE,
+    INTERVALS,
+    STANDARDIZED,
+    TERM_TESTS,
+    VARIABLES,
+)
 
 _CLUSTER_EFFECTS = {
     "peak_lower": "effect_lower",
@@ -19,6 +28,31 @@ _CLUSTER_EFFECTS = {
     "peak_standardized": "standardized_effect",
     "mean_standardized": "standardized_effect",
 }
+
+
+class MapQueries(BaseQueries):
+    """What the classes of a voxelwise result's queries share."""
+
+    kind = ANALYSIS.kind
+
+    @property
+    def _maps(self) -> xr.Dataset:
+        """The result, with a dimension `term` even if one term was selected."""
+        maps = self._result
+        if "term" in maps.dims:
+            return maps
+        on_terms = (entry.name for entry in VARIABLES if "term" in entry.dims)
+        single = maps[[name for name in on_terms if name in maps.data_vars]].expand_dims("term")
+        return maps.drop_vars("term").assign(single.data_vars)
+
+
+def of_term(maps: xr.Dataset, term: str) -> xr.Dataset:
+    """Load one term's main maps. Unlike a list of names, this keeps a mesh and the regions."""
+    names = ["pip", "qvalue", "significant", "cluster", "z_score", "effect_mean", "effect_sd"]
+    entries = (*INTERVALS, *STANDARDIZED, *ESTIMATES, *TERM_TESTS, *FAMILYWISE)
+    names += ["n_subjects", *(entry.name for entry in entries)]
+    single = maps.drop_vars([name for name in maps.data_vars if name not in names])
+    return single.sel(term=[term]).isel(coefficient=(maps["term_of"] == term).values).compute()
 
 
 def mapped_terms(maps: xr.Dataset) -> dict[str, str]:
@@ -66,26 +100,40 @@ def _by_term(
         )
 
 
-def feature_table(maps: xr.Dataset) -> pd.DataFrame:
-    """Make a row for each coefficient and feature, with its term's evidence."""
+def feature_table(maps: xr.Dataset, more: Sequence[str] = ()) -> pd.DataFrame:
+    """Make a row for each coefficient and feature or edge, with its term's evidence."""
     familywise = [entry.name for entry in FAMILYWISE if entry.name in maps]
-    evidence = maps[["pip", "qvalue", "significant", *familywise]].sel(term=maps["term_of"])
+    evidence = maps[[*more, "pip", "qvalue", "significant", *familywise]].sel(term=maps["term_of"])
     names = ["effect_mean", "effect_sd", "n_subjects"]
     names += [entry.name for entry in INTERVALS + STANDARDIZED + ESTIMATES if entry.name in maps]
-    table = xr.merge([evidence, maps[names]], compat="override")
-    columns = ["term", "coefficient", space_of(maps).marker, *map(str, table.data_vars)]
+    table, space = xr.merge([evidence, maps[names]], compat="override"), space_of(maps)
+    places = space.position if isinstance(space, MappedSpace) else [space.marker]
+    columns = ["term", "coefficient", *places, *map(str, table.data_vars)]
     return table.to_dataframe(["coefficient", "voxel"]).reset_index()[columns]
+
+
+def significant_points(single: xr.Dataset, more: Sequence[str] = ()) -> pd.DataFrame:
+    """List one term's significant features or edges, the clearest first."""
+    scores = ["z_score"] if "z_score" in single else []
+    table = feature_table(single, [*more, *scores]).query("significant")
+    if scores:  # the least q-value is shared by all the strong ones
+        table = table.sort_values("z_score", key=lambda z: -z.abs(), kind="stable")
+    return table.sort_values("qvalue", kind="stable").assign(
+        pip=lambda rows: of_whole_set(single, rows["pip"])
+    )
 
 
 def cluster_table(maps: xr.Dataset) -> pd.DataFrame:
     """Make a row for each cluster. Its peak is its likeliest voxel; of ties, the strongest."""
     if not isinstance(space := space_of(maps), MappedSpace):
-        raise BnspError(f"Clusters need images, and this result is of {space.contents}.")
+        raise BnspError(
+            f"Clusters need images, surfaces or edges, and this result is of {space.contents}."
+        )
     main = "effect_if_included" if "effect_if_included" in maps else "effect_mean"  # as in format 1
     sources = {"peak_effect": main, "mean_effect": main} | _CLUSTER_EFFECTS
     sources = {column: name for column, name in sources.items() if name in maps}
     sets = _sets(maps).groupby("linked_set")["term"].agg("; ".join)
-    columns = ["term", "cluster", "voxels", space.extent_name, *space.position, "pip", "qvalue"]
+    columns = ["term", "cluster", "voxels", *space.extents, *space.position, "pip", "qvalue"]
     columns += ["coefficient", *sources, *(["peak_z", "mean_z"] if "z_score" in maps else [])]
     columns += ["familywise_p"] if "familywise_p" in maps else []
     columns += ["linked_set"] if len(sets) else []
@@ -118,7 +166,7 @@ def _extent(space: MappedSpace, members: pd.DataFrame, peak: int) -> dict[str, A
     """Describe a cluster's size, place and evidence."""
     row: dict[str, Any] = {
         "voxels": len(members),
-        space.extent_name: space.extent(members.index.to_numpy()),
+        **space.extent(members.index.to_numpy()),
     }
     row |= members.loc[peak, [*space.position, "pip", "qvalue"]].to_dict()
     if "z_score" in members:

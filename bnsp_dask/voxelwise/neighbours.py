@@ -13,9 +13,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from bnsp_dask.arrays import Floats
+from bnsp_dask.spaces.space import Pooler
 from bnsp_dask.voxelwise.kernels.maps import MAPS_AT_ONCE, pool, summarise
 
 MOST_PROBES = 128
@@ -25,13 +25,13 @@ _NOTHING_LEFT = 1e-4  # of the pooled variance
 class Neighbours(NamedTuple):
     """The pooling, and how noise behaves under it. The arrays are on (scale, voxel)."""
 
-    poolers: Sequence[sparse.csr_array]
+    poolers: Sequence[Pooler]
     slope: Floats
     inverse_pooled_sd: Floats
     inverse_context_sd: Floats
 
     @classmethod
-    def measure(cls, poolers: Sequence[sparse.csr_array], probes: Floats) -> "Neighbours":
+    def measure(cls, poolers: Sequence[Pooler], probes: Floats) -> "Neighbours":
         """Measure the noise on maps of nothing else, on (voxel, probe), such as residuals."""
         probes = _padded(_unit_rows(probes))
         slope, variance = np.zeros((2, len(poolers), len(probes)), np.float32)
@@ -101,9 +101,12 @@ def _padded(maps: Floats) -> Floats:
     return np.pad(rows, [(0, 0), (0, lacking)]) if lacking else rows
 
 
-def _pooled(poolers: Sequence[sparse.csr_array], padded: Floats) -> Iterator[Floats]:
+def _pooled(poolers: Sequence[Pooler], padded: Floats) -> Iterator[Floats]:
+    pooled = padded
     for pooler in poolers:
-        starts, neighbours = (np.asarray(x, np.int32) for x in (pooler.indptr, pooler.indices))
-        narrower, padded = padded, np.empty_like(padded)
-        pool(starts, neighbours, pooler.data, narrower, padded)
-        yield padded
+        pooled = pooled if pooler.widens else padded
+        for step in pooler.steps:
+            starts, neighbours = (np.asarray(x, np.int32) for x in (step.indptr, step.indices))
+            narrower, pooled = pooled, np.empty((step.shape[0], padded.shape[1]), np.float32)
+            pool(starts, neighbours, step.data, narrower, pooled)
+        yield pooled

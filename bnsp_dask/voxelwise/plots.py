@@ -23,15 +23,24 @@ from bnsp_dask.presentation.canvas import (
 )
 from bnsp_dask.presentation.features import label_features, shade_unknown
 from bnsp_dask.spaces import space_of
-from bnsp_dask.spaces.features import Features
-from bnsp_dask.spaces.space import MappedSpace, select_maps
+from bnsp_dask.spaces.queries import select_maps
 from bnsp_dask.storage.opening import StoreLike, opened
 from bnsp_dask.voxelwise.map_tables import cluster_table, of_whole_set, require_comparison
 from bnsp_dask.voxelwise.settings import ANALYSIS
 
-__all__ = ["design_correlations", "model_fit", "model_size", "profiles", "slices", "term_summary"]
+__all__ = [
+    "design_correlations",
+    "model_fit",
+    "model_size",
+    "profiles",
+    "slices",
+    "surfaces",
+    "term_matrix",
+    "term_summary",
+]
 
 _MOST_NAMES, _MOST_LEVELS = 60, 4
+_PLOT_OF = {"volume": "slices", "surface": "surfaces", "edges": "term_matrix"}
 
 
 def slices(result: StoreLike, term: str, variable: str | None = None) -> Figure:
@@ -60,15 +69,87 @@ def slices(result: StoreLike, term: str, variable: str | None = None) -> Figure:
     >>> figure.axes[-1].get_ylabel()  # the colour bar
     'Inclusion probability'
     """
-    maps = opened(result, ANALYSIS.kind)
-    if not isinstance(space := space_of(maps), MappedSpace):
-        raise BnspError(f"This needs images. For {space.contents}, use plots.profiles.")
+    return draw_term(_opened_for("slices", result), term, variable)
+
+
+def surfaces(result: StoreLike, term: str, variable: str | None = None) -> Figure:
+    """Draw a term's significant vertices on the meshes.
+
+    Parameters
+    ----------
+    result : path or xarray.Dataset
+        A voxelwise result of surfaces.
+    term : str
+        The term to draw.
+    variable : 'z_score' or 'effect_mean' or 'pip', default None
+        What the colours show, as in `slices`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        Each hemisphere from both sides, inflated if it is folded, and slices of CIFTI's voxels.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> import bnsp_dask as bnsp
+    >>> people = pd.DataFrame({"participant_id": range(30), "age": range(30, 60)})
+    >>> values = np.random.default_rng(0).normal(3, 0.2, (30, 10242))
+    >>> values[:, 0] -= 0.05 * people["age"]
+    >>> maps = {who: {"left": each} for who, each in enumerate(values)}
+    >>> cohort = bnsp.ingest_surfaces(maps, people, "thickness.zarr", mesh="fsaverage5")
+    >>> fit = bnsp.fit_voxelwise(cohort, "age", "thinning.zarr")
+    >>> bnsp.plots.surfaces(fit, "age").axes[0].get_title()
+    'left, lateral'
+    """
+    return draw_term(_opened_for("surfaces", result), term, variable)
+
+
+def term_matrix(result: StoreLike, term: str, variable: str | None = None) -> Figure:
+    """Draw a term's significant edges as a matrix.
+
+    Parameters
+    ----------
+    result : path or xarray.Dataset
+        A voxelwise result of connectomes.
+    term : str
+        The term to draw.
+    variable : 'z_score' or 'effect_mean' or 'pip', default None
+        What the colours show, as in `slices`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        Regions by regions, in blocks of their lobes or systems if they have any.
+
+    Examples
+    --------
+    >>> import bnsp_dask as bnsp
+    >>> maps = bnsp.fit_voxelwise("bnsp-demo/connectomes.zarr", "memory", "edgewise.zarr")
+    >>> bnsp.plots.term_matrix(maps, "memory").axes[-1].get_ylabel()  # the colour bar
+    'z-score'
+    """
+    return draw_term(_opened_for("term_matrix", result), term, variable)
+
+
+def _opened_for(plot: str, result: StoreLike) -> xr.Dataset:
+    """Open a result, and refuse it if its space is drawn by another plot."""
+    space = space_of(maps := opened(result, ANALYSIS.kind))
+    if (suited := _PLOT_OF.get(space.name, "profiles")) != plot:
+        raise BnspError(f"This result is of {space.contents}. For that, use plots.{suited}.")
+    return maps
+
+
+def draw_term(maps: xr.Dataset, term: str, variable: str | None = None) -> Figure:
+    """Draw a term's significant points, in a space that has clusters."""
+    space: Any = space_of(maps)
     significant = select_maps(maps, "significant", {"term": term}).values
     coefficients = maps["coefficient"].values[maps["term_of"].values == term]
     signed = len(coefficients) == 1
     labels = {
         "z_score": "z-score" if signed else "z-score, over all its columns",
-        "effect_mean": f"Effect, in image units:\n{short(coefficients[0])}",
+        "effect_mean": f"Effect, in the input's units:\n{short(coefficients[0])}",
         "pip": "Inclusion probability",
     }
     choices = [name for name in labels if name in maps and (signed or name != "effect_mean")]
@@ -85,7 +166,7 @@ def slices(result: StoreLike, term: str, variable: str | None = None) -> Figure:
     untested = maps["pip"].sel(term=term).isnull().values
     peaks = cluster_table(maps.sel(term=[term]))[list(space.position)].to_numpy()
     figure = draw_map(space, values, labels[variable], colours, peaks, untested)
-    figure.suptitle(f"{_title(maps, term)}: {significant.sum():,} significant {space.unit}s")
+    figure.suptitle(f"{_title(maps, term)}: {significant.sum():,} significant {space.units}")
     return finished(figure)
 
 
@@ -119,9 +200,7 @@ def profiles(result: StoreLike, term: str) -> Figure:
     >>> bnsp.plots.profiles(fit, "age").get_suptitle()
     'age: 1 significant'
     """
-    maps = opened(result, ANALYSIS.kind)
-    if not isinstance(space := space_of(maps), Features):
-        raise BnspError("Profiles are for a table of features. For images, use plots.slices.")
+    space: Any = space_of(maps := _opened_for("profiles", result))
     significant = select_maps(maps, "significant", {"term": term}).values
     levels = maps["coefficient"].values[maps["term_of"].values == term]
     shown = levels[:_MOST_LEVELS]
@@ -188,7 +267,7 @@ def term_summary(result: StoreLike, most: int = 40) -> Figure:
     maps = opened(result, ANALYSIS.kind)
     counts, pip = maps["significant"].sum("voxel").values, maps["pip"].mean("voxel").values
     order = np.lexsort((-pip, -counts))[:most]
-    unit = f"{space_of(maps).unit}s"
+    unit = space_of(maps).units
     figure = new_figure(1 + 0.22 * len(order))
     left, right = panels(figure, 2, 2, sharey=True)
     bars = left.barh(range(len(order)), counts[order], color=VERMILION)
@@ -303,5 +382,5 @@ def model_fit(result: StoreLike) -> Figure:
         axes.axvline(0, color="black", linewidth=0.8)
         axes.set_title(name, fontsize=10)
     figure.supxlabel("Averaged minus full model: below zero favours averaging", fontsize=10)
-    figure.supylabel(f"{space_of(maps).unit.capitalize()}s", fontsize=10)
+    figure.supylabel(space_of(maps).units.capitalize(), fontsize=10)
     return finished(figure)

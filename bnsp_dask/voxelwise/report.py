@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from bnsp_dask.errors import listing
+from bnsp_dask.errors import listing, plural
 from bnsp_dask.presentation import subjects
 from bnsp_dask.presentation.content import Content, Section, counted, percent, picture, table
 from bnsp_dask.spaces import space_of
@@ -102,7 +102,7 @@ def _findings(maps: xr.Dataset, found: list[str], sentences: list[str]) -> list[
         ]
     findings = [
         f"{tested} At a false discovery rate of {percent(fdr)}, {len(found)} "
-        f"{'has' if len(found) == 1 else 'have'} significant {unit}s.",
+        f"{'has' if len(found) == 1 else 'have'} significant {plural(unit)}.",
         *sentences[:_MOST_TERMS_TOLD],
     ]
     if rest := found[_MOST_TERMS_TOLD:]:
@@ -121,8 +121,8 @@ def _findings(maps: xr.Dataset, found: list[str], sentences: list[str]) -> list[
 def _all_terms(maps: xr.Dataset, terms: pd.DataFrame, found: int) -> Section:
     headings = {
         "term": "Term",
-        "significant": f"Significant {space_of(maps).unit}s",
-        "clusters": "Clusters",
+        "significant": f"Significant {space_of(maps).units}",
+        "clusters": f"{getattr(space_of(maps), 'cluster_word', '').capitalize()}s",
         "qvalue": "Least q-value",
         "term_qvalue": "q-value across terms",
         "prior": "Prior probability",
@@ -174,14 +174,17 @@ def _model_fit(maps: xr.Dataset) -> Section:
         return Section("Model fit", [f"No {unit} has every subject, so nothing was compared."])
     caption = (
         "Averaged minus full model. lps is minus the mean log predictive density, with that share "
-        f"held out. The one-sided t-tests treat {unit}s as independent, and so overstate the case."
+        f"held out. The one-sided t-tests treat {plural(unit)} as independent, and so overstate "
+        "the case."
     )
     return Section(
         "Model fit",
         [
             picture(plots.model_fit(maps), "Averaging, against the model that holds every term."),
             table(differences, _FIT_HEADINGS, caption),
-            table(queries.full_model(), _FULL_HEADINGS, f"Effects over {unit}s, in each model."),
+            table(
+                queries.full_model(), _FULL_HEADINGS, f"Effects over {plural(unit)}, in each model."
+            ),
         ],
     )
 

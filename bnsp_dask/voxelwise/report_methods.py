@@ -4,7 +4,7 @@ import xarray as xr
 
 from bnsp_dask.design.robust import WILD
 from bnsp_dask.design.terms import INTERCEPT
-from bnsp_dask.errors import listing
+from bnsp_dask.errors import listing, plural
 from bnsp_dask.presentation import subjects
 from bnsp_dask.presentation.content import counted
 from bnsp_dask.spaces import space_of
@@ -52,7 +52,7 @@ def voxelwise_methods(maps: xr.Dataset) -> str:
     terms = [term for term in maps["term"].values if term not in attrs.settings.contrast]
     error = f", with Monte Carlo standard errors of at most {attrs.max_pip_error:.3f}"
     if attrs.method == "exact":
-        error = f" or, at {unit}s with missing values, sampled{error}"
+        error = f" or, at {plural(unit)} with missing values, sampled{error}"
     only_some = attrs.one_posterior and attrs.settings.method in (None, "auto")
     among = ", over the terms that were held fixed" if only_some else ""
     sentences = [
@@ -106,7 +106,7 @@ def _missing_values(maps: xr.Dataset) -> list[str]:
             f"At {counted(partial, unit)}, only the subjects with a value were fitted."
         )
     if causes := unfitted_voxels(maps):
-        sentences.append(f"We left out some {unit}s: {causes}.")
+        sentences.append(f"We left out some {plural(unit)}: {causes}.")
     return sentences
 
 
@@ -116,10 +116,10 @@ def _prior(maps: xr.Dataset) -> list[str]:
     if not attrs.one_posterior:
         given = f"each term's prior inclusion probability was {attrs.inclusion}"
         return [f"{zellner}, and {_INCLUSION.get(str(attrs.inclusion), given)}."]
-    source = f"all the {unit}s"
+    source = f"all the {plural(unit)}"
     if attrs.pooling and attrs.pooling.scales:
         source = (
-            f"its neighbours' evidence given the {unit}'s own, pooled with sds of about "
+            f"its neighbours' evidence given the {unit}'s own, pooled over "
             f"{attrs.scales_in_words(maps)}"
         )
     sizes = "The sizes of its effects were learned too" if attrs.learned_sizes else zellner
@@ -174,8 +174,9 @@ def _selection(maps: xr.Dataset) -> list[str]:
         )
     if isinstance(space := space_of(maps), MappedSpace):
         sentences.append(
-            f"Clusters were {space.connection_in_words(settings.connectivity)} sets of at least "
-            f"{counted(settings.min_cluster, 'significant ' + space.unit)}"
+            f"{space.cluster_word.capitalize()}s were "
+            f"{space.connection_in_words(settings.connectivity)} sets of at least "
+            f"{counted(settings.min_cluster or space.least_cluster, 'significant ' + space.unit)}"
             f"{' of one sign' if settings.split_signs else ''}."
         )
     return sentences

@@ -10,22 +10,17 @@ from bnsp_dask.errors import listing
 from bnsp_dask.io.atlas import UNLABELLED
 from bnsp_dask.presentation.content import Section, counted, picture, table
 from bnsp_dask.spaces import space_of
+from bnsp_dask.spaces.edges import Edges
 from bnsp_dask.spaces.features import Features
 from bnsp_dask.spaces.space import MappedSpace
 from bnsp_dask.voxelwise import map_tables, plots
+from bnsp_dask.voxelwise.edge_queries import EdgeQueries
 from bnsp_dask.voxelwise.variables import (
-    FAMILYWISE,
-    INTERVALS,
-    STANDARDIZED,
-    TERM_TESTS,
     Attributes,
 )
 
 _MOST_ROWS, _MOST_REGIONS = 12, 3
 _CLUSTER_HEADINGS = {
-    "cluster": "Cluster",
-    "voxels": "Voxels",
-    "extent": "",
     "peak": "Peak",
     "pip": "Peak probability",
     "qvalue": "Peak q-value",
@@ -40,13 +35,25 @@ _CLUSTER_HEADINGS = {
 }
 _REGION_HEADINGS = {
     "region": "Region",
-    "voxels_significant": "Significant voxels",
-    "voxels_fitted": "Fitted voxels",
+    "voxels_significant": "Significant {}",
+    "voxels_fitted": "Fitted {}",
+    "mean_pip": "Mean probability",
+    "mean_effect": "Mean effect, over all models",
+}
+_SYSTEM_HEADINGS = {
+    "grouping": "Grouping",
+    "a": "System",
+    "b": "Other system",
+    "edges_fitted": "Fitted edges",
+    "rising": "Significant, rising",
+    "falling": "Falling",
     "mean_pip": "Mean probability",
     "mean_effect": "Mean effect, over all models",
 }
 _FEATURE_HEADINGS = {
     "feature": "Feature",
+    "node_a": "Region",
+    "node_b": "Other region",
     "coefficient": "Coefficient",
     "pip": "Probability",
     "qvalue": "q-value",
@@ -63,12 +70,9 @@ _FEATURE_HEADINGS = {
 
 def describe_term(maps: xr.Dataset, term: str, words: str) -> tuple[str, Section]:
     """Give a sentence for the top of the page, and the section of a term or its linked set."""
-    names = ["pip", "qvalue", "significant", "cluster", "z_score", "effect_mean", "effect_sd"]
-    names += [entry.name for entry in (*INTERVALS, *STANDARDIZED, *TERM_TESTS, FAMILYWISE[0])]
-    single = maps[[*(name for name in names if name in maps), "n_subjects"]]
-    single = single.sel(term=[term]).isel(coefficient=(maps["term_of"] == term).values).compute()
+    single = map_tables.of_term(maps, term)
     significant = single["significant"].values[0]
-    place, blocks = (_in_images if isinstance(space_of(maps), MappedSpace) else _in_features)(
+    place, blocks = (_in_clusters if isinstance(space_of(maps), MappedSpace) else _in_features)(
         single, term
     )
     found = counted(significant.sum(), space_of(maps).unit)
@@ -116,18 +120,21 @@ def _without_needless_contrast(frame: pd.DataFrame, term: str) -> pd.DataFrame:
     return frame.drop(columns="coefficient") if (frame["coefficient"] == term).all() else frame
 
 
-def _in_images(single: xr.Dataset, term: str) -> tuple[str, list[Any]]:
+def _in_clusters(single: xr.Dataset, term: str) -> tuple[str, list[Any]]:
     space: Any = space_of(single)
-    least = Attributes.of(single).settings.min_cluster
-    caption = f"The voxels that are significant for {term}."
+    least, cluster = (
+        Attributes.of(single).settings.min_cluster or space.least_cluster,
+        space.cluster_word,
+    )
+    caption = f"The {space.units} that are significant for {term}."
     if "z_score" in single and not Attributes.of(single).one_posterior:
         caption += (
             " Selection pools neighbours, so a voxel can be significant while its own inclusion "
             "probability, and so its averaged effect, is small."
         )
-    blocks: list[Any] = [picture(plots.slices(single, term), caption)]
+    blocks: list[Any] = [picture(plots.draw_term(single, term), caption)]
     clusters = _without_needless_contrast(map_tables.cluster_table(single), term)
-    place = f"They form no cluster of {counted(least, 'voxel')} or more."
+    place = f"They form no {cluster} of {counted(least, space.unit)} or more."
     if len(clusters):
         peaks = clusters[list(space.position)].to_numpy()
         clusters["peak"] = [space.in_words(peak) for peak in peaks]
@@ -136,44 +143,57 @@ def _in_images(single: xr.Dataset, term: str) -> tuple[str, list[Any]]:
             clusters["interval"] = [f"{lower:.3g} to {upper:.3g}" for lower, upper in ends]
             clusters = clusters.drop(columns="mean_z", errors="ignore")  # to fit the page
         first = clusters.iloc[0]
-        which = f"The largest of {len(peaks)} clusters" if len(peaks) > 1 else "The one cluster"
+        which = (
+            f"The largest of {len(peaks)} {cluster}s" if len(peaks) > 1 else f"The one {cluster}"
+        )
         region = first.get("peak_region", UNLABELLED)
-        place = f"{which} has {counted(first['voxels'], 'voxel')}, and peaks at {first['peak']}" + (
-            "." if region == UNLABELLED else f", in {region}."
+        place = (
+            f"{which} has {counted(first['voxels'], space.unit)}, and peaks at {first['peak']}"
+            + ("." if region == UNLABELLED else f", in {region}.")
         )
         if "regions" in clusters:
             clusters["regions"] = clusters["regions"].str.split("; ").str[:_MOST_REGIONS]
             clusters["regions"] = clusters["regions"].str.join("; ")
         caption = (
-            f"Clusters of at least {counted(least, 'voxel')}. "
-            "Effects are in image units, per unit of the term or against its reference level."
+            f"{cluster.capitalize()}s of at least {counted(least, space.unit)}. "
+            "Effects are in the input's units, per unit of the term or against its reference level."
         )
-        blocks.append(
-            table(
-                clusters.rename(columns={space.extent_name: "extent"}),
-                _CLUSTER_HEADINGS | {"extent": space.extent_unit},
-                caption,
-                _MOST_ROWS,
-            )
-        )
+        headings = {"cluster": cluster.capitalize(), "voxels": space.units.capitalize()}
+        headings |= {**space.extents, **_CLUSTER_HEADINGS}
+        blocks.append(table(clusters.dropna(axis=1, how="all"), headings, caption, _MOST_ROWS))
+    if isinstance(space, Edges):
+        blocks += _of_edges(single, space, term)
     if "region" in single.coords:
         regions = map_tables.region_table(single).query("voxels_significant > 0")
         regions = regions.sort_values("voxels_significant", ascending=False)
-        caption = "Atlas regions with significant voxels. Means are over the whole region."
-        blocks.append(table(regions.dropna(axis=1), _REGION_HEADINGS, caption, _MOST_ROWS))
+        caption = f"Atlas regions with significant {space.units}. Means are over the whole region."
+        headings = {key: each.format(space.units) for key, each in _REGION_HEADINGS.items()}
+        blocks.append(table(regions.dropna(axis=1), headings, caption, _MOST_ROWS))
     return place, blocks
+
+
+def _clearest(single: xr.Dataset, term: str) -> pd.DataFrame:
+    points = _without_needless_contrast(map_tables.significant_points(single), term)
+    return points.drop(columns=["effect_mean", "effect_sd"] if "effect_lower" in points else [])
+
+
+def _of_edges(single: xr.Dataset, space: Edges, term: str) -> list[Any]:
+    caption = "The significant edges, the clearest first."
+    blocks = [table(_clearest(single, term), _FEATURE_HEADINGS, caption, _MOST_ROWS)]
+    if len(space.system_pairs()[0]):
+        pairs = EdgeQueries(single).systems().eval("share = (rising + falling) / edges_fitted")
+        pairs = pairs.query("share > 0").sort_values("share", ascending=False).dropna(axis=1)
+        headings = dict(_SYSTEM_HEADINGS)
+        if single.sizes["coefficient"] > 1:  # several levels have no one sign
+            headings["rising"], pairs = "Significant", pairs.drop(columns="falling")
+        caption = "Pairs of systems, by their share of significant edges. Means are over all edges."
+        blocks.append(table(pairs, headings, caption, _MOST_ROWS))
+    return blocks
 
 
 def _in_features(single: xr.Dataset, term: str) -> tuple[str, list[Any]]:
     groups = pd.Series(Features.of(single).groups)[single["significant"].values[0]].value_counts()
-    features = map_tables.feature_table(single).query("significant")
-    if "z_score" in single:  # the least q-value is shared by all the strong features
-        strength = pd.Series(-np.abs(single["z_score"].values[0]), single["feature"].values)
-        features = features.sort_values("feature", key=lambda x: x.map(strength), kind="stable")
-    features = features.sort_values("qvalue", kind="stable")
-    features["pip"] = map_tables.of_whole_set(single, features["pip"])
-    if "effect_lower" in features:
-        features = features.drop(columns=["effect_mean", "effect_sd"])
+    features = _clearest(single, term)
     place = f"The clearest is {features['feature'].iloc[0]}."
     if 1 < len(groups) <= groups.sum() / 2:
         leading = (f"{name} ({count})" for name, count in groups.items())
@@ -181,5 +201,5 @@ def _in_features(single: xr.Dataset, term: str) -> tuple[str, list[Any]]:
     caption = "The significant features, the clearest first."
     return place, [
         picture(plots.profiles(single, term), f"The evidence for {term}, and its averaged effect."),
-        table(_without_needless_contrast(features, term), _FEATURE_HEADINGS, caption, _MOST_ROWS),
+        table(features, _FEATURE_HEADINGS, caption, _MOST_ROWS),
     ]

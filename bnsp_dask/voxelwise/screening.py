@@ -9,10 +9,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.numerics.discoveries import benjamini_hochberg
+from bnsp_dask.spaces.space import Pooler
 from bnsp_dask.voxelwise.correlation_maps import CorrelationMaps
 from bnsp_dask.voxelwise.kernels.maps import MAPS_AT_ONCE
 from bnsp_dask.voxelwise.linkage import linked_set
@@ -62,7 +62,7 @@ class Screened(NamedTuple):
 def screen_terms(
     regressors: Regressors,
     blocks: Iterable[Floats],
-    poolers: Sequence[sparse.csr_array],
+    poolers: Sequence[Pooler],
     ratios: Floats,
     level: float,
     first_held: bool = False,
@@ -129,7 +129,7 @@ def screen_terms(
 class _Judge:
     """The null maps of random columns, given some terms. They take the noise to be equal."""
 
-    def __init__(self, maps: CorrelationMaps, poolers: Sequence[sparse.csr_array]) -> None:
+    def __init__(self, maps: CorrelationMaps, poolers: Sequence[Pooler]) -> None:
         self._maps, self._null = maps, dict[int, Floats]()
         self.neighbours = Neighbours.measure(poolers, maps.probes())
 

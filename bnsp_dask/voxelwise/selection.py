@@ -18,7 +18,8 @@ def number_clusters(
     space: MappedSpace, significant: Mask, direction: Floats, settings: VoxelwiseSettings
 ) -> Integers:
     signs = np.where((direction < 0) & settings.split_signs, -1, 1) * significant
-    return space.number_clusters(signs, settings.connectivity, settings.min_cluster)
+    least = settings.min_cluster or space.least_cluster
+    return space.number_clusters(signs, settings.connectivity, least)
 
 
 def select_at(maps: xr.Dataset, fdr: float) -> dict[str, xr.DataArray]:

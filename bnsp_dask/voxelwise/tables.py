@@ -14,33 +14,21 @@ from bnsp_dask.io.writing import file_labels
 from bnsp_dask.options import split_names
 from bnsp_dask.presentation.export import Files
 from bnsp_dask.presentation.subjects import describe_shares
-from bnsp_dask.queries import BaseQueries
 from bnsp_dask.spaces import space_of
+from bnsp_dask.spaces.edges import Edges
 from bnsp_dask.spaces.space import MappedSpace
 from bnsp_dask.voxelwise import map_tables
+from bnsp_dask.voxelwise.edge_queries import EdgeQueries
 from bnsp_dask.voxelwise.map_files import map_files
 from bnsp_dask.voxelwise.selection import select_at
-from bnsp_dask.voxelwise.settings import ANALYSIS
 from bnsp_dask.voxelwise.unfitted import unfitted_voxels, untested_terms
-from bnsp_dask.voxelwise.variables import TERM_TESTS, VARIABLES, Attributes
+from bnsp_dask.voxelwise.variables import TERM_TESTS, Attributes
 
 Terms = str | Sequence[str]
 
 
-class Queries(BaseQueries):
+class Queries(map_tables.MapQueries):
     """The queries of a voxelwise result."""
-
-    kind = ANALYSIS.kind
-
-    @property
-    def _maps(self) -> xr.Dataset:
-        """The result, with a dimension `term` even if one term was selected."""
-        maps = self._result
-        if "term" in maps.dims:
-            return maps
-        on_terms = (entry.name for entry in VARIABLES if "term" in entry.dims)
-        single = maps[[name for name in on_terms if name in maps.data_vars]].expand_dims("term")
-        return maps.drop_vars("term").assign(single.data_vars)
 
     def with_fdr(self, fdr: float) -> xr.Dataset:
         """Select the voxels again at another false discovery rate, from the stored q-values.
@@ -117,8 +105,10 @@ class Queries(BaseQueries):
         pandas.DataFrame
             A row for each cluster:
 
-            - ``term``, ``cluster``, ``voxels``, ``volume_mm3``: Its number and its size.
-            - ``x``, ``y``, ``z``, ``pip``, ``qvalue``: Its peak in mm, and the evidence there.
+            - ``term``, ``cluster``, ``voxels``, ``volume_mm3``: Its number and its size. On a
+              mesh, ``voxels`` counts vertices, and the size is ``area_mm2``.
+            - ``x``, ``y``, ``z``, ``pip``, ``qvalue``: Its peak in mm, and the evidence there. On a
+              mesh, also its ``structure`` and ``vertex``.
             - ``coefficient``, ``peak_effect``, ``mean_effect``: The term's largest coefficient at
               the peak, and its effect given inclusion, there and over the cluster.
             - ``peak_lower``, ``peak_upper``: The 95% interval of that at the peak.
@@ -309,8 +299,11 @@ class Queries(BaseQueries):
         return map_tables.coefficient_table(self._maps)
 
 
+SPACE_QUERIES = {"edges": EdgeQueries}  # those that only some results have
+
+
 def describe(result: xr.Dataset) -> dict[str, str]:
-    attrs, mapped = Attributes.of(result), isinstance(space_of(result), MappedSpace)
+    attrs, space = Attributes.of(result), space_of(result)
     settings, method = attrs.settings, attrs.method
     if attrs.max_pip_error:
         method += f"; largest standard error of a probability {attrs.max_pip_error:.3f}"
@@ -330,8 +323,11 @@ def describe(result: xr.Dataset) -> dict[str, str]:
     )
     sizes = "g learned" if attrs.learned_sizes else f"g = {attrs.g:g}"
     leads = map_tables.mapped_terms(result)
+    points = space.units.capitalize() if isinstance(space, MappedSpace) else "Voxels"
     found = (
-        f"{leads[term]} ({count:,}; clusters: {number})" if mapped else f"{leads[term]} ({count:,})"
+        f"{leads[term]} ({count:,}; {space.cluster_word}s: {number})"
+        if isinstance(space, MappedSpace)
+        else f"{leads[term]} ({count:,})"
         for term, count, number in zip(result["term"].values, counts, clusters, strict=True)
         if count and term in leads
     )
@@ -342,23 +338,20 @@ def describe(result: xr.Dataset) -> dict[str, str]:
         "Prior": f"{sizes}, inclusion {attrs.inclusion}",
         "Method": method,
         "Converged": attrs.verdict,
-        "Voxels fitted": fitted,
+        f"{points} fitted": fitted,
         "Zeros taken as values": f"{attrs.zeros_fitted:,}" if attrs.zeros_fitted else "",
         "Wild values set aside": f"{attrs.wild_values:,}" if attrs.wild_values else "",
         "Not fitted": unfitted_voxels(result),
         "Not testable": untested_terms(result),
         "Selection": f"{rule}, at a false discovery rate of {settings.fdr:g} {scope}",
-        "Voxels selected": listing(found, 30) or "none",
+        f"{points} selected": listing(found, 30) or "none",
     }
 
 
 def export_files(result: xr.Dataset) -> Files:
     labels = file_labels(dict.fromkeys([*result["term"].values, *result["coefficient"].values]))
     queries, space, attrs = Queries(result), space_of(result), Attributes.of(result)
-    if isinstance(space, MappedSpace):
-        yield from map_files(
-            result.assign(any_significant=queries.any_significant()), space, labels
-        )
+    yield from map_files(result.assign(any_significant=queries.any_significant()), space, labels)
     terms = result["term"].values
     counts = {
         "prior_probability": result["prior_probability"].values,
@@ -373,12 +366,17 @@ def export_files(result: xr.Dataset) -> Files:
     yield "coefficients.tsv", pd.DataFrame(named)
     if attrs.planted is not None:
         yield "truth.tsv", queries.against_truth().reset_index()
-    if isinstance(space, MappedSpace):
+    if isinstance(space, Edges):
+        yield "edges.tsv", (of_edges := EdgeQueries(result)).edges()
+        yield "components.tsv", of_edges.components()
+        if len(space.system_pairs()[0]):
+            yield "systems.tsv", of_edges.systems()
+    elif isinstance(space, MappedSpace):
         yield "clusters.tsv", queries.clusters()
     else:
         rows = map_tables.feature_table(result)
         significant = rows["significant"].astype(object).where(rows["pip"].notna())
-        yield f"{space.unit}s.tsv", rows.assign(significant=significant)
+        yield f"{space.units}.tsv", rows.assign(significant=significant)
         if "variance_share" in result:
             shares = result["variance_share"].to_dataset("component").to_dataframe()
             yield "variance_shares.tsv", shares[[space.marker, *COMPONENTS]]

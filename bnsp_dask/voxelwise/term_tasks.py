@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from bnsp_dask.arrays import Floats, Mask
+from bnsp_dask.spaces.space import Pooler
 from bnsp_dask.storage.variables import chunk_slice
 from bnsp_dask.voxelwise.evidence import least_to_stand_out
 from bnsp_dask.voxelwise.familywise import enhanced_maps
@@ -113,7 +114,7 @@ class TermTasks:
         held = screened.held_for(place.term, regressors)
         return usable, TermModel.of(regressors, place.term, held, ratios)
 
-    def _poolers(self, among: Mask) -> list[sparse.csr_array]:
+    def _poolers(self, among: Mask) -> list[Pooler]:
         settings = self.shared.settings
         if not settings.pools:
             return []

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.spaces.space import Pooler
 from bnsp_dask.voxelwise.evidence import ReadBlocks
 from bnsp_dask.voxelwise.flipping import ScoreTest
 from bnsp_dask.voxelwise.neighbours import Neighbours
@@ -56,7 +56,7 @@ class Effort(NamedTuple):
 def term_pvalue(
     model: TermModel,
     read_blocks: ReadBlocks,
-    poolers: Sequence[sparse.csr_array],
+    poolers: Sequence[Pooler],
     effort: Effort,
     rng: np.random.Generator,
 ) -> float:

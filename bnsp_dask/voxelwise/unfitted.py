@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from bnsp_dask.errors import listing
+from bnsp_dask.errors import listing, plural
 from bnsp_dask.spaces import space_of
 from bnsp_dask.voxelwise.variables import Attributes
 
@@ -31,12 +31,12 @@ def unfitted_sentences(maps: xr.Dataset) -> list[str]:
     unit, sentences = space_of(maps).unit, []
     if causes := unfitted_voxels(maps):
         sentences.append(
-            f"Of the {maps.sizes['voxel']:,} {unit}s, some could not be fitted: {causes}. Nothing "
-            "is known of effects there."
+            f"Of the {maps.sizes['voxel']:,} {plural(unit)}, some could not be fitted: "
+            f"{causes}. Nothing is known of effects there."
         )
     if terms := untested_terms(maps):
         sentences.append(
-            f"Some terms could not be tested at {unit}s that lack their carriers, or one of their "
-            f"levels: {terms}."
+            f"Some terms could not be tested at {plural(unit)} that lack their carriers, or one of "
+            f"their levels: {terms}."
         )
     return sentences

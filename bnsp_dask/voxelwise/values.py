@@ -39,6 +39,7 @@ class CohortValues:
 
     def as_stored(self, block: int) -> Floats:
         values = read_points(self.store, self.name, self.selection, chunk_slice("voxel", block))
+        values = values.astype(np.float32, copy=False)  # edges are stored in double precision
         return values if self.used.all() else values[self.used]
 
     def whole(self, block: int) -> Floats:

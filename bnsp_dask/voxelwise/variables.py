@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from bnsp_dask.design.attributes import PARTICIPANT_VARIABLES, SCAN_WEIGHT, DesignAttributes
 from bnsp_dask.errors import named
-from bnsp_dask.spaces import SPACES, space_of
+from bnsp_dask.spaces import SPACES, coordinates_of, space_of
 from bnsp_dask.storage.variables import CHUNKS, Variable, data, label
 from bnsp_dask.voxelwise.settings import VoxelwiseSettings
 
@@ -28,7 +28,7 @@ TERMS_TO_A_FILE = 16
 _whole_map = functools.partial(
     data, chunks={"term": 1, "voxel": 64 * CHUNKS["voxel"]}, shards={"term": TERMS_TO_A_FILE}
 )
-_PLACES = [entry for space in SPACES if "voxel" in space.values.dims for entry in space.coordinates]
+_PLACES = coordinates_of(space.map_coordinates() for space in SPACES)
 
 UNFITTED = _map(
     "unfitted", "voxel", "0 if fitted; 1 if too few subjects have it; 2 if nothing varies", "int32"
@@ -94,7 +94,7 @@ COMPARISON = (
     _map("full_significant", "coefficient voxel", "Whether its 95% interval excludes zero", "bool"),
 )
 VARIABLES = (
-    *(entry._replace(optional=True) for entry in _PLACES),
+    *_PLACES,
     label("term", "term", "What may enter the model, or a contrast"),
     label("coefficient", "coefficient", "A numeric term, or a level as term[level]"),
     label("term_of", "coefficient", "The term that the coefficient belongs to"),
@@ -173,7 +173,7 @@ class Attributes(DesignAttributes):
 
     def scales_in_words(self, result: xr.Dataset) -> str:
         scales = self.pooling.scales or [] if self.pooling else []
-        return f"{', '.join(f'{sd:.3g}' for sd in scales)} {space_of(result).distance_unit}"
+        return space_of(result).scales_in_words(scales)
 
     @property
     def remedy(self) -> str:

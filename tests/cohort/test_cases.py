@@ -131,7 +131,7 @@ def test_surface_as_volume(case):
     at = case("surface-as-volume")
     printed = at.refusal("images lh.thickness.stack.mgz --subjects subjects.txt")
     assert "surface" in printed
-    assert "bnsp ingest table" in printed
+    assert "bnsp ingest surfaces" in printed
 
 
 def test_soft_mask(case):

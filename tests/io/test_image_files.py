@@ -186,7 +186,7 @@ def test_a_cut_or_damaged_mgz_is_said_to_be_one(rng, tmp_path):
 def test_an_overlay_is_no_volume(name, shape, tmp_path):
     kind = nib.Nifti1Image if "nii" in name else nib.MGHImage
     kind(np.ones(shape, np.uint8), np.eye(4)).to_filename(tmp_path / name)
-    with pytest.raises(BnspError, match=r"on a surface.*bnsp ingest table"):
+    with pytest.raises(BnspError, match=r"on a surface.*bnsp ingest surfaces"):
         image_layers(tmp_path / name, ["a", "b", "c"])
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import bnsp_dask as bnsp
-from bnsp_dask.spaces.volume import Volume
+from bnsp_dask.io.volumes import to_image
 from bnsp_dask.storage.location import Location
 from tests.cohorts import AFFINE, as_images, ids, snapshot
 from tests.projects import CHECKOUT
@@ -81,20 +81,16 @@ def test_a_file_that_the_user_changed_is_never_replaced(overwrite, network_resul
 def test_an_export_that_overlaps_an_overwrite_leaves_the_earlier_one(
     voxelwise_result, tmp_path, monkeypatch
 ):
-    store, out, map_file = (
-        shutil.copytree(voxelwise_result, tmp_path / "maps"),
-        tmp_path / "out",
-        Volume.map_file,
-    )
+    store, out = shutil.copytree(voxelwise_result, tmp_path / "maps"), tmp_path / "out"
     bnsp.export(store, out)
     before = snapshot(out)
 
     def replace_the_store(*arguments):
         shutil.rmtree(store)
         shutil.copytree(FROZEN / "maps.zarr", store)
-        return map_file(*arguments)
+        return to_image(*arguments)
 
-    monkeypatch.setattr(Volume, "map_file", replace_the_store)
+    monkeypatch.setattr("bnsp_dask.spaces.volume.to_image", replace_the_store)
     with pytest.raises(bnsp.BnspError, match="has been replaced"):
         bnsp.export(store, out)
     assert snapshot(out) == before

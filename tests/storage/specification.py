@@ -10,10 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from nilearn.surface import InMemoryMesh, PolyMesh
 
 import bnsp_dask as bnsp
 from bnsp_dask.storage.variables import FORMAT_VERSION, KINDS, variables_of
 from tests.cohorts import as_images, participants, symmetric
+from tests.surfaces import sulcus
 
 HEADING = "## Variables\n"
 
@@ -42,6 +44,10 @@ def freeze(folder):
     bnsp.fit_voxelwise(cohort, "age", folder / "maps.zarr", adjust="site", **again)
     features = pd.DataFrame(rng.normal(size=(20, 3)), subjects, ["a", "b", "c"])
     bnsp.ingest_table(features, table, folder / "features.zarr", **again)
+    halves = [{"left": each} for each in rng.normal(size=(20, 12))]
+    mesh = PolyMesh(left=InMemoryMesh(*sulcus(4, 3)))
+    options = {"subjects": list(subjects), "mesh": mesh}
+    bnsp.ingest_surfaces(halves, table, folder / "surfaces.zarr", **options, **again)
     matrices = dict(zip(subjects, symmetric(rng.normal(size=(20, 6))), strict=True))
     cohort = bnsp.ingest_connectomes(matrices, table, folder / "connectomes.zarr", **again)
     warnings.simplefilter("ignore", bnsp.ConvergenceWarning)

@@ -17,7 +17,7 @@ def pool(
 ) -> None:
     """Multiply maps on (voxel, map) by a sparse matrix. They come in whole `MAPS_AT_ONCE`."""
     zeros = np.zeros(MAPS_AT_ONCE, np.float32)
-    for voxel in range(len(maps)):
+    for voxel in range(len(out)):
         for first in range(0, maps.shape[1], MAPS_AT_ONCE):
             total = _load(zeros, 0)
             for at in range(np.uint64(starts[voxel]), np.uint64(starts[voxel + 1])):
