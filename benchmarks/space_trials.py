@@ -32,8 +32,10 @@ ON_EDGES = {
     "edges-clique": 0.3,
     "edges-sparse": 0.3,
     "edges-block": 0.3,
+    "edges-hub": 0.3,
     "edges-null": 0,
     "pain119-clique": 0.3,
+    "pain119-sparse": 0.3,
     "pain119-null": 0,
     "hcp212-null": 0,
 }
@@ -145,6 +147,8 @@ def on_edges(line, rng):
         if shape == "block":
             pairs = np.sort(nodes["system"].to_numpy()[np.array(space.ends)], axis=0)
             within = (np.sort(rng.choice(7, 2, replace=False)) == pairs.T).all(axis=1)
+        if shape == "hub":
+            within = np.any(np.array(space.ends) == rng.integers(len(nodes)), axis=0)
         effect[within] = ON_EDGES[line]
     return _trial(values, effects, space, rng)
 

@@ -148,13 +148,20 @@ class Edges(MappedSpace):
         return f"the edges that share a region{pairs}"
 
     def count_neighbours(self, sd: float | None) -> int:
-        return 4 * len(self.scales(sd))
+        return 6 * (1 + len(self.scales(sd)))
 
     def poolers(self, among: Mask, sd: float | None) -> list[Pooler]:
-        """Each sums the edges of a region or a pair of systems, and then hands the sums back."""
-        pairs = self.system_pairs()[1][:_MOST_GROUPINGS, among]
-        members = [_members(groups) for groups in (self.ends[:, among], *pairs[:, None])]
-        return [Pooler((each.T.tocsr(), each), widens=False) for each in members]
+        """Each sums the edges of a region or a pair of systems, and then hands the sums back.
+
+        The neighbours' evidence is what that has beyond the mean of all edges.
+        """
+        regions = _members(self.ends[:, among])
+        pairs = self.system_pairs()[1][:_MOST_GROUPINGS, None, among]
+        return [
+            _beyond_the_mean(regions)._replace(regions=regions.T.tocsr()),
+            *(_beyond_the_mean(_members(groups)) for groups in pairs),
+            Pooler((regions.T.tocsr(), regions), widens=False, is_noise=True),
+        ]
 
     def adjacency(self, among: Mask, connectivity: int) -> sparse.csr_array:
         """The regions are the hubs."""
@@ -201,6 +208,15 @@ class Edges(MappedSpace):
 def _in_maps(name: str) -> str:
     """Rename the regions' centres, since a map's x, y and z are those of its points."""
     return f"node_{name}" if name in ("x", "y", "z") else name
+
+
+def _beyond_the_mean(members: sparse.csr_array) -> Pooler:
+    """Pool the edges of each group, less the mean of all. The sum of all is one more group."""
+    edges, sizes = members.shape[0], members.sum(axis=0)
+    members, sizes = members[:, sizes < edges], sizes[sizes < edges]
+    summing = sparse.vstack([members.T, np.ones((1, edges))], "csr", np.float32)
+    shares = -(members @ sizes)[:, None] / edges
+    return Pooler((summing, sparse.hstack([members, shares], "csr", np.float32)), widens=False)
 
 
 def _members(groups: Integers) -> sparse.csr_array:

@@ -26,6 +26,10 @@ class Pooler(NamedTuple):
     steps: tuple[sparse.csr_array, ...]
     # It applies to what the pooler before it gave, so that a wide scale needs few neighbours.
     widens: bool = True
+    # What it pools is mostly noise that the points share. A test takes that away from each, and no
+    # prior is learned from it: within one map, it would only echo the point's own evidence.
+    is_noise: bool = False
+    regions: sparse.csr_array | None = None  # each one's edges, where those can form subnetworks
 
 
 class Space(ABC):

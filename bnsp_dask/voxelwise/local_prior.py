@@ -16,6 +16,7 @@ from bnsp_dask.voxelwise.discoveries import THRESHOLDS, count_false
 from bnsp_dask.voxelwise.learning import learn_prior
 from bnsp_dask.voxelwise.measuring import measure_term
 from bnsp_dask.voxelwise.neighbours import Neighbours, NoisePattern
+from bnsp_dask.voxelwise.subnetworks import subnetwork_context
 from bnsp_dask.voxelwise.term_model import TermModel
 from bnsp_dask.voxelwise.unequal_noise import discounted_z
 
@@ -61,7 +62,10 @@ def learn_term(
     neighbours = Neighbours.measure(poolers, measured.probes)
     # The slope on the voxel's own evidence is an estimate too, and its error grows with that.
     variance = excess * (1 + squares / measured.dof)
-    contexts = neighbours.contexts(measured.t) / np.sqrt(variance)[:, None]
+    contexts = neighbours.contexts(measured.t)
+    for regions in (each.regions for each in poolers if each.regions is not None):
+        contexts = np.vstack([contexts, [subnetwork_context(regions, measured.t, measured.probes)]])
+    contexts = contexts / np.sqrt(variance)[:, None]
     z = measured.t * (lengths / np.sqrt(np.maximum(squares, 1e-30)))[:, None]
     prior = learn_prior(z, contexts, NoisePattern.measure(neighbours, measured.probes), g)
     log_odds, probability = prior.log_posterior_odds(z), expit(prior.log_odds)

@@ -33,7 +33,7 @@ class Neighbours(NamedTuple):
     @classmethod
     def measure(cls, poolers: Sequence[Pooler], probes: Floats) -> "Neighbours":
         """Measure the noise on maps of nothing else, on (voxel, probe), such as residuals."""
-        probes = _padded(_unit_rows(probes))
+        probes = _padded(unit_rows(probes))
         slope, variance = np.zeros((2, len(poolers), len(probes)), np.float32)
         for scale, pooled in enumerate(_pooled(poolers, probes)):
             slope[scale] = np.einsum("vp,vp->v", pooled, probes)
@@ -48,14 +48,16 @@ class Neighbours(NamedTuple):
         pooled = np.empty((len(self.poolers), *own.shape), np.float32)
         for scale, each in enumerate(_pooled(self.poolers, _padded(own))):
             pooled[scale] = each[:, : own.shape[1]]
-        return (pooled - self.slope[..., None] * own) * self.inverse_context_sd[..., None]
+        contexts = (pooled - self.slope[..., None] * own) * self.inverse_context_sd[..., None]
+        return contexts[[not pooler.is_noise for pooler in self.poolers]]
 
     def statistics(self, z: Floats, damping: Floats | None = None) -> Floats:
         """Measure the signal in maps on (voxel, map, column), giving (kind, view, map).
 
-        The views are the map itself, and its pooled form and its context at each scale. The kinds
-        are the largest square, for a small effect; the same with `damping`, so that a noisy place
-        hides no other; and two power means of the squares, for broader effects.
+        The views are the map itself, and its pooled form and its context at each scale. Of pooled
+        noise, the second is the map less that. The kinds are the largest square, for a small
+        effect; the same with `damping`, so that a noisy place hides no other; and two power means
+        of the squares, for broader effects.
         """
         own, (voxels, maps, columns) = _padded(z.swapaxes(1, 2)), z.shape
         zeros = np.zeros(voxels, np.float32)
@@ -65,6 +67,9 @@ class Neighbours(NamedTuple):
         for at, pooled in enumerate(_pooled(self.poolers, own)):
             of_pooled, of_context = self.inverse_pooled_sd[at], self.inverse_context_sd[at]
             weights = np.array([[zeros, of_pooled], [-self.slope[at] * of_context, of_context]])
+            if self.poolers[at].is_noise:
+                ratio = of_context / np.maximum(of_pooled, 1e-20)
+                weights[1] = ratio, -self.slope[at] * of_pooled * of_context
             summarise(own, pooled, weights, damping, columns, out[1 + 2 * at : 3 + 2 * at])
         out[:, 2], out[:, 3] = (out[:, 2] / len(z)) ** (1 / 2), (out[:, 3] / len(z)) ** (1 / 4)
         return out.swapaxes(0, 1).astype(float)
@@ -76,7 +81,7 @@ class NoisePattern(NamedTuple):
 
     @classmethod
     def measure(cls, neighbours: Neighbours, probes: Floats) -> "NoisePattern":
-        probes = _unit_rows(probes)
+        probes = unit_rows(probes)
         shares = np.linalg.eigvalsh((probes.T @ probes).astype(float)) / len(probes)
         by_chance = 1 / max(int((shares > 1e-6).sum()), 1)
         independent = 1 / max(float(shares @ shares) - by_chance, 1 / len(probes))
@@ -89,7 +94,7 @@ class NoisePattern(NamedTuple):
         return cls(independent, max(float(shares[-1]) - by_chance - 1 / len(probes), 0))
 
 
-def _unit_rows(probes: Floats) -> Floats:
+def unit_rows(probes: Floats) -> Floats:
     lengths = np.sqrt(np.einsum("vp,vp->v", probes, probes))
     return np.divide(probes, np.maximum(lengths, 1e-20)[:, None], order="C")
 

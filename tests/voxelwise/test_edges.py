@@ -2,12 +2,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from scipy import sparse
+from scipy import sparse, stats
 
 import bnsp_dask as bnsp
 from bnsp_dask.spaces import space_of
 from bnsp_dask.voxelwise.familywise import enhanced
-from bnsp_dask.voxelwise.neighbours import _pooled
+from bnsp_dask.voxelwise.neighbours import Neighbours, _pooled
+from bnsp_dask.voxelwise.subnetworks import subnetwork_context
 from tests.cohorts import FORCED, ids, participants, symmetric
 
 NODES = pd.DataFrame(
@@ -38,12 +39,36 @@ def test_pooling_and_enhancement_are_those_of_the_whole_matrix_of_neighbours(fol
     ends, maps = np.eye(16)[A[among]] + np.eye(16)[B[among]], rng.normal(size=(among.sum(), 64))
     systems = np.array([0] * 5 + [1] * 5 + [2] * 5 + [np.nan])
     pair = (systems[A] * 3 + systems[B])[among]
-    by_region, by_pair = _pooled(space.poolers(among, None), maps.astype("f4"))
-    np.testing.assert_allclose(by_region, ends @ ends.T @ maps, atol=1e-4)
-    np.testing.assert_allclose(by_pair, (pair[:, None] == pair) @ maps, atol=1e-4)
+    by_region, by_pair, noise = _pooled(space.poolers(among, None), maps.astype("f4"))
+    centred = maps - maps.mean(axis=0)
+    np.testing.assert_allclose(noise, ends @ ends.T @ maps, atol=1e-4)
+    np.testing.assert_allclose(by_region, ends @ ends.T @ centred, atol=1e-4)
+    np.testing.assert_allclose(by_pair, (pair[:, None] == pair) @ centred, atol=1e-4)
     for z in maps.T[:10]:
         expected = enhanced(z, sparse.csr_array(ends @ ends.T))
         np.testing.assert_allclose(enhanced(z, space.adjacency(among, 26)), expected)
+
+
+def test_a_subnetworks_context_is_independent_of_a_null_edges_own_evidence(folder, rng):
+    space = space_of(bnsp.open_store(folder / "cohort"))
+    poolers = space.poolers(np.ones(120, bool), None)
+    ends = np.eye(16)[A] + np.eye(16)[B]
+    probes = np.hstack([np.eye(120), 0.5 * ends * rng.choice([-1, 1], (120, 1)), np.ones((120, 1))])
+    probes /= np.linalg.norm(probes, axis=1, keepdims=True)
+    noise = (probes @ rng.normal(size=(137, 1000))).T
+    contexts = np.array([subnetwork_context(poolers[0].regions, z[:, None], probes) for z in noise])
+    for function in (lambda x: x, np.abs):
+        products = stats.zscore(function(contexts[..., 0])) * stats.zscore(function(noise))
+        assert abs(products.mean()) < 4 * products.mean(axis=1).std() / 1000**0.5
+    planted = subnetwork_context(poolers[0].regions, (noise[0] - 6 * RISING)[:, None], probes)
+    assert planted[RISING].mean() < -1 < planted[~RISING].mean()
+    # The view that takes the shared noise away is the edge's residual on its regions' sum.
+    sums = ends @ ends.T @ probes
+    slopes = (sums * probes).sum(axis=1) / np.square(sums).sum(axis=1)
+    sds = np.linalg.norm(probes - slopes[:, None] * sums, axis=1)
+    expected = np.square((noise[0] - slopes * (ends @ ends.T @ noise[0])) / sds).max()
+    found = Neighbours.measure(poolers, probes).statistics(noise[0][:, None, None])
+    assert found[0, -1, 0] == pytest.approx(expected, rel=1e-3)
 
 
 @pytest.mark.filterwarnings("ignore:The Bayesian rule")
