@@ -30,7 +30,8 @@ class Accessor:
         for analysis in (each for each in ANALYSES if each.kind == kind or not applying):
             for name, queries in getattr(analysis.load("tables"), "SPACE_QUERIES", {}).items():
                 applies = analysis.kind == kind and space_of(self._dataset).name == name
-                classes += [queries] if applies == applying else []
+                if applies == applying:  # before another analysis's query of the same name
+                    classes.insert(len(classes) if analysis.kind != kind else 0, queries)
         return classes
 
     def __getattr__(self, name: str) -> Any:

@@ -35,7 +35,15 @@ def test_links_lead_somewhere(page):
 def test_the_commands_and_code_of_the_tutorials_run(tmp_path):
     environment = os.environ | {"PATH": f"{BNSP.parent}:{os.environ['PATH']}"}
     blocks = [("sh", "bnsp demo")]
-    for page in ("tutorial-network", "tutorial-voxelwise", "queries", "reports", "studies"):
+    for page in (
+        "tutorial-network",
+        "tutorial-voxelwise",
+        "tutorial-surfaces",
+        "surfaces-and-edges",
+        "queries",
+        "reports",
+        "studies",
+    ):
         text = (CHECKOUT / "docs" / f"{page}.md").read_text()
         found = re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL)
         assert found, page

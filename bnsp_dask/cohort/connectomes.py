@@ -23,7 +23,7 @@ from bnsp_dask.cohort.settings import (
 )
 from bnsp_dask.cohort.time_series import SeriesReader, find_reference, reference_in
 from bnsp_dask.cohort.writing import ingest
-from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
+from bnsp_dask.errors import BnspError, Note, listing, named, refuse_if_any
 from bnsp_dask.execution.runner import Runner
 from bnsp_dask.io.connectomes import MatrixReader
 from bnsp_dask.io.matrices import Matrix
@@ -152,6 +152,10 @@ def check(runner: Runner, settings: ConnectomeSettings, destination: Destination
         rows = Rows(partial(read.rows, in_files), digests, _COMPUTED)
     if settings.timeseries == "tangent":
         labels |= _reference(runner, request, settings, read, joined.sources, names)
+        if earlier is None and settings.tangent_reference is None:
+            how["reference_scans"] = len(joined.sources)
+        elif earlier is not None:
+            _note_outgrown(earlier.attributes.get("reference_scans"), len(joined.sessions))
     return make_intake(runner, request, joined, rows, labels, how)
 
 
@@ -174,6 +178,12 @@ def _reference(
     ):
         raise BnspError(f"The cohort has another reference than {named('tangent_reference')}.")
     return {}
+
+
+def _note_outgrown(first: int | None, now: int) -> None:
+    if first and now > 2 * first:
+        note = f"The tangent's reference is the mean of the first {first} scans, of now {now}."
+        logger.warning(Note(f"{note} For that of all, ingest them as a new cohort."))
 
 
 def _check_all(runner: Runner, sources: list[Source], inspect: Any, what: str) -> dict[str, _Seen]:

@@ -40,7 +40,7 @@ from bnsp_dask.storage.opening import Published
 
 _OF_THE_TABLE = ("columns", "level_orders", "partly_read", "left_out", "not_genotyped", "variants")
 _OF_THE_VALUES = (
-    *("key", "masked", "planted", "zero_rows_kept", "timeseries", "triangle"),
+    *("key", "masked", "planted", "zero_rows_kept", "timeseries", "triangle", "reference_scans"),
     *(name for space in SPACES for name in space.attribute_names),
 )
 logger = logging.getLogger(__name__)

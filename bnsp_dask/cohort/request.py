@@ -18,7 +18,7 @@ from bnsp_dask.io.codes import require_known_columns
 from bnsp_dask.io.ids import bare, named_subject, person_of
 from bnsp_dask.io.names import matching, select_columns
 from bnsp_dask.io.participants import combine, id_keys, listed_tables, require_id_columns
-from bnsp_dask.io.paths import on_disk, require_readable
+from bnsp_dask.io.paths import find_file, on_disk, require_readable
 from bnsp_dask.io.roster import Roster, read_roster
 from bnsp_dask.io.sessions import scan_key, scan_label, session_in
 from bnsp_dask.io.subjects import Source, as_sources, read_subject_list
@@ -76,10 +76,8 @@ def read_request(kind: str, settings: IngestSettings, destination: Destination) 
 
 
 def _read_participants(settings: IngestSettings, known_text: list[str]) -> Roster:
-    file_column, features = (
-        getattr(settings, "file_column", None),
-        getattr(settings, "features", ()),
-    )
+    file_column, *other_files = getattr(settings, "file_columns", ()) or [None]
+    features = getattr(settings, "features", ())
     is_wanted, is_feature = matching(settings.columns or "*"), matching(features)
     # One table may hold both the covariates and the features.
     shared = bool({*on_disk(settings.participants)} & {*on_disk(getattr(settings, "file", None))})
@@ -87,7 +85,7 @@ def _read_participants(settings: IngestSettings, known_text: list[str]) -> Roste
     def is_copied(name: str) -> bool:
         if name == file_column:
             return True  # its paths may name the rows' sessions
-        if shared and not settings.columns and is_feature(name):
+        if name in other_files or (shared and not settings.columns and is_feature(name)):
             return False
         return is_wanted(name) or names_families(name)  # or relatives would pass for strangers
 
@@ -125,7 +123,15 @@ def given_sources(settings: FileSettings, people: pd.Index) -> list[Source] | No
         return as_sources(settings.files) if isinstance(settings.files, Mapping) else None
     if settings.subjects is not None:
         raise BnspError(f"Give {named('subjects')} or {named('file_column')}, not both.")
-    return as_sources(read_paths(settings, settings.file_column))
+    first, *others = (read_paths(settings, column) for column in settings.file_columns)
+    if not others:
+        return as_sources(first)
+    if len(others) > 1:
+        raise BnspError(f"{named('file_column')} takes one column, or one for each hemisphere.")
+    refuse_if_any(
+        sorted(first.keys() ^ others[0].keys()), "These have a file of one hemisphere only:"
+    )
+    return [each._replace(partner=find_file(others[0][each.subject])) for each in as_sources(first)]
 
 
 def _is_data(files: Any) -> bool:

@@ -20,6 +20,7 @@ from bnsp_dask.options import (
     ParticipantsTable,
     Usage,
     option,
+    split_names,
 )
 
 _FRAME = "path or pandas.DataFrame"
@@ -90,6 +91,10 @@ class FileSettings(IngestSettings):
     subjects: _Ids = option(None, "A stack's ids, one a line, in its order.")
     file_column: str | None = option(None, "A column of paths, in place of the files.")
 
+    @property
+    def file_columns(self) -> tuple[str, ...]:
+        return () if self.file_column is None else (self.file_column,)
+
 
 class ConnectomeSettings(FileSettings):
     nodes: _Table = option(None, "A table of the regions, or desikan68.")
@@ -97,7 +102,9 @@ class ConnectomeSettings(FileSettings):
     symmetrize: bool = option(False, "Take the mean of the two directions.")
     transform: Literal["log1p", "fisher-z"] | None = option(None, "Apply this to every weight.")
     triangle: Literal["upper", "lower", "upper-diagonal", "lower-diagonal"] | None = option(
-        None, "The files hold vectors: this triangle, row by row. nilearn's are lower-diagonal."
+        None,
+        "The files hold vectors of this triangle, row by row. nilearn's are lower-diagonal, or "
+        "lower with discard_diagonal.",
     )
     timeseries: Literal["correlation", "partial", "tangent"] | None = option(
         None, "The files hold regions' time series, of which to make this kind of connectome."
@@ -132,6 +139,13 @@ class SurfaceSettings(FileSettings):
         "The map to read, by name or from 1, if files have several.",
         coerce_numbers_to_str=True,
     )
+    file_column: str | None = option(
+        None, "A column of paths, or LEFT,RIGHT, in place of the files."
+    )
+
+    @property
+    def file_columns(self) -> tuple[str, ...]:
+        return tuple(split_names(self.file_column or ""))
 
 
 class ImageSettings(FileSettings):

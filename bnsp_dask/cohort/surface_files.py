@@ -1,6 +1,7 @@
 """Finding and reading each scan's files of the cortex: one for each hemisphere, or one for all."""
 
 import functools
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -14,12 +15,14 @@ from bnsp_dask.cohort.request import given_sources
 from bnsp_dask.cohort.settings import SurfaceSettings
 from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
 from bnsp_dask.io.brain_models import BrainModels
-from bnsp_dask.io.hemispheres import SIDES, side_in_name, without_side
+from bnsp_dask.io.hemispheres import SIDES, differ_beyond_side, side_in_name
 from bnsp_dask.io.ids import bare, named_subject, person_of
 from bnsp_dask.io.overlays import Overlay, is_cifti, read_overlay
 from bnsp_dask.io.paths import find_files
 from bnsp_dask.io.sessions import session_in
 from bnsp_dask.io.subjects import Source, find_sources, layer_sources
+
+_SURE_ID = 4  # characters
 
 
 class Scan(NamedTuple):
@@ -31,7 +34,7 @@ class Scan(NamedTuple):
 def find_scans(settings: SurfaceSettings, people: pd.Index) -> list[Source]:
     """Give each scan's source. With two hemispheres, the right one's file is its partner."""
     if (given := given_sources(settings, people)) is not None:
-        return given
+        return _of_one_measure(given)
     by_side, faults = defaultdict(list), []
     for path in find_files(settings.files):
         try:
@@ -71,8 +74,11 @@ def _layers(key: str | None, path: Path, subjects: Sequence[str] | None) -> list
     if key is not None:
         raise BnspError(f"is a stack with a map for each subject, so leave out {named('key')}")
     sources = layer_sources(path, len(overlay.values), subjects)
+    # A short number in a name may only count the maps.
+    known = {who for each in subjects if len(who := bare(person_of(each))) >= _SURE_ID}
     for source, name in zip(sources, overlay.names, strict=False):
-        if (stated := named_subject(Path(name))) and stated != bare(person_of(source.subject)):
+        stated = {named_subject(Path(name))} - {None} or known & {*re.findall(r"[^\W_]+", name)}
+        if stated and bare(person_of(source.subject)) not in stated:
             raise BnspError(f"has the map {name} where {named('subjects')} has {source.subject}")
     return sources
 
@@ -90,12 +96,15 @@ def _paired(left: list[Source], right: list[Source]) -> list[Source]:
         ),
         "Each scan needs one file of each hemisphere, but these have other numbers:",
     )
-    pairs = [lefts[0]._replace(partner=rights[0].content) for lefts, rights in scans.values()]
+    return _of_one_measure([a[0]._replace(partner=b[0].content) for a, b in scans.values()])
+
+
+def _of_one_measure(pairs: list[Source]) -> list[Source]:
     refuse_if_any(
         (
             f"{first} and {second}"
-            for first, second in dict.fromkeys((each.content, each.partner) for each in pairs)
-            if second and len({without_side(first), without_side(second)} - {""}) > 1
+            for first, second in dict.fromkeys((x.content, x.partner) for x in pairs if x.partner)
+            if differ_beyond_side(first, second)
         ),
         "These pairs differ in more than their hemisphere, and so may be of two measures. If they "
         "belong together, name them alike:",
@@ -133,7 +142,10 @@ def _one_map(overlay: Overlay, layer: int | None, key: str | None) -> Scan:
     return Scan(np.where(np.isfinite(values), values, np.nan), overlay.models, overlay.format)
 
 
-def _both(left: Scan, right: Scan) -> Scan:
+def _both(*halves: Scan) -> Scan:
+    left, right = sorted(halves, key=lambda half: list(half.models.structures))
+    if (*left.models.structures, *right.models.structures) != SIDES:
+        raise BnspError("is not of the other hemisphere")
     if np.array_equal(left.values, right.values, equal_nan=True) and np.nanstd(left.values) > 0:
         raise BnspError("has the same values, and so is a copy")
     models = BrainModels.of_meshes(left.models.structures | right.models.structures)

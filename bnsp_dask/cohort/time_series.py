@@ -90,5 +90,7 @@ def reference_in(store: StoreLike, nodes: list[str]) -> Floats:
     known = dataset.indexes["node"]
     if len(differing := known.symmetric_difference(nodes)):
         raise BnspError(f"The reference is of other regions: see {listing(differing, 5)}.")
-    order = known.get_indexer(nodes)
-    return dataset["tangent_reference"].values[np.ix_(order, order)]
+    order, reference = known.get_indexer(nodes), dataset["tangent_reference"].values
+    if reference.shape != reference.T.shape or not np.allclose(reference, reference.T):
+        raise BnspError(f"{named('tangent_reference')} needs a whole store, and not a selection.")
+    return reference[np.ix_(order, order)]

@@ -79,6 +79,8 @@ def read_maps(content: Path | Cifti2Image) -> CiftiMaps:
         axes = ElementTree.fromstring(xml.rstrip(b"\0")).iterfind("Matrix/MatrixIndicesMap")
         by_number = {axis.get("AppliesToMatrixDimension"): axis for axis in axes}
         maps = by_number["0"].findall("NamedMap") if by_number.keys() == {"0", "1"} else []
+        if not maps and values.shape[:-1] == (1,):  # the HCP saves a contrast as a series of one
+            maps = [by_number["0"]]
         models = _models(ElementTree.tostring(by_number["1"])) if maps else None
         if models is None:
             raise BnspError("is CIFTI, but holds a time series or a connectome, and not maps")

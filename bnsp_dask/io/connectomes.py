@@ -86,8 +86,7 @@ class MatrixReader(NamedTuple):
         """Read a file that may be a stack. A vector is a layer of one row."""
         if self.triangle is None:
             return read_arrays(path, self.key)
-        vectors, ids = read_vectors(path, self.key)
-        return Arrays(vectors[:, None], None, ids)
+        return read_vectors(path, self.key, self.triangle)
 
     def __call__(self, sources: Iterable[Source]) -> Iterator[Matrix | BnspError]:
         """Read each source's matrix, or give its fault. A stack is loaded only once."""
@@ -96,6 +95,7 @@ class MatrixReader(NamedTuple):
             try:
                 if source.in_memory:
                     matrix = _from_memory(source.content)
+                    matrix = matrix._replace(names=None) if self.triangle else matrix
                 elif self.triangle or source.content.suffix.lower() in SUFFIXES:
                     values, names, ids = arrays(source.content)
                     if ids and _differ(ids[source.layer or 0], source.subject):
@@ -108,7 +108,7 @@ class MatrixReader(NamedTuple):
                 else:
                     matrix = _from_file(source.content, self.regions)
                 if self.triangle:
-                    matrix = Matrix(as_matrix(matrix.values, self.triangle), None)
+                    matrix = Matrix(as_matrix(matrix.values, self.triangle), matrix.names)
                 matrix = symmetric(matrix, self.symmetrize)
                 matrix = matrix if self.keep_zero_rows else without_empty_regions(matrix)
                 yield transformed(matrix, self.transform)

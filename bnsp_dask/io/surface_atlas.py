@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import nibabel as nib
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -52,13 +51,17 @@ def read_regions(given: Any, key: str | None, models: BrainModels) -> tuple[NDAr
 
 
 def read_mask(given: Any, models: BrainModels) -> Mask:
-    """Find the data's places that a mask keeps. It keeps all of a structure that it is not of."""
-    inside = np.ones(models.size, bool)
+    """Find the data's places that a mask keeps. It may say nothing of CIFTI's voxels."""
+    inside, lacking = np.ones(models.size, bool), models.rows[:, 1] >= 0
     for path, mask, places in _matched("The mask", given, models):
         if len(mask.values) > 1 or not np.isin(np.nan_to_num(mask.values), (0, 1)).all():
             raise BnspError(f"The mask {path} should be one map of zeros and ones.")
         covered = np.isin(models.rows[:, 0], models.rows[places >= 0, 0])
         inside &= ~covered | ((places >= 0) & (mask.values[0, places] == 1))
+        lacking &= ~covered
+    if lacking.any():
+        name = list(models.structures)[models.rows[lacking.argmax(), 0]]
+        raise BnspError(f"The mask says nothing of {name}. Give one for each hemisphere.")
     return inside
 
 
@@ -88,8 +91,9 @@ def _of_label_file(path: Path, side: str | None, models: BrainModels) -> Overlay
     if (side := side_in_name(path) or side) not in counts:
         raise BnspError("is not named as one of the data's hemispheres")
     with reading("a FreeSurfer label"):
-        vertices = nib.freesurfer.read_label(path)
-    if vertices.max() >= counts[side]:
+        lines = path.read_text().splitlines()[2:]  # nibabel warns of one with no vertex
+        vertices = np.array([int(line.split()[0]) for line in lines if line.strip()], int)
+    if vertices.max(initial=0) >= counts[side]:
         raise BnspError(f"lists vertex {vertices.max():,}, and the data have {counts[side]:,}")
     values = np.isin(np.arange(counts[side]), vertices)[None].astype(float)
     return Overlay(values, BrainModels.of_meshes({side: counts[side]}), "freesurfer")

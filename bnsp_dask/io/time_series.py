@@ -3,6 +3,8 @@
 A fault's message continues a sentence on the file.
 """
 
+import itertools
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -22,6 +24,7 @@ from bnsp_dask.io.number_tables import parse_numbers
 from bnsp_dask.io.text import read_text
 
 LEAST_VOLUMES = 10
+_TIME = re.compile(r"(?i)time(point)?s?|t|tr|volumes?|frames?|run|index|unnamed: 0")
 _KINDS = {"correlation": "correlation", "partial": "partial correlation"}
 
 
@@ -48,9 +51,12 @@ def read_series(content: Any, key: str | None, regions: int | None) -> Series:
     values, names = _read(content, key)
     if values.ndim != 2 or values.dtype.kind not in "iuf":
         raise BnspError("is not a table of real numbers, with a column for each region")
-    values = values.astype(float)
-    if _counts_time(values[:, 0]):
-        values, names = values[:, 1:], names and names[1:]
+    if np.isinf(values := values.astype(float)).any():
+        raise BnspError("holds an infinite value")
+    kept = [not _TIME.fullmatch(name) for name in names or [""] * values.shape[1]]
+    if kept and _is_no_region(values):
+        kept[0] = False
+    values, names = values[:, kept], names and tuple(itertools.compress(names, kept))
     names = labelled(values, names).names
     if names is None and values.shape[1] != regions:
         if len(values) == regions:
@@ -84,9 +90,12 @@ def _read(content: Any, key: str | None) -> tuple[Any, tuple[str, ...] | None]:
     return values, columns
 
 
-def _counts_time(column: Floats) -> bool:
-    steps = np.diff(column)
-    return len(steps) > 2 and steps[0] > 0 and np.allclose(steps, steps[0], rtol=0.02, atol=0)
+def _is_no_region(values: Floats) -> bool:
+    """Whether the first column only rises, or alone has whole numbers: times, or rows' labels."""
+    if len(values) >= LEAST_VOLUMES and (np.diff(values[:, 0]) > 0).all():
+        return True
+    is_whole = np.count_nonzero(np.nan_to_num(values % 1), axis=0) == 0
+    return bool(is_whole[0] and np.ptp(values[:, 0]) > 0 and is_whole.mean() < 0.5)
 
 
 def _check_shape(values: Floats, names: tuple[str, ...] | None) -> None:
@@ -97,8 +106,6 @@ def _check_shape(values: Floats, names: tuple[str, ...] | None) -> None:
         raise BnspError(f"has {volumes} volumes, and a connectome needs {LEAST_VOLUMES}")
     if regions > MOST_NODES:
         raise BnspError(f"has {regions:,} regions, and the limit is {MOST_NODES:,}")
-    if np.isinf(values).any():
-        raise BnspError("holds an infinite value")
     if repeated := [name for name, count in Counter(names or ()).items() if count > 1]:
         raise BnspError(f"gives one name to several regions: {listing(repeated, 4)}")
 

@@ -103,10 +103,9 @@ def find_cohorts(out: Location, step: IngestStep) -> Cohorts:
     name = next((each for each in names if _newest(folder, each)), recipe)
     paths = {key: on_disk(given[key]) for key in given.keys() - how.keys()}
     settings: Any = step.settings
-    listed = read_paths(settings, given["file_column"]) if "file_column" in given else {}
-    data = [path for key in paths.keys() - of_table for path in paths[key]] + on_disk(
-        *listed.values()
-    )
+    listed = [read_paths(settings, column) for column in getattr(settings, "file_columns", ())]
+    data = [path for key in paths.keys() - of_table for path in paths[key]]
+    data += on_disk(*(path for each in listed for path in each.values()))
     table = [path for key in paths.keys() & of_table for path in paths[key]]
     return Cohorts(
         folder,
@@ -114,7 +113,10 @@ def find_cohorts(out: Location, step: IngestStep) -> Cohorts:
         recipe,
         name,
         _newest(folder, name),
-        fingerprint(_stats(data), {who: str(path) for who, path in listed.items()}),
+        fingerprint(
+            _stats(data),
+            *({who: str(path) for who, path in each.items()} for each in listed or [{}]),
+        ),
         fingerprint(_stats(table), of_table),
     )
 

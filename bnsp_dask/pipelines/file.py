@@ -132,6 +132,8 @@ def _read_ingest(tables: Any, path: Path, seed: int) -> IngestStep:
         return IngestStep(ingest, settings, {"design": settings.model_dump()})
     for key, value in table.items():
         if usages[key].source and value not in BUILT_IN:
+            if usages[key].metavar == "LEFT,RIGHT" and isinstance(value, str):
+                value = value.split(",")
             table[key] = _paths(value, usages[key].several, path, where + key)
     asked = list(getattr(ingest.settings.of(table, where), "variants", ()))
     # A list file's lines take its place, so that a change to it is a change of settings.

@@ -165,7 +165,8 @@ class Edges(MappedSpace):
 
     def adjacency(self, among: Mask, connectivity: int) -> sparse.csr_array:
         """The regions are the hubs."""
-        return _members(self.ends[:, among] + among.sum())
+        names = np.array([self.labels[end][among] for end in self.position])
+        return _members(pd.factorize(names.ravel())[0].reshape(2, -1) + among.sum())
 
     def extent(self, points: Integers) -> dict[str, float]:
         return {"nodes": len({*self.labels["node_a"][points], *self.labels["node_b"][points]})}

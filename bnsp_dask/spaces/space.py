@@ -57,9 +57,10 @@ class Space(ABC):
 
     @classmethod
     def is_of(cls, labels: Mapping[Any, Any], attributes: Mapping[Any, Any]) -> bool:
-        """Say whether this is a dataset's space. CIFTI has the markers of others too."""
-        of_cortex = "surface_format" in attributes
-        return cls.marker in labels and of_cortex == ("surface_format" in cls.attribute_names)
+        """Say whether this is a dataset's space. Format 1 and cohorts do not name theirs."""
+        # CIFTI has voxels or features too, and so their markers.
+        alike = ("surface_format" in attributes) == ("surface_format" in cls.attribute_names)
+        return cls.marker in labels and attributes.get("space", cls.name) == cls.name and alike
 
     @classmethod
     def of(cls, dataset: xr.Dataset) -> Self:

@@ -232,6 +232,8 @@ class Surface(MappedSpace):
     def point_at(self, structure: str | None, vertex: int) -> int:
         """Find a vertex among the points. `structure` may be left out if there is one surface."""
         surfaces = list(self.first_points)
+        if np.ndim(vertex):
+            raise BnspError("Give one vertex. For several, select by the coordinate vertex.")
         if structure is None and len(surfaces) != 1:
             raise BnspError(f"Say whose vertex it is with structure=..., from {listing(surfaces)}.")
         wanted = surface_name(structure or surfaces[0])
@@ -240,8 +242,8 @@ class Surface(MappedSpace):
         held = (self.labels["structure"] == matching[0]) & (self.labels["vertex"] == vertex)
         if not held.any():
             raise BnspError(
-                f"Vertex {vertex!r} of {matching[0]} is not in the cohort. Its mesh's are numbered "
-                f"0 to {dict(self.attributes['structures'])[matching[0]] - 1}, and the medial wall "
-                "is left out."
+                f"Vertex {vertex!r} of {matching[0]} is not in this dataset. Its mesh's are "
+                f"numbered 0 to {dict(self.attributes['structures'])[matching[0]] - 1}, less the "
+                "medial wall and whatever a mask or a selection leaves out."
             )
         return int(held.argmax())

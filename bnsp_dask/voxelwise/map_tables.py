@@ -46,8 +46,14 @@ class MapQueries(BaseQueries):
         return maps.drop_vars("term").assign(single.data_vars)
 
 
+def _require_maps(maps: xr.Dataset) -> None:
+    if not (maps.sizes.get("voxel") and "coefficient" in maps.dims):
+        raise BnspError("This needs the dimensions voxel and coefficient. Select on them by lists.")
+
+
 def of_term(maps: xr.Dataset, term: str) -> xr.Dataset:
     """Load one term's main maps. Unlike a list of names, this keeps a mesh and the regions."""
+    _require_maps(maps)
     names = ["pip", "qvalue", "significant", "cluster", "z_score", "effect_mean", "effect_sd"]
     entries = (*INTERVALS, *STANDARDIZED, *ESTIMATES, *TERM_TESTS, *FAMILYWISE)
     names += ["n_subjects", *(entry.name for entry in entries)]
@@ -125,6 +131,7 @@ def significant_points(single: xr.Dataset, more: Sequence[str] = ()) -> pd.DataF
 
 def cluster_table(maps: xr.Dataset) -> pd.DataFrame:
     """Make a row for each cluster. Its peak is its likeliest voxel; of ties, the strongest."""
+    _require_maps(maps)
     if not isinstance(space := space_of(maps), MappedSpace):
         raise BnspError(
             f"Clusters need images, surfaces or edges, and this result is of {space.contents}."
@@ -182,7 +189,9 @@ def _extent(space: MappedSpace, members: pd.DataFrame, peak: int) -> dict[str, A
 
 def region_table(maps: xr.Dataset) -> pd.DataFrame:
     if "region" not in maps.coords:
-        raise BnspError(f"This result has no regions. Ingest its cohort with {named('atlas')}.")
+        raise BnspError(
+            f"This result has no regions. Images and surfaces get them from {named('atlas')}."
+        )
     tables = {}
     for term, voxels, effects in _by_term(maps, maps["term"].values, ["effect_mean"]):
         effect = effects["effect_mean"].values[0] if effects.sizes["coefficient"] == 1 else np.nan

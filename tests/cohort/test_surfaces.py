@@ -10,7 +10,7 @@ from nibabel.cifti2 import ParcelsAxis
 from nilearn.datasets import load_fsaverage_data
 
 import bnsp_dask as bnsp
-from bnsp_dask.io.hemispheres import side_in_name, without_side
+from bnsp_dask.io.hemispheres import differ_beyond_side, side_in_name
 from tests.cohorts import ids, participants
 from tests.surfaces import (
     COLUMNS,
@@ -73,7 +73,25 @@ def test_a_pair_of_names_has_both_sides_and_nothing_else_differs(mark, before, a
     spellings = (("L", "l", "left"), ("R", "r", "right"))
     paths = [Path(before + mark.format(*each) + after) for each in spellings]
     assert list(map(side_in_name, paths)) == ["left", "right"]
-    assert len(set(map(without_side, paths))) == 1
+    assert not differ_beyond_side(*paths)
+    assert differ_beyond_side("area" / paths[0], "thickness" / paths[1])
+
+
+def test_a_contrasts_name_is_no_hemisphere(values, table, tmp_path):
+    files = write_all(tmp_path, values, ("{}_MOTOR_RH.L.func.gii", "{}_MOTOR_RH.R.func.gii"))
+    with pytest.raises(bnsp.BnspError, match=r"RH\.L\.func\.gii does not tell"):
+        bnsp.ingest_surfaces(files, table, tmp_path / "cohort")
+    for path, left in zip(files[::2], values[:, 0], strict=True):
+        write_overlay(path, left, AnatomicalStructurePrimary="CortexLeft")
+    assert_holds(bnsp.ingest_surfaces(files, table, tmp_path / "cohort"), values)
+
+
+def test_two_columns_may_list_the_files(values, table, tmp_path):
+    files = list(map(str, write_all(tmp_path, values)))
+    listed = table.assign(a=files[1::2], b=files[::2])
+    cohort = bnsp.ingest_surfaces(None, listed, tmp_path / "cohort", file_column="a,b")
+    assert_holds(cohort, values)
+    assert not {"a", "b"} & set(cohort.attrs["columns"])
 
 
 def test_metadata_stacks_and_data_in_memory_give_the_same_cohort(values, table, tmp_path):
@@ -183,7 +201,7 @@ def test_a_mesh_must_be_the_datas_own(values, table, tmp_path):
     cohort = bnsp.ingest_surfaces(files, table, tmp_path / "cohort", mesh=f"{right},{white}")
     areas = [float(cohort.bnsp.at(vertex=50, structure=side).area) for side in ("left", "right")]
     assert areas == pytest.approx([4, 1])
-    with pytest.raises(bnsp.BnspError, match="Vertex 3 of left is not in the cohort"):
+    with pytest.raises(bnsp.BnspError, match="Vertex 3 of left is not in this dataset"):
         cohort.bnsp.at(vertex=3, structure="left")
     image = cohort.bnsp.to_surface("value", subject="sub-02")
     np.testing.assert_array_equal(image.data.parts["right"], values[1, 1])
@@ -231,6 +249,8 @@ def test_a_mask_keeps_its_vertices(values, table, tmp_path):
     mask = [label, write_overlay(tmp_path / "rh.mask.gii", np.arange(VERTICES) == 77)]
     cohort = bnsp.ingest_surfaces(write_all(tmp_path, values), table, tmp_path / "c", mask=mask)
     assert cohort.vertex.values.tolist() == [*range(20, 30), 77]
+    with pytest.raises(bnsp.BnspError, match="mask says nothing of right"):
+        bnsp.ingest_surfaces(write_all(tmp_path, values), table, tmp_path / "d", mask=label)
 
 
 def test_an_append_gives_what_one_ingest_does(values, table, tmp_path):
@@ -266,13 +286,22 @@ def test_cifti_goes_in_and_comes_out_with_its_brain_models(rng, table, tmp_path)
         bnsp.ingest_surfaces(files, table, tmp_path / "other", key="myelin")
 
 
-def test_a_stack_whose_maps_name_other_subjects_is_refused(rng, table, tmp_path):
-    axis = brain_models()
-    cifti(rng.normal(size=(4, len(axis))), axis, ids(4)).to_filename(tmp_path / "all.dscalar.nii")
-    with pytest.raises(bnsp.BnspError, match="has the map sub-01 where `subjects` has sub-04"):
-        bnsp.ingest_surfaces(
-            tmp_path / "all.dscalar.nii", table, tmp_path / "c", subjects=ids(4)[::-1]
-        )
+@pytest.mark.parametrize("people", [ids(4), ["100206", "100307", "100408", "100610"]])
+def test_a_stack_whose_maps_name_other_subjects_is_refused(people, rng, table, tmp_path):
+    axis, names = brain_models(), [f"{who}_Thickness" for who in people]
+    cifti(rng.normal(size=(4, len(axis))), axis, names).to_filename(
+        stack := tmp_path / "a.dscalar.nii"
+    )
+    table = table.assign(participant_id=people)
+    with pytest.raises(bnsp.BnspError, match=f"map {names[0]} where `subjects` has {people[3]}"):
+        bnsp.ingest_surfaces(stack, table, tmp_path / "c", subjects=people[::-1])
+
+
+def test_a_series_of_one_is_a_map(rng, table, tmp_path):
+    values = rng.normal(size=(1, len(axis := brain_models()))).astype("f4")
+    image = nib.Cifti2Image(values, (nib.cifti2.SeriesAxis(0, 1, 1), axis))
+    image.to_filename(path := tmp_path / "sub-01_cope1.dtseries.nii")
+    np.testing.assert_array_equal(bnsp.ingest_surfaces(path, table, tmp_path / "c").value, values)
 
 
 def test_parcels_are_features_and_go_back_into_their_file(rng, tmp_path):

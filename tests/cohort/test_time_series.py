@@ -14,6 +14,7 @@ from scipy.spatial.distance import squareform
 
 import bnsp_dask as bnsp
 from bnsp_dask.io.number_tables import parse_numbers
+from bnsp_dask.io.time_series import read_series
 from tests.cohorts import ids, participants, symmetric
 from tests.surfaces import brain_models
 
@@ -73,9 +74,13 @@ def test_every_form_of_file_gives_the_same(series, table, tmp_path):
 
 
 @given(
-    st.lists(st.lists(st.floats(-1e4, 1e4), min_size=3, max_size=3), min_size=2, max_size=6),
+    st.lists(
+        st.lists(st.floats(-1e4, 1e4).filter(lambda x: x % 1), min_size=3, max_size=3),
+        min_size=2,
+        max_size=6,
+    ),
     st.sampled_from([",", "\t", " "]),
-    st.sampled_from([None, ("a", "b", "c"), ("1001", "1002", "2001")]),
+    st.sampled_from([None, ("a", "b", "c"), ("1001", "2001", "10")]),
     st.booleans(),
 )
 def test_a_table_of_numbers_is_read_as_it_was_written(rows, delimiter, header, indexed):
@@ -83,6 +88,27 @@ def test_a_table_of_numbers_is_read_as_it_was_written(rows, delimiter, header, i
     indexed &= header is not None and delimiter != " "
     read = parse_numbers(frame.to_csv(sep=delimiter, header=bool(header), index=indexed))
     assert (read.values.tolist(), read.columns) == (rows, header)
+
+
+@pytest.mark.parametrize(
+    ("write", "names"),
+    [
+        (lambda path, x: np.savetxt(path, x, header="Sub b c d e"), ["Sub", *"bcde"]),
+        (lambda path, x: pd.DataFrame(x, columns=["Sub", *"bcde"]).to_csv(path, index=False), None),
+        (
+            lambda path, x: pd.DataFrame(x, columns=[9.0, 2, 7, 4, 5]).to_csv(path, index=False),
+            [*"92745"],
+        ),
+        (lambda path, x: pd.DataFrame(x, columns=NAMES).assign(time=x[:, 0]).to_csv(path), NAMES),
+        (lambda path, x: np.savetxt(path, np.column_stack([np.arange(40) % 20, x])), None),
+        (lambda path, x: np.savetxt(path, np.column_stack([[9, 2, 7, 4, 5], x.T])), None),
+    ],
+)
+def test_labels_and_times_are_not_taken_for_values(write, names, series, tmp_path):
+    write(path := tmp_path / "sub-01.txt", series[0])
+    read = read_series(path, None, 5)
+    np.testing.assert_allclose(read.values, series[0])
+    assert names is None or list(read.names) == names
 
 
 def test_series_with_no_names_may_lie_either_way_if_the_regions_are_listed(series, table, tmp_path):
@@ -176,6 +202,20 @@ def test_vectors_give_their_matrices(triangle, vectorise, rng, table, tmp_path):
         options = {"triangle": triangle, "subjects": subjects, "overwrite": True}
         cohort = bnsp.ingest_connectomes(files, table, tmp_path / "c", **options)
         np.testing.assert_array_equal(cohort.weight, weights)
+
+
+def test_the_edges_own_names_or_a_diagonal_outweigh_a_wrong_triangle(rng, table, tmp_path):
+    matrices = symmetric(weights := rng.normal(size=(3, 10)))
+    headings = [f"{NAMES[b]}--{NAMES[a]}" for a, b in zip(*np.tril_indices(5, -1), strict=True)]
+    vectors = sym_matrix_to_vec(matrices, discard_diagonal=True)
+    pd.DataFrame(vectors, ids(3), headings).to_csv(tmp_path / "wide.csv", float_format="%.17g")
+    cohort = bnsp.ingest_connectomes(tmp_path / "wide.csv", table, tmp_path / "c", triangle="upper")
+    assert list(cohort.node.values) == NAMES
+    np.testing.assert_array_equal(cohort.weight, weights)
+    with_diagonal = {"01": sym_matrix_to_vec(matrices[0] + np.eye(5))}
+    for triangle in ("lower", "upper-diagonal"):
+        with pytest.raises(bnsp.BnspError, match="707: give triangle='lower-diagonal'"):
+            bnsp.ingest_connectomes(with_diagonal, table, tmp_path / "d", triangle=triangle)
 
 
 def test_an_array_takes_its_ids_from_a_list(rng, table, tmp_path):

@@ -90,6 +90,8 @@ def test_findings_come_as_edges_components_and_systems(folder):
     components = maps.bnsp.components()
     assert components[["edges", "nodes"]].to_numpy().tolist() == [[10, 5], [2, 3]]
     assert components["node_a"][1] == "r7"
+    again = maps.sel(node=["r1", "r2"]).bnsp.with_fdr(0.01)
+    np.testing.assert_array_equal(again.cluster, maps.cluster)
     edges = maps.bnsp.edges()
     effects = edges.groupby("component")["effect_mean"].mean()
     np.testing.assert_allclose(effects, [0.15, -0.15], atol=0.03)

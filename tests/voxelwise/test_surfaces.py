@@ -132,7 +132,7 @@ def test_hemispheres_export_in_their_format_from_a_pipeline(ending, meshed, rng,
         files = "?h.thickness{ending}"
         subjects = "ids.txt"
         participants = "participants.tsv"
-        {'mesh = ["lh.surf.gii", "rh.surf.gii"]' if meshed else ""}
+        {'mesh = "lh.surf.gii,rh.surf.gii"' if meshed else ""}
         [voxelwise.maps]
         terms = ["age"]
     """)
