@@ -101,7 +101,12 @@ def _describes_columns(lines: list[str], header: Header) -> bool:
         return False
     first, second = ([to_number(cell) is not None for cell in row.cells] for row in rows)
     is_phrase = " " in rows[0].cells[at] and " " not in rows[1].cells[at]
-    return is_phrase and not any(first) and any(second) and _filled(rows[0]) >= _filled(rows[1])
+    # A subject whose values are all missing has no number either.
+    above_numbers = (
+        cell for cell, is_number in zip(rows[0].cells, second, strict=False) if is_number
+    )
+    has_words = any(not is_missing(cell) and cell != rows[0].cells[at] for cell in above_numbers)
+    return is_phrase and not any(first) and has_words and _filled(rows[0]) >= _filled(rows[1])
 
 
 def _take(lines: Iterator[str], characters: int) -> list[str]:

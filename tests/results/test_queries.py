@@ -93,7 +93,8 @@ def test_an_image_and_a_volume_lie_on_the_inputs_grid(maps):
         (lambda maps: maps.to_nifti("pip", term="aeg"), "no term 'aeg'"),
         (lambda maps: maps.to_nifti("effect_mean", term="age"), "is on coefficient"),
         (lambda maps: maps.at(x=np.nan, y=0, z=0), "must be numbers"),
-        (lambda maps: maps.edges(), "needs a network result"),
+        (lambda maps: maps.lobes(), "needs a network result"),
+        (lambda maps: maps.edges(), "needs connectomes"),
         (lambda maps: maps.with_fdr(5), "between 0 and 1"),
     ],
 )
@@ -155,5 +156,10 @@ def test_a_level_that_a_fit_might_find_more_at_is_a_warning_at_the_callers_line(
 def test_a_dataset_lists_its_own_queries_and_survives_pickling(maps, network, image_cohort):
     assert {"clusters", "at", "with_fdr"} <= set(dir(maps.bnsp))
     assert set(dir(network.bnsp)) == {"edges", "edge_matrix", "lobes", "systems", "with_fdr"}
-    assert set(dir(bnsp.open_store(image_cohort).bnsp)) == {"at", "to_nifti", "to_volume"}
+    assert set(dir(bnsp.open_store(image_cohort).bnsp)) == {
+        "at",
+        "in_region",
+        "to_nifti",
+        "to_volume",
+    }
     assert pickle.loads(pickle.dumps(network)).bnsp.edges().equals(network.bnsp.edges())

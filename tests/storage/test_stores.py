@@ -47,7 +47,8 @@ def test_the_specification_is_the_table():
 @pytest.mark.parametrize("version", ["v1", "v2"])
 def test_every_frozen_store_opens_whole(version):
     stores = {path: bnsp.open_store(path).load() for path in (FORMAT / version).glob("*.zarr")}
-    assert {store.attrs["kind"] for store in stores.values()} == set(KINDS)
+    later = {"surface cohort"} if version == "v1" else set()
+    assert {store.attrs["kind"] for store in stores.values()} == set(KINDS) - later
     for path in stores:
         for group in xr.open_datatree(path, engine="zarr").subtree:
             ours = bnsp.open_store(path, group.path.strip("/"))
@@ -118,9 +119,9 @@ def test_a_wrong_scheduler_does_not_cost_the_old_result(image_cohort, voxelwise_
     assert snapshot(voxelwise_result) == before
 
 
-def test_a_later_format_and_a_wrong_kind_are_refused(connectome_cohort, tmp_path):
-    with pytest.raises(bnsp.BnspError, match="'connectome cohort', not 'image cohort'"):
-        bnsp.fit_voxelwise(connectome_cohort, "age", tmp_path / "maps.zarr")
+def test_a_later_format_and_a_wrong_kind_are_refused(connectome_cohort, image_cohort, tmp_path):
+    with pytest.raises(bnsp.BnspError, match="'image cohort', not 'connectome cohort'"):
+        bnsp.fit_network(image_cohort, "age", tmp_path / "maps.zarr")
     root = shutil.copytree(connectome_cohort, tmp_path / "later.zarr") / "zarr.json"
     metadata = json.loads(root.read_text())
     metadata["attributes"]["format_version"] = FORMAT_VERSION + 1

@@ -19,7 +19,7 @@ def test_weights_follow_distance_in_mm_within_the_mask(rng):
     distances = np.linalg.norm((index[:, None] - index) @ affine[:3, :3].T, axis=-1) / 2.2
     expected = np.exp(-(distances**2) / 2) * (distances < 2.01)
     (found,) = volume_at(index, affine).poolers(np.ones(len(index), bool), 2.2)
-    np.testing.assert_allclose(found.toarray(), expected, atol=1e-6)
+    np.testing.assert_allclose(found.steps[0].toarray(), expected, atol=1e-6)
 
 
 def features(names):
@@ -53,7 +53,7 @@ def test_a_context_is_the_terms_t_beside_the_voxels_own_values(rng):
     np.testing.assert_allclose(measured.t[:, 0], [fit.tvalues[1] for fit in fits], atol=1e-3)
     pooled = scaled = values / np.sqrt([fit.scale for fit in fits])
     for scale, pooler in enumerate(poolers):
-        pooled = pooled @ pooler.T
+        pooled = pooled @ pooler.steps[0].T
         for voxel in (0, 100):
             fit = sm.OLS(pooled[:, voxel], np.column_stack([design, scaled[:, voxel]])).fit()
             found = contexts[scale, voxel] * (35 / (36 + measured.t[voxel, 0] ** 2)) ** 0.5
