@@ -20,7 +20,7 @@ from bnsp_dask.design.scans import judge_scans
 from bnsp_dask.errors import listing
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.io.subjects import Source
-from bnsp_dask.spaces import space_of
+from bnsp_dask.spaces import find_space, space_of
 from bnsp_dask.storage.access import restrict
 from bnsp_dask.storage.beginning import identify, start_update
 from bnsp_dask.storage.draft import Draft
@@ -149,6 +149,9 @@ def _is_stored(runner: Runner, intake: Intake) -> bool:
     if earlier["input_fingerprint"] == intake.inputs:
         return True
     store = open_published(request.out)
+    if earlier["format_version"] == 1:  # which passed over the regions' systems
+        labels = {x: y for x, y in intake.space.labels.items() if x not in ("grouping", "system")}
+        intake = intake._replace(space=find_space(labels, intake.attributes))
     as_stored = intake._replace(
         space=space_of(store.dataset()),
         attributes={key: earlier.get(key) for key in intake.attributes},

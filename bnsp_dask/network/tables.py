@@ -195,7 +195,8 @@ def describe(result: xr.Dataset) -> dict[str, str]:
     if attrs.is_associated:
         if "system_pair" in result.coords:
             pairs = Queries(result).systems().query("pattern_qvalue <= @settings.fdr").index
-            lines["Pairs of systems"] = _some_of(list(pairs), result.sizes["system_pair"])
+            found = _some_of(list(pairs), result.sizes["system_pair"])
+            lines["Pairs of systems"] = f"by their pattern, {found}"
         count = (result["edge_pattern_qvalue"].values <= settings.fdr).sum()
         lines["Pattern"] = f"{count:,} edges go with the prediction, {rate}"
     if learned_the_rank(result):

@@ -58,6 +58,7 @@ def _draw_surface(
 ) -> bool:
     """Draw one surface from its two sides, and say whether it was inflated."""
     points, depth = _inflated(mesh)
+    points = points - points[mesh.triangles].mean(axis=(0, 1))  # as some versions of nilearn would
     corners, low, high = values[mesh.triangles], colours["vmin"], colours["vmax"]
     # nilearn leaves a triangle blank if one corner is, which would hide small findings.
     known = np.isfinite(corners).sum(axis=1)
@@ -88,10 +89,12 @@ def _draw_surface(
             axes=axes,
         )
         half = np.ptp(points, axis=0) / 2
-        centre = points.min(axis=0) + half - np.mean(apart[0], axis=0)
+        centre = points.min(axis=0) + half
         for axis, middle, reach in zip("xyz", centre, half, strict=True):
             axes.set(**{f"{axis}lim": (middle - reach, middle + reach)})
-        axes.set_box_aspect(half + 1e-3 * half.max(), zoom=1.35)
+        axes.set_box_aspect(
+            half + 1e-3 * half.max(), zoom=min(1.35, 0.7 * np.linalg.norm(half) / (half[2] + 1e-9))
+        )
         axes.set_proj_type("ortho")
         axes.collections[0].set_clip_on(False)  # such axes are square, and a brain is not
         view = ("lateral" if sign == side else "medial") if side else f"from {'-+'[sign > 0]}x"

@@ -128,6 +128,9 @@ def test_an_append_to_a_frozen_cohort_gives_what_one_ingest_does(name, frozen, r
 
     before = snapshot(store)
     ingest(np.s_[:20], store)  # the command that made it is still done
+    if name == "connectomes" and bnsp.open_store(store).attrs["format_version"] == 1:
+        nodes = {"name": bnsp.open_store(store).node.values, "system": list("aabb")}
+        ingest(np.s_[:20], store, nodes=pd.DataFrame(nodes))
     assert snapshot(store) == before
     grown, whole = ingest(np.s_[19:], store, append=True), ingest(np.s_[:], tmp_path / "whole")
     xr.testing.assert_equal(grown, whole)

@@ -1,3 +1,4 @@
+import io
 import shutil
 import subprocess
 
@@ -5,11 +6,13 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.image import imread
 from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 
 import bnsp_dask as bnsp
 from bnsp_dask.numerics.paths import within_reach
+from bnsp_dask.presentation.canvas import DOTS_PER_INCH, as_png
 from bnsp_dask.spaces import space_of
 from tests.cohorts import ids, participants
 from tests.surfaces import COLUMNS, VERTICES, brain_models, cifti, write_meshes, write_overlay
@@ -113,6 +116,20 @@ def test_the_report_draws_and_speaks_of_grayordinates(folder, tmp_path):
     assert "mm²" in page
     with pytest.raises(bnsp.BnspError, match=r"use plots\.surfaces"):
         bnsp.plots.slices(folder / "maps", "age")
+
+
+def test_a_mesh_far_from_the_origin_is_drawn_within_its_panels(folder):
+    maps = bnsp.open_store(folder / "maps")
+    figure = bnsp.plots.surfaces(maps.assign_coords(mesh_point=maps.mesh_point + 500), "age")
+    pixels = imread(io.BytesIO(as_png(figure)))[::-1]
+
+    def red_share(axes):
+        (left, low), (right, high) = axes.bbox.corners()[[0, 3]] * DOTS_PER_INCH / figure.dpi
+        part = pixels[int(low) : int(high), int(left) : int(right)]
+        return np.mean(part[..., 0] > part[..., 2] + 0.2)
+
+    shares = {axes.get_title(): red_share(axes) for axes in figure.axes[:4]}
+    assert shares["cortex_right, from -x"] > 0.1 > 0.01 > shares["cortex_right, from +x"]
 
 
 @pytest.mark.parametrize(("ending", "meshed"), [(".gii", True), (".mgz", False)])
