@@ -113,7 +113,7 @@ class Surface(MappedSpace):
     def scales(self, sd: float | None) -> list[float]:
         if not self.spacing:
             return []
-        if self.count_neighbours(sd) * self.size > MOST_PAIRS:
+        if sd and self.count_neighbours(sd) * self.size > MOST_PAIRS:
             raise BnspError(
                 f"Pooling over {sd:g} mm needs too much memory. Lower {named('smoothing')}."
             )

@@ -13,7 +13,7 @@ from bnsp_dask.spaces import space_of
 from bnsp_dask.spaces.edges import Edges
 from bnsp_dask.spaces.features import Features
 from bnsp_dask.spaces.space import MappedSpace
-from bnsp_dask.voxelwise import map_tables, plots
+from bnsp_dask.voxelwise import map_tables, term_plots
 from bnsp_dask.voxelwise.edge_queries import EdgeQueries
 from bnsp_dask.voxelwise.variables import (
     Attributes,
@@ -132,7 +132,7 @@ def _in_clusters(single: xr.Dataset, term: str) -> tuple[str, list[Any]]:
             " Selection pools neighbours, so a voxel can be significant while its own inclusion "
             "probability, and so its averaged effect, is small."
         )
-    blocks: list[Any] = [picture(plots.draw_term(single, term), caption)]
+    blocks: list[Any] = [picture(term_plots.draw_term(single, term), caption)]
     clusters = _without_needless_contrast(map_tables.cluster_table(single), term)
     place = f"They form no {cluster} of {counted(least, space.unit)} or more."
     if len(clusters):
@@ -200,6 +200,8 @@ def _in_features(single: xr.Dataset, term: str) -> tuple[str, list[Any]]:
         place = f"They lie in {listing(leading, _MOST_REGIONS)}."
     caption = "The significant features, the clearest first."
     return place, [
-        picture(plots.profiles(single, term), f"The evidence for {term}, and its averaged effect."),
+        picture(
+            term_plots.profiles(single, term), f"The evidence for {term}, and its averaged effect."
+        ),
         table(features, _FEATURE_HEADINGS, caption, _MOST_ROWS),
     ]
