@@ -46,7 +46,7 @@ class Edges(MappedSpace):
     attribute_names = ("transform",)
     geometry = ("node", "lobe", "grouping", "system", "node_a", "node_b")
     position, extents = ("node_a", "node_b"), MappingProxyType({"nodes": "Regions"})
-    least_cluster, cluster_word = 1, "component"
+    cluster_word = "component"
 
     def __init__(self, labels: Mapping[Any, Any], attributes: Mapping[Any, Any]) -> None:
         centres = {axis: labels[f"node_{axis}"] for axis in "xyz" if f"node_{axis}" in labels}
@@ -167,6 +167,10 @@ class Edges(MappedSpace):
         """The regions are the hubs."""
         names = np.array([self.labels[end][among] for end in self.position])
         return _members(pd.factorize(names.ravel())[0].reshape(2, -1) + among.sum())
+
+    def least_cluster(self, asked: int) -> int:
+        """One edge is no speck of noise, as one voxel may be."""
+        return 1
 
     def extent(self, points: Integers) -> dict[str, float]:
         return {"nodes": len({*self.labels["node_a"][points], *self.labels["node_b"][points]})}

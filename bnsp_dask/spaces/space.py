@@ -126,7 +126,6 @@ class MappedSpace(Space):
 
     position: ClassVar[tuple[str, ...]]  # the coordinates that say where a peak is
     extents: Mapping[str, str]  # the columns for a cluster's size, and their units
-    least_cluster: ClassVar[int] = 20  # points, unless the user says
     cluster_word: ClassVar[str] = "cluster"
 
     @abstractmethod
@@ -140,6 +139,10 @@ class MappedSpace(Space):
     @abstractmethod
     def connection_in_words(self, connectivity: int) -> str:
         """Say how the points of a cluster hang together, as an adjective."""
+
+    def least_cluster(self, asked: int) -> int:
+        """Give the fewest points in a cluster, from what the settings ask."""
+        return asked
 
     def number_clusters(self, signs: Integers, connectivity: int, least: int) -> Integers:
         """Number the connected sets of one sign, from 1 for the largest.

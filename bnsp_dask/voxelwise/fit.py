@@ -74,7 +74,7 @@ def fit_voxelwise(
     spatial: bool | None = None,
     smoothing: float | None = None,
     connectivity: int = 26,
-    min_cluster: int | None = None,
+    min_cluster: int = 20,
     split_signs: bool = True,
     familywise: bool = False,
     permutations: int = 5000,

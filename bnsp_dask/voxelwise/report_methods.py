@@ -173,10 +173,11 @@ def _selection(maps: xr.Dataset) -> list[str]:
             f"In testing other terms, we held fixed {listing(pooling.held_fixed, 40)}."
         )
     if isinstance(space := space_of(maps), MappedSpace):
+        least = space.least_cluster(settings.min_cluster)
         sentences.append(
             f"{space.cluster_word.capitalize()}s were "
             f"{space.connection_in_words(settings.connectivity)} sets of at least "
-            f"{counted(settings.min_cluster or space.least_cluster, 'significant ' + space.unit)}"
+            f"{counted(least, 'significant ' + space.unit)}"
             f"{' of one sign' if settings.split_signs else ''}."
         )
     return sentences

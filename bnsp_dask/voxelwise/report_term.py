@@ -122,10 +122,8 @@ def _without_needless_contrast(frame: pd.DataFrame, term: str) -> pd.DataFrame:
 
 def _in_clusters(single: xr.Dataset, term: str) -> tuple[str, list[Any]]:
     space: Any = space_of(single)
-    least, cluster = (
-        Attributes.of(single).settings.min_cluster or space.least_cluster,
-        space.cluster_word,
-    )
+    least = space.least_cluster(Attributes.of(single).settings.min_cluster)
+    cluster = space.cluster_word
     caption = f"The {space.units} that are significant for {term}."
     if "z_score" in single and not Attributes.of(single).one_posterior:
         caption += (

@@ -18,7 +18,7 @@ def number_clusters(
     space: MappedSpace, significant: Mask, direction: Floats, settings: VoxelwiseSettings
 ) -> Integers:
     signs = np.where((direction < 0) & settings.split_signs, -1, 1) * significant
-    least = settings.min_cluster or space.least_cluster
+    least = space.least_cluster(settings.min_cluster)
     return space.number_clusters(signs, settings.connectivity, least)
 
 

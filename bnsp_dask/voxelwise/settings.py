@@ -49,8 +49,8 @@ class VoxelwiseSettings(DesignSettings):
         None, "Pool at this one sd, in mm or a tract's points. By default 1, 2 and 4 steps.", gt=0
     )
     connectivity: Literal[6, 18, 26] = option(26, "Neighbours that join a voxel's cluster.")
-    min_cluster: int | None = option(
-        None, "Fewest voxels in a cluster. By default 20, or 1 edge.", ge=1
+    min_cluster: int = option(
+        20, "Fewest voxels or vertices in a cluster. Edges have no limit.", ge=1
     )
     split_signs: bool = option(True, "Keep opposite effects in separate clusters.")
     familywise: bool = option(False, "Add familywise p-values by TFCE, within and across terms.")

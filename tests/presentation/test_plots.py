@@ -114,7 +114,10 @@ def test_a_plot_of_the_wrong_result_names_the_right_one(maps, feature_result, va
     for draw, message in (
         (lambda: plots.traces(maps), "needs a network result"),
         (lambda: plots.profiles(maps, "age"), "plots.slices"),
-        (lambda: plots.slices(feature_result, "=1+1"), "needs images"),
+        (
+            lambda: plots.slices(feature_result, "=1+1"),
+            "table of features. For that, use plots.profiles",
+        ),
         (lambda: plots.slices(maps, "agee"), "Did you mean 'age'"),
         (lambda: plots.slices(maps, "site", "effect_mean"), "z_score or pip"),
         (lambda: plots.model_fit(maps), "compare=True"),
