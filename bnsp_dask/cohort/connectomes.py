@@ -108,13 +108,8 @@ def ingest_connectomes(
 
 def check(runner: Runner, settings: ConnectomeSettings, destination: Destination) -> Intake:
     request = read_request(CONNECTOMES.kind, settings, destination)
-    key, transform, nodes, earlier = (
-        settings.key,
-        settings.transform,
-        settings.nodes,
-        request.earlier,
-    )
-    given = None if nodes is None else read_nodes(nodes)
+    key, transform, earlier = settings.key, settings.transform, request.earlier
+    given = None if settings.nodes is None else read_nodes(settings.nodes)
     stored = None if earlier is None else earlier.read("node").tolist()
     known = frozenset(stored or () if given is None else given.index)
     how: dict[str, Any] = {"transform": transform, "key": key}
@@ -147,9 +142,10 @@ def check(runner: Runner, settings: ConnectomeSettings, destination: Destination
         _log_lacking({subject: each.regions for subject, each in found.items()}, names, where)
     in_files = dict(zip(table.index, names, strict=True))
     digests = {subject: outcome.digest for subject, outcome in found.items()}
-    rows = Rows(partial(_read_rows, read, in_files), digests)
     if settings.timeseries:
         rows = Rows(partial(read.rows, in_files), digests, _COMPUTED)
+    else:
+        rows = Rows(partial(_read_rows, read, in_files), digests)
     if settings.timeseries == "tangent":
         labels |= _reference(runner, request, settings, read, joined.sources, names)
         if earlier is None and settings.tangent_reference is None:

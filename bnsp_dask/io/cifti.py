@@ -1,8 +1,7 @@
 """Reading and writing CIFTI. A fault's message continues a sentence on the file."""
 
-import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -21,6 +20,7 @@ from nibabel.cifti2 import (
 from bnsp_dask.arrays import Floats
 from bnsp_dask.errors import BnspError
 from bnsp_dask.io.brain_models import BrainModels
+from bnsp_dask.io.image_files import reading_as
 from bnsp_dask.io.matrices import Matrix, as_texts, labelled
 
 _KINDS = ("dscalar", "pscalar", "dlabel", "plabel", "dtseries", "ptseries", "dconn", "pconn")
@@ -35,18 +35,8 @@ class CiftiMaps(NamedTuple):
     labels: list[dict[int, str]]  # of each map's values, in a label file
 
 
-@contextlib.contextmanager
-def _reading() -> Iterator[None]:
-    try:
-        yield
-    except (BnspError, MemoryError):
-        raise
-    except Exception:  # the header, its XML and the values each have their own errors
-        raise BnspError("cannot be read as CIFTI-2; is it empty, damaged or cut short?") from None
-
-
 def _read_parcels(path: Path, rows: type, kind: str) -> tuple[Floats, list[Any]]:
-    with _reading():
+    with reading_as("CIFTI-2"):
         image = Cifti2Image.from_filename(path, mmap=False)
         axes = [image.header.get_axis(axis) for axis in range(image.ndim)]
         if list(map(type, axes)) != [rows, ParcelsAxis]:
@@ -68,7 +58,7 @@ def read_ptseries(path: Path) -> tuple[Floats, tuple[str, ...]]:
 
 def read_maps(content: Path | Cifti2Image) -> CiftiMaps:
     """Read dense or parcellated scalars, or labels."""
-    with _reading():
+    with reading_as("CIFTI-2"):
         if isinstance(content, Cifti2Image):
             values, xml = np.asarray(content.dataobj), content.header.to_xml()
         else:

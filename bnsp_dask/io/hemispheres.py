@@ -46,10 +46,12 @@ def gifti_entry(image: Any, key: str) -> str:
     return next((str(holder[key]) for holder in holders if holder.get(key)), "")
 
 
-def agreed_side(path: Path, anatomy: str = "") -> str | None:
-    """Give the side that a file's name and its metadata tell, and refuse them if they differ."""
+def agreed_side(path: Path, anatomy: str, presumed: str | None) -> str:
+    """Give the side that a file's name and its metadata tell, or else the presumed one."""
     named = side_in_name(path)
     stated = next((side for side in SIDES if anatomy.lower().endswith(side)), None)
     if named and stated and named != stated:
         raise BnspError(f"is named as the {named} hemisphere, but its metadata say {anatomy}")
-    return named or stated
+    if (side := named or stated or presumed) is None:
+        raise BnspError("does not tell its hemisphere. Put hemi-L or hemi-R in its name")
+    return side

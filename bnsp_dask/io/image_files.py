@@ -95,15 +95,19 @@ def open_image(content: Any, keep_open: bool = False) -> ImageFile:
 
 
 @contextlib.contextmanager
-def reading(content: Any) -> Iterator[None]:
-    """Turn a library's error on an image into a fault that names its format."""
+def reading_as(kind: str | None) -> Iterator[None]:
+    """Turn a library's error on a file into a fault that names its format."""
     try:
         yield
     except (BnspError, MemoryError, ImportError):
         raise
     except Exception:  # each of nibabel's formats has its own errors for a damaged file
-        kind = _format(content) if isinstance(content, Path) else "an image"
         raise BnspError(f"cannot be read as {kind}; is it empty, damaged or cut short?") from None
+
+
+def reading(content: Any) -> contextlib.AbstractContextManager[None]:
+    """The same for a volume, whose format its name tells."""
+    return reading_as(_format(content) if isinstance(content, Path) else "an image")
 
 
 def compression_fault(content: Any) -> BnspError | None:

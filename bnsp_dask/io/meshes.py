@@ -14,7 +14,8 @@ from bnsp_dask.arrays import Floats, Integers, Mask
 from bnsp_dask.errors import BnspError, listing, named
 from bnsp_dask.io.brain_models import surface_name
 from bnsp_dask.io.hemispheres import ANATOMY, SIDES, agreed_side, gifti_entry
-from bnsp_dask.io.overlays import GIFTI_ENDINGS, reading
+from bnsp_dask.io.image_files import reading_as
+from bnsp_dask.io.overlays import GIFTI_ENDINGS
 from bnsp_dask.io.paths import find_files
 
 FSAVERAGE5 = "fsaverage5"
@@ -89,7 +90,7 @@ def read_meshes(given: Any, surfaces: Mapping[str, int]) -> list[Mesh]:
 
 def _read_mesh(path: Path, presumed: str | None) -> tuple[str, Mesh]:
     anatomy = shape = ""
-    with reading("a mesh in GIFTI or FreeSurfer's format"):
+    with reading_as("a mesh in GIFTI or FreeSurfer's format"):
         if path.name.lower().endswith(GIFTI_ENDINGS):
             image: Any = nib.load(path)
             anatomy, shape = gifti_entry(image, ANATOMY), gifti_entry(image, "GeometricType")
@@ -101,9 +102,7 @@ def _read_mesh(path: Path, presumed: str | None) -> tuple[str, Mesh]:
             "is inflated, spherical or flat, so its distances and areas are not the brain's. "
             "Give the midthickness, white or pial surface"
         )
-    if (side := agreed_side(path, anatomy) or presumed) is None:
-        raise BnspError("does not tell its hemisphere. Put hemi-L or hemi-R in its name")
-    return side, mesh
+    return agreed_side(path, anatomy, presumed), mesh
 
 
 def _checked(points: Any, triangles: Any) -> Mesh:

@@ -3,9 +3,8 @@
 A fault's message continues a sentence on the file.
 """
 
-import contextlib
 import gzip
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ from bnsp_dask.errors import BnspError, listing, named, suggestion
 from bnsp_dask.io import cifti
 from bnsp_dask.io.brain_models import BrainModels
 from bnsp_dask.io.hemispheres import ANATOMY, SIDES, agreed_side, gifti_entry
+from bnsp_dask.io.image_files import reading_as
 from bnsp_dask.io.surfaces import is_surface_shape
 
 GIFTI_ENDINGS = (".gii", ".gii.gz")
@@ -53,17 +53,6 @@ def is_cifti(path: Path) -> bool:
     return path.name.lower().endswith(cifti.ENDINGS)
 
 
-@contextlib.contextmanager
-def reading(kind: str) -> Iterator[None]:
-    """Turn a library's error on a file into a fault."""
-    try:
-        yield
-    except (BnspError, MemoryError, ImportError):
-        raise
-    except Exception:  # each of nibabel's formats has its own errors for a damaged file
-        raise BnspError(f"cannot be read as {kind}; is it empty, damaged or cut short?") from None
-
-
 def read_overlay(content: Any, side: str | None = None) -> Overlay:
     """Read a file, or maps in memory. `side` is for a file that does not tell its hemisphere."""
     if isinstance(content, nib.Cifti2Image) or (isinstance(content, Path) and is_cifti(content)):
@@ -74,15 +63,14 @@ def read_overlay(content: Any, side: str | None = None) -> Overlay:
         return _from_memory(content)
     anatomy, form = "", "freesurfer"
     if content.name.lower().endswith(GIFTI_ENDINGS):
-        with reading("GIFTI"):
+        with reading_as("GIFTI"):
             image: Any = nib.load(content)
             values, described = _of_gifti(image)
         anatomy, form = gifti_entry(image, ANATOMY), "gifti"
     else:
-        with reading("a FreeSurfer overlay"):
+        with reading_as("a FreeSurfer overlay"):
             values, described = _of_freesurfer(content)
-    if (side := agreed_side(content, anatomy) or side) is None:
-        raise BnspError("does not tell its hemisphere. Put hemi-L or hemi-R in its name")
+    side = agreed_side(content, anatomy, side)
     return Overlay(values, BrainModels.of_meshes({side: values.shape[1]}), form, **described)
 
 

@@ -14,8 +14,9 @@ from bnsp_dask.errors import BnspError
 from bnsp_dask.io.atlas import UNLABELLED
 from bnsp_dask.io.brain_models import BrainModels, surface_name
 from bnsp_dask.io.hemispheres import side_in_name
+from bnsp_dask.io.image_files import reading_as
 from bnsp_dask.io.meshes import by_position, listed_files
-from bnsp_dask.io.overlays import Overlay, read_overlay, reading
+from bnsp_dask.io.overlays import Overlay, read_overlay
 
 _WALL = re.compile(r"(?i).*medial[\W_]?wall.*|([lr]h?[\W_])?corpuscallosum")
 _UNKNOWN = re.compile(r"(?i)([lr]h?[\W_])?unknown")
@@ -90,7 +91,7 @@ def _of_label_file(path: Path, side: str | None, models: BrainModels) -> Overlay
     counts = {surface_name(name): count for name, count in models.surfaces.items()}
     if (side := side_in_name(path) or side) not in counts:
         raise BnspError("is not named as one of the data's hemispheres")
-    with reading("a FreeSurfer label"):
+    with reading_as("a FreeSurfer label"):
         lines = path.read_text().splitlines()[2:]  # nibabel warns of one with no vertex
         vertices = np.array([int(line.split()[0]) for line in lines if line.strip()], int)
     if vertices.max(initial=0) >= counts[side]:

@@ -1,5 +1,6 @@
 """The edges between a connectome's regions."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
@@ -68,7 +69,7 @@ class Edges(MappedSpace):
     def map_labels(self) -> dict[str, NDArray[Any]]:
         return {_in_maps(name): values for name, values in self.labels.items()}
 
-    @property
+    @functools.cached_property
     def ends(self) -> Integers:
         """The places of the edges' regions, on (end, edge), or -1 for one that was not selected."""
         return np.array([self.nodes.get_indexer(self.labels[end]) for end in self.position])
@@ -156,11 +157,12 @@ class Edges(MappedSpace):
         The neighbours' evidence is what that has beyond the mean of all edges.
         """
         regions = _members(self.ends[:, among])
+        edges_of = regions.T.tocsr()
         pairs = self.system_pairs()[1][:_MOST_GROUPINGS, None, among]
         return [
-            _beyond_the_mean(regions)._replace(regions=regions.T.tocsr()),
+            _beyond_the_mean(regions)._replace(regions=edges_of),
             *(_beyond_the_mean(_members(groups)) for groups in pairs),
-            Pooler((regions.T.tocsr(), regions), widens=False, is_noise=True),
+            Pooler((edges_of, regions), widens=False, is_noise=True),
         ]
 
     def adjacency(self, among: Mask, connectivity: int) -> sparse.csr_array:

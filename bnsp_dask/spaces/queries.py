@@ -1,6 +1,5 @@
 """What the spaces' queries share."""
 
-import pkgutil
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,13 +17,6 @@ class RegionQueries:
 
     def __init__(self, dataset: xr.Dataset) -> None:
         self._dataset = dataset
-
-    def _space(self, contents: str) -> Any:
-        # By name, since the spaces import their queries.
-        space = pkgutil.resolve_name("bnsp_dask.spaces:space_of")(self._dataset)
-        if space.contents != contents:
-            raise BnspError(f"This needs {contents}, and the dataset holds something else.")
-        return space
 
     def in_region(self, regions: str | Sequence[str]) -> xr.Dataset:
         """Select the voxels or vertices of some regions of the atlas.

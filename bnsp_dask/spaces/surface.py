@@ -12,8 +12,7 @@ from scipy import sparse
 
 from bnsp_dask.arrays import Floats, Integers, Mask
 from bnsp_dask.errors import BnspError, listing, named, suggestion
-from bnsp_dask.io.brain_models import BrainModels, surface_name
-from bnsp_dask.io.cifti import as_cifti
+from bnsp_dask.io.brain_models import surface_name
 from bnsp_dask.io.meshes import Mesh
 from bnsp_dask.io.overlays import as_gifti, as_mgz
 from bnsp_dask.spaces import grayordinates
@@ -26,7 +25,7 @@ from bnsp_dask.storage.variables import label
 _APART = 0.75
 
 
-class Surface(MappedSpace):
+class Surface(MappedSpace, grayordinates.CiftiSpace):
     name, cohort_kind, contents = "surface", grayordinates.KIND, "surfaces"
     unit, marker = "vertex", "vertex"
     coordinates = (
@@ -44,7 +43,7 @@ class Surface(MappedSpace):
     values = Volume.values
     attribute_names = (*grayordinates.ATTRIBUTES, "meshed")
     zeros = "by voxel"
-    geometry = ("structure", "vertex", "area", *"ijk", "mesh_point", "mesh_triangle")
+    geometry = ("structure", "vertex", *"ijk", "mesh_point", "mesh_triangle")
     position = ("structure", "vertex", *"xyz")
     Queries = SurfaceQueries
 
@@ -54,11 +53,6 @@ class Surface(MappedSpace):
         self.extents = {"area_mm2": "mm²"}
         if self.attributes["grid"]:
             self.unit, self.extents = "grayordinate", {**self.extents, **Volume.extents}
-
-    @functools.cached_property
-    def models(self) -> BrainModels:
-        """The layout of the files that were read, with what the cohort leaves out."""
-        return grayordinates.stored_models(self.labels, self.attributes)
 
     @property
     def first_points(self) -> dict[str, int]:
@@ -185,12 +179,6 @@ class Surface(MappedSpace):
             f" or, of voxels, {connectivity}-connected" if self.voxels else ""
         )
 
-    def whole(self, values: Floats, fill: float) -> Floats:
-        """Lay values on (..., point) out as a file's, with `fill` where the cohort has no point."""
-        whole = np.full((*values.shape[:-1], self.models.size), fill, np.float32)
-        whole[..., self.labels["place"]] = values
-        return whole
-
     def on_meshes(self, values: Floats, fill: float) -> dict[str, Floats]:
         """Give each surface's values, at every vertex of its mesh."""
         parts = {}
@@ -201,27 +189,15 @@ class Surface(MappedSpace):
                 parts[name][self.labels["vertex"][held]] = values[held]
         return parts
 
-    def to_cifti(self, values: Floats, name: str, fill: float) -> Any:
-        if self.attributes["surface_format"] != "cifti":
-            raise BnspError("The cohort's files were not CIFTI. Use to_surface.")
-        return as_cifti(self.whole(values[None], fill), [name], self._axis)
-
-    @functools.cached_property
-    def _axis(self) -> Any:
-        return self.models.as_axis()
-
     def map_writers(self, stem: str) -> Writers:
         """Workbench cannot open FreeSurfer's overlays, so those come as GIFTI too."""
-
-        def cifti(values: Floats, fill: float) -> bytes:
-            return bytes(self.to_cifti(values, stem, fill).to_bytes())
 
         def half(side: str, gifti: bool, values: Floats, fill: float) -> bytes:
             part = self.on_meshes(values, fill)[side]
             return as_gifti(part, stem, side) if gifti else as_mgz(part)
 
         if (form := self.attributes["surface_format"]) == "cifti":
-            return {f"{stem}.dscalar.nii": cifti}
+            return self.cifti_writers(stem, ".dscalar.nii")
         endings = (".func.gii",) if form == "gifti" else (".func.gii", ".mgz")
         return {
             f"hemi-{side[0].upper()}_{stem}{ending}": partial(half, side, ending == ".func.gii")

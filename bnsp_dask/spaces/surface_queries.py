@@ -1,5 +1,6 @@
 """The queries of surfaces, in a cohort or a result."""
 
+import pkgutil
 from typing import Any
 
 import xarray as xr
@@ -11,6 +12,11 @@ from bnsp_dask.spaces.queries import RegionQueries, one_map
 
 class SurfaceQueries(RegionQueries):
     """The queries of surfaces, in a cohort or a result."""
+
+    @property
+    def _surface(self) -> Any:
+        # By name, since that class imports this one.
+        return pkgutil.resolve_name("bnsp_dask.spaces.surface:Surface").of(self._dataset)
 
     def at(
         self,
@@ -48,7 +54,7 @@ class SurfaceQueries(RegionQueries):
         >>> cohort.bnsp.at(vertex=0, structure="left").value.values.tolist()
         [2.5]
         """
-        surface = self._space("surfaces")
+        surface = self._surface
         if vertex is not None and (x, y, z) == (None, None, None):
             return self._dataset.isel(voxel=surface.point_at(structure, vertex))
         if vertex is not None or None in (x, y, z) or not surface.voxels:
@@ -87,7 +93,7 @@ class SurfaceQueries(RegionQueries):
         """
         from nilearn.surface import InMemoryMesh, SurfaceImage
 
-        surface = self._space("surfaces")
+        surface = self._surface
         if (mesh := surface.mesh) is None:
             raise BnspError(f"The cohort has no mesh. Ingest it with {named('mesh')}.")
         meshes, values = {}, surface.on_meshes(*one_map(self._dataset, variable, labels, fill))
@@ -127,4 +133,4 @@ class SurfaceQueries(RegionQueries):
         [[2.5, 3.0]]
         """
         values, fill = one_map(self._dataset, variable, labels, fill)
-        return self._space("surfaces").to_cifti(values, variable, fill)
+        return self._surface.to_cifti(values, variable, fill)
