@@ -15,7 +15,7 @@ from bnsp_dask.cohort.intake import Intake, make_intake, require_same_labels
 from bnsp_dask.cohort.nodes import Regions, agree_on_nodes
 from bnsp_dask.cohort.request import INGEST_AGAIN, Files, Request, given_sources, read_request
 from bnsp_dask.cohort.rows import ReadLabels, Rows, digest, fault_of, survey
-from bnsp_dask.cohort.scans import join
+from bnsp_dask.cohort.scans import Joined, join
 from bnsp_dask.cohort.settings import (
     CONNECTOMES,
     ConnectomeSettings,
@@ -108,29 +108,18 @@ def ingest_connectomes(
 
 def check(runner: Runner, settings: ConnectomeSettings, destination: Destination) -> Intake:
     request = read_request(CONNECTOMES.kind, settings, destination)
-    key, transform, earlier = settings.key, settings.transform, request.earlier
+    earlier = request.earlier
     given = None if settings.nodes is None else read_nodes(settings.nodes)
     stored = None if earlier is None else earlier.read("node").tolist()
     known = frozenset(stored or () if given is None else given.index)
-    how: dict[str, Any] = {"transform": transform, "key": key}
+    how: dict[str, Any] = {"transform": settings.transform, "key": settings.key}
     for name in ("triangle", "timeseries"):  # a cohort of matrices has neither attribute
         if getattr(settings, name) or (earlier is not None and name in earlier.attributes):
             how[name] = getattr(settings, name)
-    read: Any
-    if settings.timeseries:
-        read = SeriesReader(settings.timeseries, key, transform, len(known) or None)
-        joined = join(request, _sources(settings, request.people.index, _is_no_stack))
-        found = _check_all(runner, joined.sources, partial(_inspect_series, read), "time series")
-    else:
-        kept = earlier is not None and earlier.attributes.get("zero_rows_kept", False)
-        read = MatrixReader(key, settings.symmetrize, transform, known, kept, settings.triangle)
-        joined = join(request, _sources(settings, request.people.index, read.layers))
-        found = _check_all(runner, joined.sources, partial(_inspect, read), "matrices")
-        if not read.keep_zero_rows and _zero_rows_are_usual(found.values()):
-            logger.warning("Most matrices have many regions with only zeros, so those are values.")
-            read = read._replace(keep_zero_rows=True)
-            found = _check_all(runner, joined.sources, partial(_inspect, read), "matrices")
-        how |= {"zero_rows_kept": True} if read.keep_zero_rows else {}
+    check_files = _check_series if settings.timeseries else _check_matrices
+    read, joined, found = check_files(runner, request, settings, known)
+    if not settings.timeseries and read.keep_zero_rows:
+        how["zero_rows_kept"] = True
     seen = {str(source): found[source.subject].regions for source in joined.sources}
     table, names = agree_on_nodes(seen, given, stored)
     require_same_labels(request, joined, table.drop(columns=_groupings(table)), "node")
@@ -153,6 +142,33 @@ def check(runner: Runner, settings: ConnectomeSettings, destination: Destination
         elif earlier is not None:
             _note_outgrown(earlier.attributes.get("reference_scans"), len(joined.sessions))
     return make_intake(runner, request, joined, rows, labels, how)
+
+
+def _check_series(
+    runner: Runner, request: Request, settings: ConnectomeSettings, nodes: frozenset[str]
+) -> tuple[Any, Joined, dict[str, _Seen]]:
+    read = SeriesReader(
+        str(settings.timeseries), settings.key, settings.transform, len(nodes) or None
+    )
+    joined = join(request, _sources(settings, request.people.index, _is_no_stack))
+    found = _check_all(runner, joined.sources, partial(_inspect_series, read), "time series")
+    return read, joined, found
+
+
+def _check_matrices(
+    runner: Runner, request: Request, settings: ConnectomeSettings, nodes: frozenset[str]
+) -> tuple[Any, Joined, dict[str, _Seen]]:
+    kept = request.earlier is not None and request.earlier.attributes.get("zero_rows_kept", False)
+    read = MatrixReader(
+        settings.key, settings.symmetrize, settings.transform, nodes, kept, settings.triangle
+    )
+    joined = join(request, _sources(settings, request.people.index, read.layers))
+    found = _check_all(runner, joined.sources, partial(_inspect, read), "matrices")
+    if not kept and _zero_rows_are_usual(found.values()):
+        logger.warning("Most matrices have many regions with only zeros, so those are values.")
+        read = read._replace(keep_zero_rows=True)
+        found = _check_all(runner, joined.sources, partial(_inspect, read), "matrices")
+    return read, joined, found
 
 
 def _reference(

@@ -23,6 +23,8 @@ from bnsp_dask.storage.variables import label
 
 # What is smooth already need be sampled only this far apart, in sds of the next pooling.
 _APART = 0.75
+# On a sheet, a pooling must reach four times as far as in a volume to take in as many points.
+_MESH_SCALES = (*SCALES, 8, 16)
 
 
 class Surface(MappedSpace, grayordinates.CiftiSpace):
@@ -111,12 +113,13 @@ class Surface(MappedSpace, grayordinates.CiftiSpace):
             raise BnspError(
                 f"Pooling over {sd:g} mm needs too much memory. Lower {named('smoothing')}."
             )
-        return [sd] if sd else [self.spacing * scale for scale in SCALES]
+        steps = _MESH_SCALES if self._sides.nnz else SCALES
+        return [sd] if sd else [self.spacing * scale for scale in steps]
 
     def count_neighbours(self, sd: float | None) -> int:
         if not self.spacing:
             return 0
-        on_mesh = 4 * (REACH * sd / self.spacing) ** 2 if sd else 16 * len(SCALES)
+        on_mesh = 4 * (REACH * sd / self.spacing) ** 2 if sd else 16 * len(_MESH_SCALES)
         return int(max(on_mesh, self.voxels.count_neighbours(sd) if self.voxels else 0))
 
     def poolers(self, among: Mask, sd: float | None) -> list[Pooler]:

@@ -61,13 +61,13 @@ def test_neighbours_are_never_across_a_sulcus_or_in_another_structure(sd, folder
     among = np.arange(space.size) % 17 > 0
     structure, vertex = cohort.structure.values[among], cohort.vertex.values[among]
     matrices = [pooler.steps[0] for pooler in space.poolers(among, sd)]
-    for matrix, reach in zip(
-        [space.adjacency(among, 26), *matrices], [1, *([4] if sd else [2, 4, 8])], strict=True
-    ):
+    reaches = [1, 4] if sd else [1, 2, 4, 8, 16, 23]  # two sds, or the whole sheet
+    for matrix, reach in zip([space.adjacency(among, 26), *matrices], reaches, strict=True):
         first, second = matrix.nonzero()
         assert (structure[first] == structure[second]).all()
-        assert set(structure[first]) == set(structure)
-        assert np.abs(ROW[vertex[first]] - ROW[vertex[second]]).max() == reach
+        assert set(structure[first]) == set(structure if reach <= 8 else structure[vertex >= 0])
+        farthest = np.abs(ROW[vertex[first]] - ROW[vertex[second]]).max()
+        assert farthest == reach if reach <= 8 else 8 < farthest <= reach
 
 
 def test_pooling_spreads_as_far_as_its_scales_say(folder):
