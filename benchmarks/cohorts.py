@@ -3,6 +3,7 @@
 import nibabel as nib
 import numpy as np
 import pandas as pd
+from bed_reader import to_bed
 from scipy import spatial, stats
 
 from benchmarks.real_data import folder_of
@@ -84,6 +85,18 @@ def write_connectomes(folder, rng, subjects, nodes, explained=None):
         "--participants",
         folder / "participants.tsv",
     ), truth
+
+
+def write_bed(path, ids, counts):
+    """Write counts on (person, variant), with variants 1 kb apart on one chromosome."""
+    numbers = np.arange(counts.shape[1])
+    properties = {
+        "iid": list(ids),
+        "sid": [f"rs{n}" for n in numbers],
+        "bp_position": 1000 * numbers,
+    }
+    to_bed(path, counts, properties | {"chromosome": ["1"] * len(numbers)}, num_threads=1)
+    return path
 
 
 def _write_participants(folder, columns, ids=None):

@@ -33,6 +33,8 @@ ON_EDGES = {
     "edges-sparse": 0.3,
     "edges-block": 0.3,
     "edges-hub": 0.3,
+    "edges-mixed": 0.3,
+    "edges-lone": 0.5,
     "edges-null": 0,
     "pain119-clique": 0.3,
     "pain119-sparse": 0.3,
@@ -130,7 +132,10 @@ class Network(NamedTuple):
 
 
 def on_edges(line, rng):
-    """A clique has 12 regions, a sparse network 40 edges among 20, and a block two systems."""
+    """A clique has 12 regions, a sparse network 40 edges among 20, and a block two systems.
+
+    A mixed clique's edges have random signs. Five lone edges lie anywhere.
+    """
     name, _, shape = line.partition("-")
     if name == "edges":
         values = functional(rng, 100, 100)[0].weights
@@ -149,8 +154,12 @@ def on_edges(line, rng):
             within = (np.sort(rng.choice(7, 2, replace=False)) == pairs.T).all(axis=1)
         if shape == "hub":
             within = np.any(np.array(space.ends) == rng.integers(len(nodes)), axis=0)
+        if shape == "lone":
+            within = rng.choice(len(effect), 5, replace=False)
         effect[within] = ON_EDGES[line]
-    return _trial(values, effects, space, rng)
+    signs = rng.choice([-1, 1], effects.shape) if shape == "mixed" else 1
+    trial = _trial(values, signs * effects, space, rng)
+    return trial._replace(effects=np.abs(trial.effects))
 
 
 def _trial(values, effects, space, rng):

@@ -27,6 +27,7 @@ if TYPE_CHECKING:  # for editors; the names come from the commands
     from bnsp_dask.pipelines.run import run
     from bnsp_dask.pipelines.withdraw import withdraw
     from bnsp_dask.results import export, info, report
+    from bnsp_dask.screening.fit import screen
     from bnsp_dask.storage.opening import open_store
     from bnsp_dask.verifying import verify
     from bnsp_dask.voxelwise.fit import fit_voxelwise

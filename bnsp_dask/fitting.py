@@ -134,20 +134,18 @@ def run_analysis(analysis: Analysis, arguments: Mapping[str, Any]) -> Any:
         if parts := split_runs(analysis, cohort, settings):
             runs = _run_several(runner, analysis, cohort, parts, out, output.overwrite)
             return {name: run.result(f"{name}: ") for name, run in runs.items()}
-        run = _Run(analysis, cohort, settings, out)
+        run = Run(analysis, analysis.load("fit").Fit(cohort, settings), settings, out)
         if draft := run.begin(runner, output.overwrite):
             run.finish(runner, draft)
     return run.result()
 
 
-class _Run:
+class Run:
     """One fit, and the store that it goes into."""
 
-    def __init__(
-        self, analysis: Analysis, cohort: Cohort | None, settings: Settings, out: Location
-    ) -> None:
-        self.analysis, self.cohort, self.settings, self.out = analysis, cohort, settings, out
-        self.fit: BaseFit = analysis.load("fit").Fit(cohort, settings)
+    def __init__(self, analysis: Analysis, fit: BaseFit, settings: Settings, out: Location) -> None:
+        self.analysis, self.fit, self.settings, self.out = analysis, fit, settings, out
+        self.cohort = None if analysis.dimension is None else fit.cohort
         self.identity = identify_run(analysis, self.fit, settings)
         self._warned: list[str] = []
 
@@ -168,7 +166,7 @@ class _Run:
             overwrite,
             sources=sources,
             reads=sources[:1],
-            last_check=self._last_check,
+            last_check=partial(self._last_check, runner),
             task_bytes=self.fit.task_bytes,
             further=earlier is not None and self.fit.goes_further(earlier),
         )
@@ -176,9 +174,9 @@ class _Run:
             open_published(self.out).require_files()
         return draft
 
-    def _last_check(self) -> None:
+    def _last_check(self, runner: Runner) -> None:
         if self.cohort is not None:
-            require_no_codes(self.cohort, self.fit.design.rows)
+            require_no_codes(runner, self.cohort, self.fit.design.rows)
         self.fit.check_values()
         _warn_once(self.fit.cautions, self._warned)
 
@@ -207,21 +205,30 @@ def _run_several(
     parts: Mapping[str, Settings],
     folder: Location,
     overwrite: bool,
-) -> dict[str, _Run]:
+) -> dict[str, Run]:
     if read_attributes(folder, checked=False) or read_attributes(folder / WORK):
         raise BnspError(
             f"{folder} is a store, but this needs a folder for {len(parts)} of them. "
             f"Choose another {named('out')}."
         )
+    fit = analysis.load("fit").Fit
     runs = {
-        name: _Run(analysis, cohort, settings, folder / f"{name}.zarr")
+        name: Run(analysis, fit(cohort, settings), settings, folder / f"{name}.zarr")
         for name, settings in parts.items()
     }
-    begun = [(run, draft) for run in runs.values() if (draft := run.begin(runner, overwrite))]
-    if begun:
-        analysis.load("fit").Fit.share(runner, [(run.fit, draft) for run, draft in begun])
-        runner.side_by_side("Fitting", [partial(run.finish, runner, draft) for run, draft in begun])
+    finish_together(runner, runs, overwrite)
     return runs
+
+
+def finish_together(runner: Runner, runs: Mapping[str, Run], overwrite: bool) -> None:
+    """Begin some runs, do what those of one analysis share, and finish them side by side."""
+    drafts = {name: draft for name, run in runs.items() if (draft := run.begin(runner, overwrite))}
+    for kind in dict.fromkeys(type(runs[name].fit) for name in drafts):
+        alike = [(runs[x].fit, drafts[x]) for x in drafts if type(runs[x].fit) is kind]
+        if len(alike) > 1:
+            kind.share(runner, alike)
+    calls = {name: partial(runs[name].finish, runner, draft) for name, draft in drafts.items()}
+    runner.side_by_side("Fitting", calls)
 
 
 def _warn_once(cautions: Sequence[str], warned: list[str], heading: str = "") -> None:

@@ -245,6 +245,13 @@ class TableChanges(Checked):
 
 
 class FitChanges(TableChanges):
+    genotypes: Annotated[Any, Usage("FILE", "path")] = option(
+        None, "A file of genotypes to screen, or to take the variants from."
+    )
+    variants: Names = option(
+        (),
+        "Variants to add in place of the cohort's, chosen as at ingest. The term variants is all.",
+    )
     exclude: Names = option((), "People or scans to leave out, by id.")
     keep: Names = option((), "Subjects to fit in full, however unlike the rest their scans are.")
 

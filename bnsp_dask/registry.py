@@ -13,6 +13,7 @@ from bnsp_dask.storage.variables import KINDS
 _FOLDERS = (
     "network",
     "voxelwise",
+    "screening",
     "network.evaluation.validation",
     "network.evaluation.study",
 )

@@ -62,7 +62,7 @@ def info(store: StoreLike) -> dict[str, str]:
 def _progress(draft: Draft) -> dict[str, str]:
     lines = {"Store": f"{draft.location} ({draft.kind}, unfinished: run its command to resume)"}
     for stage, count in draft.stages().items():
-        lines[stage] = f"{sum(draft.is_done(stage, n) for n in range(count))} of {count} tasks"
+        lines[stage] = f"{len(draft.flagged(stage) & set(range(count)))} of {count} tasks"
     return lines
 
 

@@ -3,7 +3,6 @@
 import functools
 import logging
 import pkgutil
-import signal
 import sys
 import time
 import traceback
@@ -13,6 +12,7 @@ from typing import Any, cast
 import click
 
 from bnsp_dask.cli.parameters import described, parameters
+from bnsp_dask.cli.signals import ending_on_signals
 from bnsp_dask.commands import COMMANDS
 from bnsp_dask.errors import (
     BnspError,
@@ -36,12 +36,10 @@ def main(arguments: list[str] | None = None) -> None:
     logger.addHandler(notes)
     logging.getLogger("asyncio").addFilter(_is_no_lost_connection)
     logging.getLogger("tornado.application").addFilter(_is_no_early_cancel)
-    # Schedulers end a job with SIGTERM, and our own jobs and leases should go with it.
-    on_term = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        application().main(arguments, prog_name="bnsp")
+        with ending_on_signals(INTERRUPTED):
+            application().main(arguments, prog_name="bnsp")
     finally:
-        signal.signal(signal.SIGTERM, on_term)
         logger.removeHandler(notes)
 
 

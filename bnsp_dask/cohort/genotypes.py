@@ -2,45 +2,37 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bnsp_dask.cohort.settings import IngestSettings
 from bnsp_dask.design.variants import oriented
 from bnsp_dask.errors import BnspError, listing, refuse_if_any
 from bnsp_dask.io.genotypes import Variant, expand_lists, read_genotypes
-from bnsp_dask.io.ids import bare
-from bnsp_dask.io.paths import find_file
+from bnsp_dask.io.ids import bare, person_of
 
 logger = logging.getLogger(__name__)
 
 
 def read_dosages(
-    people: pd.Index, columns: Collection[str], settings: IngestSettings
+    people: pd.Index, columns: Collection[str], path: Path, wanted: Sequence[str], coding: str
 ) -> tuple[pd.DataFrame, dict[str, dict[str, Any]], set[str]]:
     """Give the people's dosages, the variants' descriptions, and who has any.
 
     `columns` are the participants table's, whose names no variant may have.
     """
-    path = find_file(settings.genotypes)
-    samples, variants = read_genotypes(path, expand_lists(settings.variants, Path()))
+    samples, variants = read_genotypes(path, expand_lists(wanted, Path()))
     if taken := [variant.name for variant in variants if variant.name in columns]:
         raise BnspError(f"The participants table already has a column {listing(taken)}.")
-    rows = match_samples(samples, set(map(bare, people)), path)
-    if not rows:
-        raise BnspError(
-            f"No subject of {path} (ids like {listing(samples[:2])}) is in the participants "
-            f"table (ids like {listing(people[:2])})."
-        )
+    rows = rows_of(samples, people, path)
     matched = np.array(list(rows.values()))
     counts, described = {}, {}
     for each in variants:
         counts[each.name], described[each.name] = oriented(
-            each.dosages[matched], _description(each, settings.coding)
+            each.dosages[matched], _description(each, coding)
         )
     dosages = pd.DataFrame(counts, list(rows))
     return (
@@ -48,6 +40,27 @@ def read_dosages(
         described,
         {subject for subject in people if bare(subject) in rows},
     )
+
+
+def rows_of(samples: Sequence[str], people: pd.Index, path: Path) -> dict[str, int]:
+    """Find the people's samples as `match_samples` does, and refuse a file that has none."""
+    if not (rows := match_samples(samples, set(map(bare, people)), path)):
+        raise BnspError(
+            f"No subject of {path} (ids like {listing(samples[:2])}) is in the participants "
+            f"table (ids like {listing(people[:2])})."
+        )
+    return rows
+
+
+def with_variants(
+    table: pd.DataFrame, attributes: Mapping[str, Any], path: Path, wanted: Sequence[str]
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """Give a cohort's table and attributes, with these variants in place of its own."""
+    table, person = table.drop(columns=list(attributes["variants"])), table.index.map(person_of)
+    dosages, variants, genotyped = read_dosages(person.unique(), table, path, wanted, "additive")
+    lacking = table.index[~person.isin(genotyped)].tolist()
+    table = table.join(dosages.loc[person].set_axis(table.index))
+    return table, {**attributes, "variants": variants, "not_genotyped": lacking}
 
 
 def _description(variant: Variant, coding: str) -> dict[str, Any]:

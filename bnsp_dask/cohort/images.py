@@ -28,7 +28,7 @@ from bnsp_dask.execution.runner import Runner
 from bnsp_dask.io.atlas import read_region_names, regions_at
 from bnsp_dask.io.masks import voxels_inside
 from bnsp_dask.io.paths import find_file
-from bnsp_dask.io.subjects import Source, SubjectList, find_sources
+from bnsp_dask.io.subjects import Source, SubjectList, find_sources, on_this_machine
 from bnsp_dask.io.tables import TableLike
 from bnsp_dask.io.volumes import Grid, Volume, image_layers, read_volume, read_volumes
 from bnsp_dask.options import documented
@@ -158,7 +158,8 @@ def _usual_grid(sources: list[Source]) -> Grid:
         if sources[0].layer is None
         else [min(sources, key=lambda source: source.layer or 0)]
     )
-    found = list(zip(few, read_volumes(few), strict=True))
+    with on_this_machine(few) as local:
+        found = list(zip(local, read_volumes(local), strict=True))
     grids = [volume.grid for _, volume in found if isinstance(volume, Volume)]
     if not grids:
         faults = (
@@ -174,9 +175,8 @@ def _grid_to_keep(cohort: xr.Dataset, joined: Joined) -> Grid:
     known = set(stored)
     new = {source.subject: source for source in joined.sources if source.subject not in known}
     first = sorted([*stored, *new])[:_VOTERS]
-    read = dict(
-        zip(new.keys() & first, read_volumes(new[who] for who in new.keys() & first), strict=True)
-    )
+    with on_this_machine([new[who] for who in first if who in new]) as local:
+        read = dict(zip((each.subject for each in local), read_volumes(local), strict=True))
     grids = [getattr(read.get(who), "grid", grid) for who in first]
     usual = max(grids, key=lambda each: sum(map(each.matches, grids)))
     if not (usual.matches(grid) and usual.space_code == grid.space_code):

@@ -3,6 +3,7 @@
 An append must give the cohort that one ingest of all the files would, or it is refused.
 """
 
+import itertools
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -29,7 +30,7 @@ from bnsp_dask.execution.runner import Runner
 from bnsp_dask.io.columns import holds_numbers, settled
 from bnsp_dask.io.ids import bare, person_of
 from bnsp_dask.io.levels import in_order, levels_of, usual_spellings
-from bnsp_dask.io.paths import on_disk
+from bnsp_dask.io.paths import with_companions
 from bnsp_dask.io.sessions import SESSION_ID, has_sessions, with_session_column
 from bnsp_dask.io.subjects import Source
 from bnsp_dask.spaces import SPACES, find_space, space_of
@@ -48,7 +49,7 @@ logger = logging.getLogger(__name__)
 
 class Intake(NamedTuple):
     request: Request
-    joined: Joined  # its sources are all that have data, stored already or not
+    joined: Joined  # its sources may be stored already
     sources: list[Source]  # those to write
     table: pd.DataFrame  # of the whole cohort as it will be, in the order of the ids
     rows: Rows | None  # None if there is nothing to read
@@ -115,11 +116,10 @@ def make_intake(
     attributes: Mapping[str, Any],
 ) -> Intake:
     """Work out what is new. `labels` and `attributes` are the space's, and say how it was read."""
-    files = [
-        *request.files,
-        *on_disk(*{each.content for each in joined.sources if not each.in_memory}),
-        *on_disk(*{each.partner for each in joined.sources}),
-    ]
+    given = [each for each in (*joined.sources, *joined.unchanged) if not each.in_memory]
+    found = {file for each in given for file in (each.content, each.partner)}
+    local = (with_companions(file) for file in found if isinstance(file, Path))
+    files = [*request.files, *itertools.chain(*local)]
     if (earlier := request.earlier) is None:
         table = _as_stored(joined.table, joined.table)
         described = dict(attributes) | _describe_table(request, table)
@@ -315,14 +315,13 @@ def changed_values(
     arrival = np.arange(store.array("subject").shape[0]) if store.order is None else store.order
     known = sorted(known, key=lambda pair: arrival[pair[0]])
     batches = [known[start : start + 64] for start in range(0, len(known), 64)]
-    found = runner.map(
-        "Comparing", partial(_compare, store, space.values.name, rows), batches, in_process
-    )
+    parts = [(rows.only(source for _, source in batch), batch) for batch in batches]
+    found = runner.map("Comparing", partial(_compare, store, space.values.name), parts, in_process)
     return sorted(fault for _, faults in found for fault in faults)
 
 
-def _compare(store: Published, name: str, rows: Rows, known: list[tuple[int, Source]]) -> list[str]:
-    numbers, sources = zip(*known, strict=True)
+def _compare(store: Published, name: str, part: tuple[Rows, list[tuple[int, Source]]]) -> list[str]:
+    rows, (numbers, sources) = part[0], zip(*part[1], strict=True)
     stored = store.read(name, np.array(numbers))
     read = rows.of(sources, store.read, np.empty_like(stored))
     # A transform's last bit can depend on the version of NumPy.

@@ -32,15 +32,30 @@ MEASURES = {
     "nearest": "its distance from the nearest other scan, in standard deviations",
 }
 
+SUMS = (
+    "points",
+    "gaps",
+    "compared",
+    "atypical",
+    "ratios",
+    "roots",
+    "x",
+    "m",
+    "xx",
+    "mm",
+    "xm",
+    "zz",
+)
+
 _CHUNKS_AT_HAND = 16  # a larger cohort's are read twice
 _MOST_IN_REFERENCE = 255  # scans
 _MOST_Z, _MOST_RATIO = 30, 1e6  # so that a few wild points do not make a scan's measures
 _DUST = 0.05  # of the median point's size
-_SKETCH = 32  # random directions, which keep the distances between scans
+SKETCH = 32  # random directions, which keep the distances between scans
 _SAME = 0.02  # standard deviations; a scan saved again, even as integers, is nearer than this
 
 
-class _Reference(NamedTuple):
+class Reference(NamedTuple):
     """What a sample of the scans shows of a block of points."""
 
     zero_is_gap: Mask
@@ -48,27 +63,45 @@ class _Reference(NamedTuple):
     median: Floats
     spread: Floats
     varies: Mask
-    directions: Floats  # (point, direction), per standard deviation
+
+    def as_rows(self) -> Floats:
+        rows = np.zeros((len(self), len(self.usual)))
+        rows[:2], rows[2:, self.usual] = self[:2], self[2:]
+        return rows
+
+    @classmethod
+    def of_rows(cls, rows: Floats) -> "Reference":
+        median, spread, varies = rows[2:, rows[1] > 0]
+        return cls(rows[0] > 0, rows[1] > 0, median, spread, varies > 0)
 
 
-def sum_block(array: Any, order: Integers, space: type[Space], block: int) -> dict[str, Floats]:
-    """Sum what the measures need over a block of points of an array on (subject, point).
+def sum_block(
+    array: Any, order: Integers, space: type[Space], block: int
+) -> tuple[Reference, Floats]:
+    """Take the `SUMS` over a block of points of an array on (subject, point), for each row.
 
-    `order` lists its rows by id, and so do the sums: the order of arrival changes nothing.
+    `order` lists its rows by id, so that the order of arrival changes nothing.
     """
     points, chunks = chunk_slice("voxel", block), chunk_count("subject", len(order))
     read = functools.lru_cache(_CHUNKS_AT_HAND)(lambda n: array[chunk_slice("subject", n), points])
     sampled = np.zeros(len(order), bool)
     sampled[order[np.linspace(0, len(order) - 1, _MOST_IN_REFERENCE).round().astype(int)]] = True
     sample = np.vstack([read(n)[sampled[chunk_slice("subject", n)]] for n in range(chunks)])
-    reference = _reference(sample, space, block)
-    parts = [
-        _sum_scans(scans, reference) for n in range(chunks) for scans in np.array_split(read(n), 4)
-    ]
-    return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+    reference = _reference(sample, space)
+    return reference, sum_scans(map(read, range(chunks)), reference, block)
 
 
-def _reference(sample: Floats, space: type[Space], block: int) -> _Reference:
+def sum_scans(chunks: Iterable[Floats], reference: Reference, block: int) -> Floats:
+    """Take the `SUMS`, and then the sketch, of some scans against a block's reference."""
+    spread, varies = reference.spread, reference.varies
+    # Scans that differ only where few others do, as lesion maps may, are no duplicates either.
+    units = np.where(varies, spread, np.median(spread[varies]) if varies.any() else np.inf)
+    drawn = generator(0, "sketch", block).standard_normal((len(units), SKETCH))
+    parts = (some for scans in chunks for some in np.array_split(scans, 4))
+    return np.vstack([_sums(scans, reference, drawn / units[:, None]) for scans in parts])
+
+
+def _reference(sample: Floats, space: type[Space]) -> Reference:
     zero_is_gap = np.zeros(sample.shape[1], bool)
     if space.zeros != "value" and not are_counts(sample):
         zero_is_gap = ~zeros_adjoin(sample)
@@ -80,16 +113,11 @@ def _reference(sample: Floats, space: type[Space], block: int) -> _Reference:
     if space.one_unit and varies.any():
         # At a mask's edge, smoothing leaves most scans next to nothing, and any value seems wild.
         varies &= size > _DUST * np.median(size[varies])
-    # Scans that differ only where few others do, as lesion maps may, are no duplicates either.
-    units = np.where(varies, spread, np.median(spread[varies]) if varies.any() else np.inf)
-    directions = (
-        generator(0, "sketch", block).standard_normal((len(units), _SKETCH)) / units[:, None]
-    )
-    return _Reference(zero_is_gap, usual, median, spread, varies, directions)
+    return Reference(zero_is_gap, usual, median, spread, varies)
 
 
-def _sum_scans(scans: Floats, reference: _Reference) -> dict[str, Floats]:
-    zero_is_gap, usual, median, spread, varies, directions = reference
+def _sums(scans: Floats, reference: Reference, directions: Floats) -> Floats:
+    zero_is_gap, usual, median, spread, varies = reference
     scans = np.where((scans == 0) & zero_is_gap, np.nan, scans).compress(usual, axis=1)
     present, varying = ~np.isnan(scans), scans.compress(varies, axis=1)
     z = (varying - median[varies]) / spread[varies]
@@ -97,7 +125,7 @@ def _sum_scans(scans: Floats, reference: _Reference) -> dict[str, Floats]:
     ratios = np.fmax(np.abs(varying), 0) / np.hypot(median, spread)[varies]
     x, m = _winsorised(scans), present * _winsorised(median[None])
     products = {"xx": (x, x), "mm": (m, m), "xm": (x, m), "zz": (z.clip(-_MOST_Z, _MOST_Z),) * 2}
-    return {name: np.einsum("sp,sp->s", *pair) for name, pair in products.items()} | {
+    sums = {name: np.einsum("sp,sp->s", *pair) for name, pair in products.items()} | {
         "points": present.sum(axis=1),
         "gaps": (~present).sum(axis=1),
         "compared": (~np.isnan(varying)).sum(axis=1),
@@ -106,8 +134,9 @@ def _sum_scans(scans: Floats, reference: _Reference) -> dict[str, Floats]:
         "roots": np.sqrt(np.minimum(ratios, _MOST_RATIO)).sum(axis=1),
         "x": x.sum(axis=1),
         "m": m.sum(axis=1),
-        "sketch": np.where(present, scans - median, 0) @ directions,
     }
+    sketch = np.where(present, scans - median, 0) @ directions
+    return np.column_stack([*(sums[name] for name in SUMS), sketch])
 
 
 def _winsorised(scans: Floats) -> Floats:
@@ -118,13 +147,13 @@ def _winsorised(scans: Floats) -> Floats:
     return np.where(np.isnan(scans), 0, scans.clip(low[:, None], high[:, None])).astype(float)
 
 
-def measures_from(blocks: Iterable[dict[str, Floats]], subjects: pd.Index) -> pd.DataFrame:
-    """Make the table of `MEASURES`, with the column `duplicate_of`, from all blocks' sums."""
-    sums = functools.reduce(lambda a, b: {name: a[name] + b[name] for name in a}, blocks)
+def measures_from(totals: Floats, subjects: pd.Index) -> pd.DataFrame:
+    """Make the table of `MEASURES`, with the column `duplicate_of`, from the sums of all blocks."""
+    sums = dict(zip(SUMS, totals.T, strict=False)) | {"sketch": totals[:, len(SUMS) :]}
     points, compared = sums["points"], sums["compared"]
     # Scans that are typical at nearly every point, as empty lesion maps are, may agree by chance.
     distinct = np.flatnonzero(sums["atypical"] >= LEAST_POINTS)
-    nearest, first = _neighbours(sums["sketch"][distinct] / np.sqrt(compared.max() * _SKETCH))
+    nearest, first = _neighbours(sums["sketch"][distinct] / np.sqrt(compared.max() * SKETCH))
     with np.errstate(divide="ignore", invalid="ignore"):
         xx, mm, xm = (sums[a + b] - sums[a] * sums[b] / points for a, b in ("xx", "mm", "xm"))
         likeness = np.nan_to_num(xm / np.sqrt(xx * mm), posinf=0, neginf=0).clip(-1, 1)

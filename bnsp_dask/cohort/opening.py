@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.cohort.changes import changed_participants
+from bnsp_dask.cohort.genotypes import with_variants
 from bnsp_dask.cohort.participants import read_participants
 from bnsp_dask.cohort.quality import QUALITY_VARIABLES, read_quality
 from bnsp_dask.cohort.slices import open_slice, read_points
@@ -18,17 +20,17 @@ from bnsp_dask.design.scans import judge_scans
 from bnsp_dask.design.subgroups import EXCLUDED, NOT_SELECTED
 from bnsp_dask.design.terms import possible_columns
 from bnsp_dask.design.variants import Variant, counting_as
-from bnsp_dask.errors import named, refuse_if_any
+from bnsp_dask.errors import BnspError, named, refuse_if_any
 from bnsp_dask.io.ids import bare, person_of
 from bnsp_dask.io.names import matching
-from bnsp_dask.io.paths import on_disk
+from bnsp_dask.io.paths import find_file, on_disk
 from bnsp_dask.options import DesignSettings, FitChanges, TableChanges
 from bnsp_dask.spaces import SPACES, coordinates_of, space_of
 from bnsp_dask.spaces.space import Space
 from bnsp_dask.storage.location import Location
 from bnsp_dask.storage.metadata import fingerprint
 from bnsp_dask.storage.opening import Published, StoreLike
-from bnsp_dask.storage.variables import Variable, label
+from bnsp_dask.storage.variables import NARROWEST, Variable, label
 
 _SUBJECTS = (
     label("subject", "subject", "Name of the scan, sorted within each ingest"),
@@ -53,6 +55,7 @@ class Cohort(NamedTuple):
     keep: Collection[str] = ()  # subjects to fit whatever their scans
     unwanted: Mapping[str, str] = {}  # the reason for each subject whom the user left out
     voxels: Integers | None = None  # the space's places in the store, if it is a selection
+    genotypes: Path | None = None  # the file that the fit was given
 
     def design(
         self, settings: DesignSettings, zeros_are_values: bool = False, **model: Any
@@ -80,13 +83,16 @@ class Cohort(NamedTuple):
             return fingerprint(data, design.fingerprint, *selection)
         # Format 1 has one digest of the data and the table, which its results are known by.
         whole = self.attributes["fingerprint"]
-        changed = self.participants.source is not None or self.keep or self.unwanted or selection
+        changed = (
+            self.participants.source or self.genotypes or self.keep or self.unwanted or selection
+        )
         return fingerprint(whole, design.fingerprint, *selection) if changed else whole
 
 
 def cohort_variables(kind: str) -> tuple[Variable, ...]:
     spaces = [space for space in SPACES if space.cohort_kind == kind]
-    values = spaces[0].values._replace(shards={spaces[0].values.dims[1]: 8})
+    # Narrow chunks let a task read a few points of very many subjects.
+    values = spaces[0].values._replace(chunks={"voxel": NARROWEST}, shards={"voxel": 64, "edge": 8})
     coordinates = coordinates_of(space.coordinates for space in spaces)
     return (*_SUBJECTS, *coordinates, values, *QUALITY_VARIABLES)
 
@@ -132,13 +138,27 @@ def cohort_with(
 ) -> Cohort:
     """Make a cohort from its stored table and a fit's changes to it."""
     changes = changes or TableChanges()
-    participants = changed_participants(table, attributes, changes, columns)
-    sources = store.location, *map(Location.of, on_disk(changes.participants))
     chosen = changes if isinstance(changes, FitChanges) else FitChanges()
+    genotypes = None if chosen.genotypes is None else find_file(chosen.genotypes)
+    if chosen.variants:
+        if genotypes is None:
+            raise BnspError(f"{named('variants')} needs {named('genotypes')}.")
+        table, attributes = with_variants(table, attributes, genotypes, chosen.variants)
+    participants = changed_participants(table, attributes, changes, columns)
+    sources = store.location, *map(Location.of, on_disk(changes.participants, genotypes))
     keep = _find_subjects(table.index, chosen.keep, "keep")
     exclude = _find_subjects(table.index, chosen.exclude, "exclude")
     unwanted = dict.fromkeys(exclude, EXCLUDED)
-    return Cohort(participants, space, attributes, store, sources, keep=keep, unwanted=unwanted)
+    return Cohort(
+        participants,
+        space,
+        attributes,
+        store,
+        sources,
+        keep=keep,
+        unwanted=unwanted,
+        genotypes=genotypes,
+    )
 
 
 def possible_columns_of(settings: Any) -> list[str]:

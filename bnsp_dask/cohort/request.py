@@ -1,8 +1,9 @@
 """What all the ingests take: the participants, their genotypes, and where to write."""
 
+import contextlib
 import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,11 +19,13 @@ from bnsp_dask.io.codes import require_known_columns
 from bnsp_dask.io.ids import bare, named_subject, person_of
 from bnsp_dask.io.names import matching, select_columns
 from bnsp_dask.io.participants import combine, id_keys, listed_tables, require_id_columns
-from bnsp_dask.io.paths import find_file, on_disk, require_readable
+from bnsp_dask.io.paths import find_file, find_files, local_copies, on_disk, require_readable
+from bnsp_dask.io.remote import is_url, original_of
 from bnsp_dask.io.roster import Roster, read_roster
 from bnsp_dask.io.sessions import scan_key, scan_label, session_in
 from bnsp_dask.io.subjects import Source, as_sources, read_subject_list
 from bnsp_dask.io.tables import TableReader
+from bnsp_dask.options import Checked
 from bnsp_dask.storage.location import Location, PathLike
 from bnsp_dask.storage.metadata import read_attributes
 from bnsp_dask.storage.opening import Published, open_whole
@@ -48,6 +51,25 @@ class Request(NamedTuple):
         return Location.of(self.destination.out)
 
 
+@contextlib.contextmanager
+def with_local_inputs(settings: Checked) -> Iterator[dict[str, Any]]:
+    """Fetch the inputs that are at URLs, but for the subjects' `files`, which tasks fetch.
+
+    Gives the options that then name the copies.
+    """
+    found = {}
+    for name, usage in ((each.name, each.usage) for each in settings.options()):
+        given = getattr(settings, name)
+        if usage.metavar == "LEFT,RIGHT" and isinstance(given, str):
+            given = given.split(",")
+        listed = given if isinstance(given, list | tuple) else [given]
+        if usage.source in ("subjects", "layout") and name != "files" and any(map(is_url, listed)):
+            found[name] = [x for y in listed for x in (find_files(y, True) if is_url(y) else [y])]
+    with local_copies(file for files in found.values() for file in files) as copy:
+        copies = {name: [copy(file) for file in files] for name, files in found.items()}
+        yield {name: files if len(files) > 1 else files[0] for name, files in copies.items()}
+
+
 def read_request(kind: str, settings: IngestSettings, destination: Destination) -> Request:
     """Read the participants and their genotypes, and open the cohort to append to."""
     out, append = Location.of(destination.out), destination.append
@@ -69,7 +91,10 @@ def read_request(kind: str, settings: IngestSettings, destination: Destination) 
     variants: dict[str, dict[str, Any]] = {}
     genotyped: set[str] = set()
     if settings.variants:
-        people, variants, genotyped = read_dosages(ids, roster.columns, settings)
+        path, wanted = find_file(settings.genotypes), settings.variants
+        people, variants, genotyped = read_dosages(
+            ids, roster.columns, path, wanted, settings.coding
+        )
     select_columns(list(dict.fromkeys([*roster.header, *variants])), settings.columns)
     files = on_disk(settings.participants, settings.genotypes)
     return Request(kind, destination, roster, people, variants, genotyped, files, earlier)
@@ -131,7 +156,8 @@ def given_sources(settings: FileSettings, people: pd.Index) -> list[Source] | No
     refuse_if_any(
         sorted(first.keys() ^ others[0].keys()), "These have a file of one hemisphere only:"
     )
-    return [each._replace(partner=find_file(others[0][each.subject])) for each in as_sources(first)]
+    right = {each.subject: each.content for each in as_sources(others[0])}
+    return [each._replace(partner=right[each.subject]) for each in as_sources(first)]
 
 
 def _is_data(files: Any) -> bool:
@@ -148,7 +174,7 @@ def _with_ids(data: Any, subjects: Any, people: pd.Index) -> list[Source]:
     return list(map(Source, ids, data))
 
 
-def read_paths(settings: IngestSettings, column: str) -> dict[str, Path]:
+def read_paths(settings: IngestSettings, column: str) -> dict[str, Any]:
     """Read each scan's path from a column. A relative path starts at the table's folder."""
     reader = TableReader(id_keys(settings.id_column, column), column.__eq__, paths=column)
     tables, header = [], []
@@ -156,16 +182,20 @@ def read_paths(settings: IngestSettings, column: str) -> dict[str, Path]:
         (sheet,) = read_roster([given], reader).sheets
         table, folder = sheet.by_scan(), next((path.parent for path in on_disk(given)), Path())
         anchored = table.frame.map(
-            lambda path, at=folder: str(at / Path(path).expanduser()), "ignore"
+            lambda x, at=folder: x if is_url(x) else str(original_of(at / Path(x).expanduser())),
+            "ignore",
         )
         header += table.header
         if column in anchored:
             tables.append(table._replace(frame=anchored.astype(object)))
     select_columns(list(dict.fromkeys(header)), [column])
     read = combine(tables)
-    found = {subject: Path(path) for subject, path in read.frame[column].dropna().items()}
-    require_readable(found.values())
-    files = pd.Series({subject: path.resolve() for subject, path in found.items()})
+    found: dict[str, Any] = {
+        subject: find_file(path, urls=True) if is_url(path) else Path(path)
+        for subject, path in read.frame[column].dropna().items()
+    }
+    require_readable(path for path in found.values() if not is_url(path))
+    files = pd.Series({who: str(x if is_url(x) else x.resolve()) for who, x in found.items()})
     if repeated := files[files.duplicated(keep=False)].index.tolist():
         raise BnspError(f"Column {column} gives one file to several subjects: {listing(repeated)}.")
     people, scans = {bare(person_of(who)) for who in found}, set(map(scan_key, found))

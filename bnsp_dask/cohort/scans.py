@@ -6,13 +6,14 @@ they are the people's ids, and the store notes the sessions, so that an append c
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import pandas as pd
 
 from bnsp_dask.cohort.participants import read_scans
 from bnsp_dask.cohort.request import INGEST_AGAIN, Request
+from bnsp_dask.cohort.unchanged import ALWAYS_READ, marks_of, noted
 from bnsp_dask.errors import BnspError, Note, listing, named, refuse_if_any
 from bnsp_dask.io.ids import bare, person_of
 from bnsp_dask.io.roster import ScanRows, require_same_sessions
@@ -31,11 +32,13 @@ logger = logging.getLogger(__name__)
 class Joined(NamedTuple):
     """Sources and their rows, sorted by label so that the order of rows and files cannot matter."""
 
-    sources: list[Source]
+    sources: list[Source]  # to read
     table: pd.DataFrame  # of the sources, and of the stored scans that have a row
     stored: pd.Index  # the labels that the stored scans will have, in the order that they now have
     sessions: dict[str, str]  # by label, even if that has none
     presumed: Sequence[str] = ()  # sources with a session, taken for a stored scan that has none
+    unchanged: Sequence[Source] = ()  # the other sources: stored, and their files are as they were
+    marks: Mapping[str, str] = {}  # of all the sources' files, from before any was read
 
 
 def join(request: Request, sources: Sequence[Source]) -> Joined:
@@ -48,7 +51,13 @@ def join(request: Request, sources: Sequence[Source]) -> Joined:
         logger.warning("Left out for having no data (%d): %s.", len(left_out), listing(left_out))
     example = "" if first.in_memory else f" {first.subject} is from {first.content}."
     logger.info("Matched (%d): %s.%s", len(labels), listing(labels, most=100), example)
-    return joined
+    marks, known = marks_of(joined.sources), noted(request.earlier)
+    first_few, rest = joined.sources[:ALWAYS_READ], joined.sources[ALWAYS_READ:]
+    return joined._replace(
+        sources=first_few + [each for each in rest if marks.get(each.subject) not in known],
+        unchanged=[each for each in rest if marks.get(each.subject) in known],
+        marks=marks,
+    )
 
 
 def join_stored(request: Request) -> Joined:

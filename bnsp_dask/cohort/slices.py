@@ -13,7 +13,6 @@ from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.errors import BnspError
 from bnsp_dask.spaces import space_of
 from bnsp_dask.storage.opening import Published, StoreLike, open_whole, store_behind
-from bnsp_dask.storage.variables import CHUNKS, chunk_slice
 
 _CHANGED = (
     "This dataset is not a stored cohort, nor a slice of one by subject or by voxel. Pass what "
@@ -36,7 +35,11 @@ def open_slice(
         raise BnspError(_CHANGED)
     places = {dim: _places(given, whole, str(dim)) for dim in whole[name].dims}
     moved = {dim: at for dim, at in places.items() if not _is_all(at, whole.sizes[dim])}
-    if "edge" in moved or not given[name].variable.equals(whole[name].isel(moved).variable):
+    if "edge" in moved or ("node" in given.dims and given.sizes["node"] != whole.sizes["node"]):
+        raise BnspError(
+            "A connectome cohort can be sliced only by subject. To fit some regions, ingest those."
+        )
+    if not given[name].variable.equals(whole[name].isel(moved).variable):
         raise BnspError(_CHANGED)
     subjects = given.indexes["subject"] if "subject" in moved else None
     voxels = np.sort(moved["voxel"]) if "voxel" in moved else None
@@ -70,10 +73,11 @@ def read_points(store: Published, name: str, voxels: Integers | None, points: sl
     """Read all subjects' values at some of the chosen `voxels`, a stored chunk at a time."""
     if voxels is None:
         return store.read(name, np.s_[:, points])
-    chunks, within = np.divmod(voxels[points], CHUNKS["voxel"])
+    width = store.array(name).chunks[1]
+    chunks, within = np.divmod(voxels[points], width)
     return np.hstack(
         [
-            store.read(name, np.s_[:, chunk_slice("voxel", chunk)])[:, within[chunks == chunk]]
-            for chunk in np.unique(chunks).tolist()
+            store.read(name, np.s_[:, at * width : (at + 1) * width])[:, within[chunks == at]]
+            for at in np.unique(chunks).tolist()
         ]
     )

@@ -18,7 +18,7 @@ from bnsp_dask.io.brain_models import BrainModels
 from bnsp_dask.io.hemispheres import SIDES, differ_beyond_side, side_in_name
 from bnsp_dask.io.ids import bare, named_subject, person_of
 from bnsp_dask.io.overlays import Overlay, is_cifti, read_overlay
-from bnsp_dask.io.paths import find_files
+from bnsp_dask.io.paths import find_files, local_copies
 from bnsp_dask.io.sessions import session_in
 from bnsp_dask.io.subjects import Source, find_sources, layer_sources
 
@@ -36,7 +36,7 @@ def find_scans(settings: SurfaceSettings, people: pd.Index) -> list[Source]:
     if (given := given_sources(settings, people)) is not None:
         return _of_one_measure(given)
     by_side, faults = defaultdict(list), []
-    for path in find_files(settings.files):
+    for path in find_files(settings.files, urls=True):
         try:
             by_side[_side_of(path)].append(path)
         except BnspError as error:
@@ -58,7 +58,10 @@ def _side_of(path: Path) -> str:
     """Give a file's hemisphere, or nothing for CIFTI. It is opened if its name does not say."""
     if is_cifti(path):
         return ""
-    return side_in_name(path) or next(iter(read_overlay(path).models.structures))
+    if side := side_in_name(path):
+        return side
+    with local_copies([path]) as copy:
+        return next(iter(read_overlay(copy(path)).models.structures))
 
 
 def _layers(key: str | None, path: Path, subjects: Sequence[str] | None) -> list[Source] | None:

@@ -23,7 +23,7 @@ from bnsp_dask.errors import BnspError, Note, listing, named, refuse_if_any
 from bnsp_dask.execution.runner import Runner
 from bnsp_dask.io.brain_models import BrainModels
 from bnsp_dask.io.meshes import read_meshes
-from bnsp_dask.io.subjects import Source, SubjectList
+from bnsp_dask.io.subjects import Source, SubjectList, on_this_machine
 from bnsp_dask.io.surface_atlas import read_mask, read_regions
 from bnsp_dask.io.tables import TableLike
 from bnsp_dask.options import documented
@@ -149,7 +149,8 @@ def _are_alike(stored: NDArray[Any], given: NDArray[Any]) -> bool:
 
 def _usual_layout(sources: list[Source], key: str | None) -> tuple[BrainModels, str]:
     """Find the layout of most of the first few scans, so that an odd first one is blamed."""
-    found = list(zip(few := sources[:_VOTERS], read_scans(few, key), strict=True))
+    with on_this_machine(sources[:_VOTERS]) as few:
+        found = list(zip(few, read_scans(few, key), strict=True))
     if not (scans := [scan for _, scan in found if isinstance(scan, Scan)]):
         faults = (fault_of(source, scan) for source, scan in found if isinstance(scan, BnspError))
         refuse_if_any(faults, "Some files cannot be used:")

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from bnsp_dask.arrays import Floats
 from bnsp_dask.cohort.nodes import Regions
-from bnsp_dask.cohort.rows import ReadLabels, digest, fault_of, in_memory
+from bnsp_dask.cohort.rows import ReadLabels, digest, fault_of, in_memory, read_here
 from bnsp_dask.errors import BnspError, listing, named
 from bnsp_dask.execution.runner import Runner
 from bnsp_dask.io import time_series
@@ -78,7 +78,8 @@ def find_reference(
 
 
 def _mean_of(read: SeriesReader, nodes: list[str], sources: list[Source]) -> Floats:
-    series = (read(source)[0].of_regions(nodes, nodes) for source in sources)
+    each = (read_here(lambda one: read(one[0])[0], [source]) for source in sources)
+    series = (found.of_regions(nodes, nodes) for found in each)
     return time_series.geometric_mean(map(time_series.covariance, series))
 
 

@@ -3,9 +3,9 @@
 import contextlib
 import hashlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 
 from bnsp_dask.cohort.intake import Intake, changed_values
 from bnsp_dask.cohort.participants import write_participants
-from bnsp_dask.cohort.quality import measure_draft, read_quality, write_quality
+from bnsp_dask.cohort.quality import measure_draft
+from bnsp_dask.cohort.request import with_local_inputs
 from bnsp_dask.cohort.rows import Rows, in_memory
 from bnsp_dask.cohort.settings import Ingest
+from bnsp_dask.cohort.unchanged import note, noted
 from bnsp_dask.design.scans import judge_scans
-from bnsp_dask.errors import listing
+from bnsp_dask.errors import BnspError, listing
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.io.subjects import Source
 from bnsp_dask.spaces import find_space, space_of
@@ -27,20 +29,29 @@ from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.location import Location
 from bnsp_dask.storage.metadata import WORK, fingerprint, read_attributes
 from bnsp_dask.storage.opening import Published, open_published
-from bnsp_dask.storage.variables import CHUNKS, chunk_count, chunk_slice
+from bnsp_dask.storage.variables import CHUNKS
 
 logger = logging.getLogger(__name__)
+
+_A_FILE = 2**26  # bytes, to make a file of the store in
 
 
 def ingest(way: Ingest, arguments: Mapping[str, Any]) -> xr.Dataset:
     """Check and write a cohort, from the arguments of an ingest's public function."""
     settings, destination, execution = way.command.check(arguments).values()
-    with Runner(**execution.model_dump()) as runner:
-        write_cohort(runner, way.check(runner, settings, destination))
+    with Runner(**execution.model_dump()) as runner, with_local_inputs(settings) as copies:
+        write_cohort(runner, way.check(runner, settings.model_copy(update=copies), destination))
         return open_published(Location.of(destination.out)).dataset()
 
 
 def write_cohort(runner: Runner, intake: Intake) -> None:
+    known = noted(intake.request.earlier)
+    _write(runner, intake)
+    with contextlib.suppress(BnspError):  # a cohort that needed nothing may be someone else's
+        note(intake.request.out, intake.joined.marks, known)
+
+
+def _write(runner: Runner, intake: Intake) -> None:
     request, space, earlier = intake.request, intake.space, intake.request.earlier
     name, files, in_process = (
         space.values.name,
@@ -80,17 +91,14 @@ def write_cohort(runner: Runner, intake: Intake) -> None:
     # Format 1's rows are written again, with checksums. A later format's stay as they are.
     total = None if earlier is None else earlier.attributes.get("rows_digest")
     kept = 0 if total is None else len(stored)
-    chunks = chunk_count("subject", len(ids)) - kept // CHUNKS["subject"]
-    task = partial(_write_chunk, draft, name, earlier, ids, kept, intake.sources, intake.rows)
-    runner.run(draft, Stage("Writing subjects", chunks, task), in_process)
+    chunks = list(_chunks(ids, kept, intake.sources, intake.rows))
+    size = (CHUNKS["subject"] + 32) * space.size * np.dtype(space.values.dtype).itemsize + _A_FILE
+    task = partial(_write_chunk, draft, name, earlier)
+    runner.run(draft, Stage.over("Writing subjects", chunks, task, size), in_process)
     if earlier is not None and kept and relabels:  # a row's digest covers its label
         total = _sum_again(runner, draft, earlier, name, stored, in_process)
-    if earlier is not None and not (intake.sources or relabels) and "quality" in earlier.paths:
-        quality = read_quality(earlier)
-    else:
-        quality = measure_draft(runner, draft, space, in_process)
-    write_quality(draft, quality.loc[ids])
-    digests = [total or "0", *(draft.load(f"digests/{number}")["sum"] for number in range(chunks))]
+    quality = measure_draft(runner, draft, space, earlier, in_process)
+    digests = [total or "0", *(draft.load(f"digests/{each.start}")["sum"] for each in chunks)]
     rows_digest = f"{sum(int(each, 16) for each in digests) % 2**256:064x}"
     data = fingerprint(rows_digest, intake.layout_fingerprint)
     described = {
@@ -119,15 +127,18 @@ def _sum_again(
     runner: Runner, draft: Draft, earlier: Published, name: str, ids: list[str], in_process: bool
 ) -> str:
     """Sum the digests of the stored rows under their new labels."""
-    chunks = chunk_count("subject", len(ids))
-    task = partial(_sum_chunk, draft, earlier, name, ids)
-    runner.run(draft, Stage("Labelling sessions", chunks, task), in_process)
-    return f"{sum(int(draft.load(f'labelled/{number}')['sum'], 16) for number in range(chunks)):x}"
+    chunks = [
+        (at, ids[at : at + CHUNKS["subject"]]) for at in range(0, len(ids), CHUNKS["subject"])
+    ]
+    task = partial(_sum_chunk, draft, earlier, name)
+    runner.run(draft, Stage.over("Labelling sessions", chunks, task), in_process)
+    return f"{sum(int(draft.load(f'labelled/{at}')['sum'], 16) for at, _ in chunks):x}"
 
 
-def _sum_chunk(draft: Draft, earlier: Published, name: str, ids: list[str], number: int) -> None:
-    rows = chunk_slice("subject", number)
-    draft.save(f"labelled/{number}", {"sum": _sum_digests(ids[rows], earlier.array(name)[rows])})
+def _sum_chunk(draft: Draft, earlier: Published, name: str, chunk: tuple[int, list[str]]) -> None:
+    start, ids = chunk
+    rows = earlier.array(name)[start : start + len(ids)]
+    draft.save(f"labelled/{start}", {"sum": _sum_digests(ids, rows)})
 
 
 def _sum_digests(ids: list[str], rows: NDArray[Any]) -> str:
@@ -171,34 +182,35 @@ def _is_stored(runner: Runner, intake: Intake) -> bool:
     )
 
 
-def _write_chunk(
-    draft: Draft,
-    name: str,
-    earlier: Published | None,
-    ids: list[str],
-    kept: int,
-    sources: list[Source],
-    rows: Rows | None,
-    number: int,
-) -> None:
-    """Write one chunk of subjects: first those that `earlier` has in it, and then new ones.
+class _Chunk(NamedTuple):
+    """The subjects that one task writes: first those that the cohort has, and then new ones."""
 
-    The digests of the rows past `kept` are summed, so that their order cannot matter.
-    """
-    array, before = draft.array(name), len(ids) - len(sources)
-    chunk = range(len(ids))[chunk_slice("subject", kept // CHUNKS["subject"] + number)]
-    block, old = (
-        np.empty((len(chunk), array.shape[1]), array.dtype),
-        len(range(chunk.start, min(chunk.stop, before))),
-    )
+    start: int
+    ids: list[str]
+    summed: int  # the first so many are in the cohort's digest already
+    sources: list[Source]
+    rows: Rows | None
+
+
+def _chunks(
+    ids: list[str], kept: int, sources: list[Source], rows: Rows | None
+) -> Iterator[_Chunk]:
+    size, before = CHUNKS["subject"], len(ids) - len(sources)
+    for start in range(kept - kept % size, len(ids), size):
+        new = sources[max(start - before, 0) : max(start + size - before, 0)]
+        own_rows = rows.only(new) if rows else None
+        yield _Chunk(start, ids[start : start + size], max(kept - start, 0), new, own_rows)
+
+
+def _write_chunk(draft: Draft, name: str, earlier: Published | None, chunk: _Chunk) -> None:
+    """The rows' digests are summed, so that their order cannot matter."""
+    array, start, old = draft.array(name), chunk.start, len(chunk.ids) - len(chunk.sources)
+    block, extends = np.empty((len(chunk.ids), array.shape[1]), array.dtype), None
     if earlier is not None and old:
-        block[:old] = earlier.array(name)[chunk.start : chunk.start + old]
-    if rows is not None and old < len(chunk):
-        rows.of(sources[chunk.start + old - before : chunk.stop - before], draft.read, block[old:])
-    extends = (
-        earlier.array(name).seal_of(chunk.start // CHUNKS["subject"]) if earlier and old else None
-    )
-    draft.write(name, slice(chunk.start, chunk.stop), block, extends)
-    first = max(kept, chunk.start)
-    summed = _sum_digests(ids[first : chunk.stop], block[first - chunk.start :])
-    draft.save(f"digests/{number}", {"sum": summed})
+        block[:old] = earlier.array(name)[start : start + old]
+        extends = earlier.array(name).seal_of(start // CHUNKS["subject"])
+    if chunk.rows is not None and chunk.sources:
+        chunk.rows.of(chunk.sources, draft.read, block[old:])
+    draft.write(name, slice(start, start + len(block)), block, extends)
+    summed = _sum_digests(chunk.ids[chunk.summed :], block[chunk.summed :])
+    draft.save(f"digests/{start}", {"sum": summed})

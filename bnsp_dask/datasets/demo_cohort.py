@@ -6,6 +6,7 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 import pandas as pd
+from bed_reader import to_bed
 
 from bnsp_dask.arrays import Floats
 from bnsp_dask.datasets.images import mask_millimetres, simulate_image, white_matter
@@ -45,6 +46,23 @@ def write_demo_cohort(folder: Path, rng: np.random.Generator) -> None:
     from_edges = _write_connectomes(folder, table, rng)
     table["memory"] = (100 + from_edges - 0.2 * table["age"] + rng.normal(0, 2, SUBJECTS)).round(1)
     (folder / "participants.tsv").write_bytes(as_tsv(table))
+    _write_genotypes(folder / "genotypes.bed", table, rng.spawn(1)[0])
+
+
+def _write_genotypes(path: Path, table: pd.DataFrame, rng: np.random.Generator) -> None:
+    """Write 100 variants on each chromosome. One, sim0750, is the table's snp03 again."""
+    numbers = np.arange(2200)
+    counts = rng.binomial(2, rng.uniform(0.05, 0.5, len(numbers)), (len(table), len(numbers)))
+    counts[:, 750] = table["snp03"]
+    properties = {
+        "iid": table["participant_id"].tolist(),
+        "sid": [f"sim{number:04}" for number in numbers],
+        "chromosome": (1 + numbers // 100).astype(str),
+        "bp_position": (1 + numbers % 100) * 1_000_000,
+        "allele_1": ["A"] * len(numbers),
+        "allele_2": ["G"] * len(numbers),
+    }
+    to_bed(path, counts.astype(np.int8), properties, num_threads=1)
 
 
 def _write_images(folder: Path, table: pd.DataFrame, rng: np.random.Generator) -> None:

@@ -29,6 +29,8 @@ from bnsp_dask.storage.metadata import fingerprint
 
 logger = logging.getLogger(__name__)
 
+ALL_VARIANTS = "variants"
+
 
 class Design(NamedTuple):
     rows: Mask  # over the cohort's subjects
@@ -119,7 +121,8 @@ def make_design(
     response, groups = _select_one(names, response), _choose_groups(participants, settings.groups)
     if INTERCEPT in whole and whole[INTERCEPT].nunique() < 2:  # a design matrix's column of ones
         names.remove(INTERCEPT)
-    formula = read_formula(names, terms, settings.adjust, aside={groups} if groups else ())
+    terms, adjust = (_with_variants(each, participants) for each in (terms, settings.adjust))
+    formula = read_formula(names, terms, adjust, aside={groups} if groups else ())
     used = list(dict.fromkeys([*filter(None, [response]), *formula.columns]))
     columns = list(dict.fromkeys([*used, *filter(None, [groups])]))
     # Someone with no family id has no known relatives. Someone with no site is not a site.
@@ -166,6 +169,15 @@ def make_design(
         scan_cautions=[] if scans is None else scans.cautions(columns),
         kept=table.index.isin(keep),
     )
+
+
+def _with_variants(terms: Sequence[str], participants: Participants) -> Sequence[str]:
+    """Put all the variants in place of the word for them, unless a column has that name."""
+    if not participants.variants or ALL_VARIANTS in participants.names:
+        return terms
+    return [
+        x for term in terms for x in (participants.variants if term == ALL_VARIANTS else [term])
+    ]
 
 
 def _select_one(names: Collection[str], pattern: str | None) -> str | None:

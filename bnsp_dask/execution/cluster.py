@@ -2,18 +2,21 @@
 
 import contextlib
 import logging
+import re
 import warnings
 from collections.abc import Iterator
 
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, get_client
+from distributed import Client, get_client
 from distributed.versions import VersionMismatchWarning
 
 from bnsp_dask.errors import BnspError, UnavailableError, named
-from bnsp_dask.execution.job_queue import Queue, queue_client, read_queue
+from bnsp_dask.execution.cluster_file import Queue, read_queue
+from bnsp_dask.execution.job_queue import queue_client
+from bnsp_dask.execution.local import local_client
+from bnsp_dask.execution.watch import Watch
 from bnsp_dask.storage.location import PathLike
 
-_LOOPBACK = "127.0.0.1"
 _DASK_LOGGERS = ("distributed", "distributed.client")
 
 
@@ -30,28 +33,34 @@ def choose_target(workers: int | None, scheduler: str | None, cluster: PathLike 
     return (workers or scheduler) if cluster is None else read_queue(cluster)
 
 
+def local_cores(target: Target) -> int | None:
+    """Count the cores of the cluster that `connect` would start on this machine, if it would."""
+    if target is None and _callers_client() is None:
+        return CPU_COUNT
+    return target if isinstance(target, int) else None
+
+
 @contextlib.contextmanager
-def connect(target: Target) -> Iterator[Client]:
+def connect(target: Target, watch: Watch | None = None) -> Iterator[Client]:
     """Give a client: of the cluster asked for, or else the caller's, or else a local one's."""
     if target is None and (callers := _callers_client()) is not None:
         yield callers
         return
+    opened: contextlib.AbstractContextManager[Client]
     with _quiet_dask():
         if isinstance(target, Queue):
-            with queue_client(target) as client:
-                yield client
+            opened = queue_client(target, watch or Watch())
         elif isinstance(target, str):
-            with _remote_client(target) as client:
-                yield client
+            opened = _remote_client(target)
         else:
-            with (
-                _local_cluster(target or CPU_COUNT) as cluster,
-                Client(cluster, set_as_default=False) as client,
-            ):
-                yield client
+            opened = local_client(target or CPU_COUNT, watch or Watch())
+        with opened as client:
+            yield client
 
 
 def _remote_client(address: str) -> Client:
+    if not re.search(r":\d+/?$|://", address):
+        raise BnspError(f"No Dask scheduler can be at {address}: give one like tcp://HOST:8786.")
     try:
         with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
             return Client(address, set_as_default=False)  # we compare the versions ourselves
@@ -78,22 +87,3 @@ def _callers_client() -> Client | None:
         return get_client()
     except ValueError:
         return None
-
-
-def _local_cluster(workers: int) -> LocalCluster:
-    """Start a cluster of threads: kernels release the GIL, and processes need a main guard."""
-    return LocalCluster(
-        n_workers=1,
-        threads_per_worker=workers,
-        processes=False,
-        # The worker shares the caller's process, whose memory is not Dask's to manage.
-        memory_limit=0,
-        # A scheduler runs any code that reaches it, and others log in to a cluster's head node.
-        host=_LOOPBACK,
-        protocol="tls://",
-        security=True,
-        dashboard_address=f"{_LOOPBACK}:0",
-        worker_dashboard_address=f"{_LOOPBACK}:0",
-        scheduler_kwargs={"dashboard": False},
-        silence_logs=False,  # it would silence the caller's own log handlers too
-    )

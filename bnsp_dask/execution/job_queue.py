@@ -1,168 +1,170 @@
-"""Workers as jobs of Slurm and its kin, from a cluster file, through dask-jobqueue."""
+"""Workers as jobs of Slurm and its kin: submitted as tasks wait, and replaced when they end."""
 
 import contextlib
-import datetime
+import getpass
+import itertools
 import logging
 import re
 import shlex
 import socket
+import subprocess
 import tempfile
+import threading
+import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
-import platformdirs
-from distributed import Adaptive, Client, Security, Status
-from pydantic import BeforeValidator, ConfigDict, Field, field_validator
+from distributed import Client, LocalCluster, Security
 
-from bnsp_dask.errors import BnspError, named
-from bnsp_dask.execution.workers import wait_for_a_worker
-from bnsp_dask.options import Checked, read_toml
-from bnsp_dask.storage.location import PathLike
+from bnsp_dask.errors import BnspError, UnavailableError
+from bnsp_dask.execution.cluster_file import PRIVATE_PORT, Queue, make_job
+from bnsp_dask.execution.watch import Census, Watch, tending
 
-_KINDS = {"slurm": "SLURMCluster", "pbs": "PBSCluster", "sge": "SGECluster"}
-# Shares of the wall time. The stagger keeps the workers from all leaving at once.
-_LIFETIME, _STAGGER = 0.85, 0.05
-_PRIVATE_PORT = "127.0.0.1:0"  # Dask's status pages have no TLS
+logger = logging.getLogger(__name__)
 
-
-class _Scheduler(Checked):
-    host: str | None = None
-    interface: str | None = None
-    port: int = Field(default=0, ge=0, lt=65536)
-
-
-_Lines = Annotated[list[str], BeforeValidator(lambda raw: [raw] if isinstance(raw, str) else raw)]
-
-
-class _Job(Checked):
-    """The [job] keys that we check, as dask-jobqueue takes any type and fails late. Others pass."""
-
-    model_config = ConfigDict(extra="allow")
-
-    cores: int = Field(ge=1)
-    memory: str = Field(pattern=r"^[\d.]+ ?[kKMGT]i?B?$")
-    walltime: str | datetime.time
-    job_script_prologue: _Lines | None = None
-    job_extra_directives: _Lines | None = None
-    worker_extra_args: _Lines | None = None
-
-
-class Queue(Checked):
-    """The settings of a cluster file."""
-
-    kind: Literal["slurm", "pbs", "sge"]
-    max_jobs: int = Field(ge=1)
-    job: dict[str, Any]
-    scheduler: dict[str, Any] = Field(default_factory=dict)
-    tls: bool = True
-    queue_timeout: str = "6h"
-    shared_folder: str = str(platformdirs.user_cache_path() / "bnsp-dask" / "jobs")
-
-    @field_validator("queue_timeout")
-    @classmethod
-    def _is_a_time(cls, value: str) -> str:
-        if not re.fullmatch(r"\d+ ?[smhd]", value):
-            raise ValueError("should be like 30m or 6h")
-        return value
-
-
-def read_queue(file: PathLike) -> Queue:
-    """Read a cluster file, and check all that can be checked without submitting a job."""
-    path = Path(file).expanduser().absolute()
-    queue = Queue.of(read_toml(path), f"{path}: ")
-    _Scheduler.of(queue.scheduler, f"{path}, [scheduler]: ")
-    job = _Job.of(queue.job, f"{path}, [job]: ").model_dump(exclude_none=True)
-    queue = queue.model_copy(update={"job": job})
-    folder = path.parent / Path(queue.shared_folder).expanduser()
-    job_class = _cluster_class(queue).job_cls
-    try:
-        job_class("tcp://scheduler", name="trial", **_job_options(queue))
-    except (TypeError, ValueError) as error:
-        reason = re.sub(r".*unexpected keyword argument (.*)", r"\1 is not a setting", str(error))
-        raise BnspError(f"{path}, [job]: {reason}.") from None
-    return queue.model_copy(update={"shared_folder": str(folder)})
-
-
-def _cluster_class(queue: Queue) -> Any:
-    try:
-        import dask_jobqueue
-    except ImportError:
-        raise BnspError(
-            f"{named('cluster')} needs dask-jobqueue: pip install '.[cluster]'."
-        ) from None
-    return getattr(dask_jobqueue, _KINDS[queue.kind])
-
-
-def wall_seconds(walltime: Any) -> int:
-    """Parse [D-]HH:MM:SS into seconds. Shorter forms are refused: to Slurm, 02:00 is 2 minutes."""
-    plain = walltime.isoformat() if isinstance(walltime, datetime.time) else str(walltime)
-    if not (found := re.fullmatch(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)", plain)):
-        raise ValueError(f"walltime is {plain!r}, but should be HH:MM:SS or D-HH:MM:SS")
-    days, hours, minutes, seconds = (int(part or 0) for part in found.groups())
-    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
-
-
-def _job_options(queue: Queue) -> dict[str, Any]:
-    """The arguments for dask-jobqueue, with workers that leave before the wall time."""
-    wall = wall_seconds(queue.job["walltime"])
-    arguments = ["--lifetime", f"{_LIFETIME * wall:.0f}s"]
-    arguments += ["--lifetime-stagger", f"{_STAGGER * wall:.0f}s"]
-    arguments += ["--no-dashboard", "--dashboard-address", _PRIVATE_PORT]
-    arguments += queue.job.get("worker_extra_args", [])
-    # Kernels release the GIL, so one process uses all of a job's cores, and compiles once.
-    options = {"processes": 1, "job_name": "bnsp"} | queue.job
-    return options | {"walltime": str(queue.job["walltime"]), "worker_extra_args": arguments}
-
-
-def _job_class(queue: Queue) -> type:
-    base: Any = _cluster_class(queue).job_cls
-
-    class Job(base):
-        async def close(self) -> None:
-            await super().close()
-            self.status = Status.closed  # or one that the queue refused fails the cluster's end
-
-    return Job
-
-
-class _Replacing(Adaptive):
-    """Adaptive scaling that replaces a worker whose lifetime has ended, as Dask's does not."""
-
-    @property
-    def plan(self) -> Any:
-        return self.cluster.requested
+# In seconds. One stage's end is the next one's start, so an idle job stays a while.
+_MOST_IDLE, _BETWEEN_LISTINGS, _LONGEST_PAUSE, _LONGEST_COMMAND = 60, 5, 120, 120
+_FIRST_TRIES, _MOST_DEATHS = 4, 4
+# Each lists a user's jobs: a line starts with the number, and has the state among its words.
+_LISTING = {"slurm": "squeue --noheader --format=%A --user", "pbs": "qstat -u", "sge": "qstat -u"}
+_ENDED_STATES = {"C", "F", "Eqw"}
 
 
 @contextlib.contextmanager
-def queue_client(queue: Queue) -> Iterator[Client]:
+def queue_client(queue: Queue, watch: Watch) -> Iterator[Client]:
     """Give a client whose jobs come and go with the work, with private TLS keys for this run."""
     folder = Path(queue.shared_folder)
     folder.mkdir(parents=True, exist_ok=True)
-    logs = str(queue.job.get("log_directory", folder))
     if shlex.quote(str(folder)) != str(folder):
         raise BnspError(f"Job scripts cannot name {folder}. Set a plainer shared_folder.")
-    place = {key: value for key, value in queue.scheduler.items() if value}
-    if not {"host", "interface"} & {*place} and "interface" not in queue.job:
-        place["host"] = socket.gethostname()  # rather than every interface
+    host = queue.scheduler.get("host")
+    interface = queue.scheduler.get("interface") or (None if host else queue.job.get("interface"))
     with (
         tempfile.TemporaryDirectory(prefix="keys-", dir=folder) as keys,
-        _cluster_class(queue)(
-            security=_new_keys(Path(keys)) if queue.tls else None,
-            job_cls=_job_class(queue),
-            scheduler_options=place | {"dashboard": False, "dashboard_address": _PRIVATE_PORT},
-            silence_logs=logging.NOTSET,
-            **_job_options(queue) | {"log_directory": logs},
+        LocalCluster(
+            n_workers=0,
+            threads_per_worker=1,
+            host=host or (None if interface else socket.gethostname()),  # never every interface
+            interface=interface,
+            scheduler_port=queue.scheduler.get("port", 0),
+            protocol="tls://" if queue.tls else "tcp://",
+            security=(security := _new_keys(Path(keys)) if queue.tls else None),
+            dashboard_address=PRIVATE_PORT,
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=False,
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
+        contextlib.closing(Jobs(queue, cluster.scheduler_address, security, watch)) as jobs,
     ):
-        _submit_first_job(cluster)
-        # Idle jobs stay for a minute, since one stage's end is the next one's start.
-        cluster.adapt(
-            _Replacing, minimum_jobs=1, maximum_jobs=queue.max_jobs, interval="1s", wait_count=60
-        )
-        wait_for_a_worker(client, queue.queue_timeout, f" The jobs' logs are in {logs}.")
-        yield client
+        jobs.submit_first()
+        with tending(client, watch, jobs.tend):
+            yield client
+
+
+@dataclass
+class _Job:
+    number: str  # in the queue
+    last_busy: float | None = None  # None until its worker has connected
+
+
+class Jobs:
+    """A run's jobs, by the names of their workers."""
+
+    def __init__(self, queue: Queue, scheduler: str, security: Any, watch: Watch) -> None:
+        self._queue, self._scheduler, self._watch = queue, scheduler, watch
+        logs = str(queue.job.get("log_directory", queue.shared_folder))
+        self._options = {"security": security, "log_directory": logs}
+        self._logs = f" The jobs' logs are in {logs}."
+        watch.patience, watch.hint = queue.queue_timeout, self._logs
+        self._jobs: dict[str, _Job] = {}
+        self._names, self._closed = (f"job{n}" for n in itertools.count()), threading.Event()
+        self._refusals = self._deaths = 0  # in a row
+        self._next_try = self._next_listing = 0.0
+
+    def submit_first(self) -> None:
+        """Submit one job in the foreground, so that a mistake is reported and not waited out."""
+        for attempt in range(_FIRST_TRIES):
+            time.sleep(2 * attempt)
+            if (reason := self._submit()) is None:
+                return
+            if re.search("invalid|unknown|no such file", reason, re.IGNORECASE):
+                raise BnspError(f"The job could not be submitted: {reason}")
+        raise UnavailableError(f"The job could not be submitted: {reason}")
+
+    def tend(self, census: Census) -> None:
+        """Forget the jobs that have ended, end the idle ones, and submit those that are lacking."""
+        now, busy = time.monotonic(), dict[str, bool]()
+        for worker in census.workers.values():
+            name = worker.name.partition("-")[0]  # a job may have several processes
+            busy[name] = busy.get(name, False) or worker.tasks > 0
+        for name, job in list(self._jobs.items()):
+            if name in busy and (busy[name] or job.last_busy is None):
+                job.last_busy, self._deaths = now, 0
+            elif job.last_busy is not None and name not in busy:
+                self._cancel(name)
+            elif job.last_busy and now - job.last_busy > _MOST_IDLE and len(busy) > 1:
+                self._cancel(name)
+                del busy[name]
+        if now > self._next_listing:
+            self._next_listing = now + _BETWEEN_LISTINGS * (4 if busy else 1)
+            self._forget_the_dead(has_workers=bool(busy))
+        wanted = min(max(-(-census.tasks // self._queue.job["cores"]), 1), self._queue.max_jobs)
+        while len(self._jobs) < wanted and now >= self._next_try and not self._closed.is_set():
+            if reason := self._submit():
+                if not self._refusals:
+                    logger.warning("A job was refused, and will be submitted again: %s", reason)
+                self._watch.hint = f" The last job was refused: {reason}"
+                self._refusals += 1
+                self._next_try = time.monotonic() + min(2**self._refusals, _LONGEST_PAUSE)
+
+    def close(self) -> None:
+        self._closed.set()
+        self._cancel(*self._jobs)
+
+    def _forget_the_dead(self, has_workers: bool) -> None:
+        """Find the jobs that have left the queue, though their workers never connected."""
+        if not (waiting := [name for name, job in self._jobs.items() if job.last_busy is None]):
+            return
+        listed, failure = _ask(f"{_LISTING[self._queue.kind]} {shlex.quote(getpass.getuser())}")
+        lines = (line.split() for line in listed.splitlines() if line.strip())
+        alive = {words[0].partition(".")[0] for words in lines if not _ENDED_STATES & {*words[3:]}}
+        if failure or not (dead := [x for x in waiting if self._jobs[x].number not in alive]):
+            return
+        self._cancel(*dead)
+        self._deaths += 1
+        if self._deaths >= _MOST_DEATHS and not has_workers:
+            raise UnavailableError(f"Jobs keep ending before their workers connect.{self._logs}")
+        logger.warning("A job ended before its worker connected, and is replaced.%s", self._logs)
+        self._next_try = time.monotonic() + min(2**self._deaths - 2, _LONGEST_PAUSE)
+
+    def _submit(self) -> str | None:
+        """Submit a job, or give the reason why it was refused."""
+        job = make_job(self._queue, self._scheduler, name := next(self._names), **self._options)
+        with job.job_file() as script:
+            printed, failure = _ask(job.submit_command, script)
+        if failure or not (found := re.search(job.job_id_regexp, printed)):
+            return failure or f"{job.submit_command} printed {printed!r}"
+        self._jobs[name], self._refusals, self._watch.hint = _Job(found["job_id"]), 0, self._logs
+        if self._closed.is_set():  # while it was being submitted
+            self._cancel(name)
+        return None
+
+    def _cancel(self, *names: str) -> None:
+        if numbers := [job.number for name in names if (job := self._jobs.pop(name, None))]:
+            _ask(make_job(self._queue, self._scheduler, "any").cancel_command, *numbers)
+
+
+def _ask(command: str, *arguments: str) -> tuple[str, str | None]:
+    """Run a command of the queue, and give what it printed and, if it failed, why."""
+    try:
+        words = [*shlex.split(command), *arguments]
+        ran = subprocess.run(words, capture_output=True, text=True, timeout=_LONGEST_COMMAND)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return "", str(error)
+    failure = ran.stderr.strip() or f"{command} ended with status {ran.returncode}"
+    return ran.stdout, failure if ran.returncode else None
 
 
 def _new_keys(folder: Path) -> Security:
@@ -176,17 +178,3 @@ def _new_keys(folder: Path) -> Security:
         for name in ("key", "cert")
     }
     return Security(require_encryption=True, tls_ca_file=files["ca_file"], **roles)
-
-
-def _submit_first_job(cluster: Any) -> None:
-    """Submit one job in the foreground, so that a refusal is reported rather than waited out."""
-
-    async def submit() -> None:
-        cluster.worker_spec.update(cluster.new_worker_spec())
-        await cluster
-
-    try:
-        cluster.sync(submit)
-    except (RuntimeError, OSError) as error:
-        reason = str(error).rpartition("stderr:")[2].strip()
-        raise BnspError(f"The job could not be submitted: {reason}") from None

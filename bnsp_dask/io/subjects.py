@@ -1,9 +1,10 @@
 """Each subject's source of data, and whose it is."""
 
+import contextlib
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -11,7 +12,8 @@ import pandas as pd
 from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
 from bnsp_dask.io.ids import bare, near_id, person_of, subject_of, unpadded
 from bnsp_dask.io.participants import id_keys
-from bnsp_dask.io.paths import find_file, find_files, require_readable
+from bnsp_dask.io.paths import find_file, find_files, local_copies, require_readable
+from bnsp_dask.io.remote import is_url
 from bnsp_dask.io.sessions import scan_label, session_in, session_of
 from bnsp_dask.io.text import read_list
 from bnsp_dask.storage.location import PathLike
@@ -29,15 +31,31 @@ class Source(NamedTuple):
     content: Any
     layer: int | None = None
     partner: Path | None = None  # the right hemisphere's file, if `content` is the left one's
+    url: str | None = None  # which `content` is a copy of
 
     @property
     def in_memory(self) -> bool:
-        return not isinstance(self.content, Path)
+        return not isinstance(self.content, PurePath)
 
     def __str__(self) -> str:
         if self.in_memory:
             return self.subject
-        return str(self.content) if self.layer is None else f"{self.subject} in {self.content}"
+        file = self.url or str(self.content)
+        return file if self.layer is None else f"{self.subject} in {file}"
+
+
+@contextlib.contextmanager
+def on_this_machine(sources: Sequence[Source]) -> Iterator[list[Source]]:
+    """Give the sources with their files on a disk, fetching those that are at URLs."""
+    with local_copies(file for each in sources for file in (each.content, each.partner)) as copy:
+        yield [
+            each._replace(
+                content=copy(each.content),
+                partner=copy(each.partner),
+                url=str(each.content) if is_url(each.content) else None,
+            )
+            for each in sources
+        ]
 
 
 def find_sources(
@@ -50,7 +68,7 @@ def find_sources(
 
     `layers` splits a stack, or gives None for a file that is not one.
     """
-    files, stacked, single = find_files(patterns), [], []
+    files, stacked, single = find_files(patterns, urls=True), [], []
     if isinstance(subjects, str | os.PathLike):
         subjects = read_subject_list(Path(subjects).expanduser(), people)
     if subjects is not None and len(files) > 1:
@@ -62,11 +80,12 @@ def find_sources(
         if len(files) > 1 and bare(subject_of(path, known)) in known:
             single.append(path)  # if it is faulty, it is named later with the other faulty ones
             continue
-        try:
-            stack = layers(path, None if subjects is None else list(map(str, subjects)))
-        except BnspError as error:
-            raise BnspError(f"{path} {error.marked}.") from None
-        stacked += stack or []
+        with local_copies([path]) as copy:
+            try:
+                stack = layers(copy(path), None if subjects is None else list(map(str, subjects)))
+            except BnspError as error:
+                raise BnspError(f"{path} {error.marked}.") from None
+        stacked += [each._replace(content=path) for each in stack or ()]
         single += [path] if stack is None else []
     return stacked + name_files(single, people)
 
@@ -98,8 +117,10 @@ def layer_sources(path: Path, count: int, subjects: Sequence[str] | None) -> lis
 def as_sources(by_subject: Mapping[Any, Any]) -> list[Source]:
     """Sources from a dict of ids to paths, or to data in memory."""
     return [
-        Source(str(subject), find_file(data) if isinstance(data, str | os.PathLike) else data)
-        for subject, data in by_subject.items()
+        Source(
+            str(who), find_file(data, urls=True) if isinstance(data, str | os.PathLike) else data
+        )
+        for who, data in by_subject.items()
     ]
 
 

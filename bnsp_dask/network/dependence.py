@@ -56,11 +56,11 @@ def estimate_ratios(
         response = adjustment + edges' effects + family + person + noise
 
     With more edges than subjects, the edges alone could pass for the noise. A prior worth two
-    degrees of freedom keeps some of it.
+    degrees of freedom keeps some of it. The `edges` are those of the `informative_rows` alone.
     """
-    rows = _informative_rows(nesting)
+    rows = informative_rows(nesting)
     family, person = (each[rows, None] == each[rows] for each in (nesting.family, nesting.person))
-    centred = edges[rows] - edges[rows].mean(axis=0)
+    centred = edges - edges.mean(axis=0)
     kernel = centred @ centred.T
     used = np.array([nesting.has_relatives, nesting.has_visits, True, True])
     parts = (
@@ -95,7 +95,7 @@ def estimate_ratios(
     return shares[:2] / shares[2]
 
 
-def _informative_rows(nesting: Nesting) -> Integers:
+def informative_rows(nesting: Nesting) -> Integers:
     """Choose at most `_MOST_ROWS` rows: of families at random, and only some of a whole site's."""
     sizes, order = np.bincount(nesting.family), np.lexsort(nesting)
     places = np.argsort(order) - (np.cumsum(sizes) - sizes)[nesting.family]

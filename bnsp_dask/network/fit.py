@@ -1,6 +1,7 @@
 """Network regression, from a cohort store to a result store."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -10,11 +11,13 @@ from bnsp_dask.cohort.opening import Cohort
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.fitting import run_analysis
 from bnsp_dask.io.tables import TableLike
+from bnsp_dask.network import memory
 from bnsp_dask.network.convergence import Chains, sample_until_converged
 from bnsp_dask.network.gathering import of_all_edges, write_draws, write_summaries
 from bnsp_dask.network.samplers.model import Draws
 from bnsp_dask.network.schedule import make_schedule
 from bnsp_dask.network.settings import ANALYSIS, NetworkSettings
+from bnsp_dask.network.streaming import prepare_in_tiles
 from bnsp_dask.network.tasks import PREPARING, NetworkTasks, prepare_together
 from bnsp_dask.network.trait import TraitFit
 from bnsp_dask.network.variables import VARIABLES, Attributes
@@ -55,6 +58,8 @@ def fit_network(
     categorical: str | Sequence[str] = (),
     numeric: str | Sequence[str] = (),
     coding: str | None = None,
+    genotypes: PathLike | None = None,
+    variants: str | Sequence[str] = (),
     exclude: str | Sequence[str] = (),
     keep: str | Sequence[str] = (),
     overwrite: bool = False,
@@ -118,7 +123,9 @@ class _ChainsInStore(Chains):
             tasks.draft, Stage("Sampling", segments * chains, tasks.sample, sequences=chains)
         )
         name = f"Checking {self.schedule.segments[segments - 1].sweeps.stop} sweeps"
-        self.runner.run(tasks.draft, Stage(name, self.blocks, partial(tasks.check, segments)))
+        checking = partial(tasks.check, segments)
+        size = memory.block_bytes(self.settings)
+        self.runner.run(tasks.draft, Stage(name, self.blocks, checking, task_bytes=size))
         self.segments = segments
 
     def draws(self, *names: str) -> Draws:
@@ -131,6 +138,9 @@ class _ChainsInStore(Chains):
 class Fit(TraitFit):
     def __init__(self, cohort: Cohort, settings: NetworkSettings) -> None:
         super().__init__(cohort, settings)
+        shape = len(self.design.rows), cohort.space.size
+        self._tiled = math.prod(shape) > memory.MOST_HELD
+        self.task_bytes = memory.task_bytes(*shape, self.likelihood, settings, self._tiled)
         self._most_sweeps = make_schedule(settings).segments[-1].sweeps.stop
         limit = "" if settings.draws else "at most "
         self.size += f", {settings.chains} chains of {limit}{self._most_sweeps:,} sweeps"
@@ -140,8 +150,9 @@ class Fit(TraitFit):
 
     @classmethod
     def share(cls, runner: Runner, fits: Sequence[tuple["Fit", Draft]]) -> None:
-        tasks = [fit._begin(draft) for fit, draft in fits]
-        list(runner.map(PREPARING, prepare_together, [tasks], in_process=False))
+        if tasks := [fit._begin(draft) for fit, draft in fits if not fit._tiled]:
+            size = max(fit.task_bytes for fit, _ in fits)
+            list(runner.map(PREPARING, prepare_together, [tasks], False, size))
 
     def _begin(self, draft: Draft) -> NetworkTasks:
         self.save_subjects(draft)
@@ -152,7 +163,11 @@ class Fit(TraitFit):
         assert isinstance(space, Edges)
         pairs, numbers = space.system_pairs()
         draft.save("systems", {"pairs": numbers})
-        runner.run(draft, Stage(PREPARING, 1, tasks.prepare))
+        if self._tiled:
+            prepare_in_tiles(runner, tasks, len(self.design.rows), space.size)
+            runner.run(draft, Stage.over("Setting up the chains", [None], tasks.set_up))
+        else:
+            runner.run(draft, Stage(PREPARING, 1, tasks.prepare))
         tasks.lay_out_effects(space.size)
         chains = _ChainsInStore(runner, tasks, chunk_count("edge", space.size))
         verdict = sample_until_converged(chains, log_level=logging.INFO)

@@ -21,31 +21,58 @@ _SCALING = ("edge_scales", "scan_noise", "variance_shares")
 
 
 def save_regression(draft: Draft, regression: Regression) -> None:
-    subjects, rotation = regression.subjects._asdict(), regression.rotation._asdict()
+    rotation, fitted = regression.rotation, regression.weights.fitted
     draft.save("weights", regression.weights._asdict())
-    draft.save("scaling", {name: getattr(regression, name) for name in _SCALING})
-    draft.save(f"{SUBJECTS}/fitted", subjects)
-    design, places = rotation.pop("design"), np.cumsum(fitted := regression.weights.fitted) - 1
-    draft.save(f"{SUBJECTS}/rotation", rotation)
+    save_subjects(draft, regression.subjects, *(getattr(regression, name) for name in _SCALING))
+    save_rotation(draft, rotation.squares, rotation.root, rotation.slopes)
+    places = np.cumsum(fitted) - 1
     for number, block in enumerate(edge_blocks(len(fitted))):
-        draft.save(f"{SUBJECTS}/design/{number}", {"design": design[places[block][fitted[block]]]})
+        save_design(draft, number, rotation.design[places[block][fitted[block]]])
+    for number, block in enumerate(subject_blocks(len(rotation.axes))):
+        save_axes(draft, number, rotation.axes[block])
+
+
+def subject_blocks(subjects: int) -> list[slice]:
+    return edge_blocks(subjects)  # as long as those, so that tiles of both are square
+
+
+def save_subjects(draft: Draft, subjects: Subjects, *scaling: Floats) -> None:
+    draft.save(f"{SUBJECTS}/fitted", subjects._asdict())
+    draft.save("scaling", dict(zip(_SCALING, scaling, strict=True)))
+
+
+def save_rotation(draft: Draft, squares: Floats, root: Floats, slopes: Floats) -> None:
+    draft.save(f"{SUBJECTS}/rotation", {"squares": squares, "root": root, "slopes": slopes})
+
+
+def save_design(draft: Draft, block: int, rows: Floats) -> None:
+    draft.save(f"{SUBJECTS}/design/{block}", {"rows": rows})
+
+
+def save_axes(draft: Draft, block: int, rows: Floats) -> None:
+    draft.save(f"{SUBJECTS}/axes/{block}", {"rows": rows})
+
+
+def load_subjects(draft: Draft) -> Subjects:
+    saved = draft.load(f"{SUBJECTS}/fitted")
+    return Subjects(**saved)._replace(nesting=Nesting(*saved["nesting"]))
 
 
 def load_regression(draft: Draft, likelihood: Likelihood) -> Regression:
-    subjects, rotation = draft.load(f"{SUBJECTS}/fitted"), draft.load(f"{SUBJECTS}/rotation")
-    subjects["nesting"], weights = Nesting(*subjects["nesting"]), load_weights(draft)
-    design, filled = np.empty((weights.fitted.sum(), len(rotation["squares"])), np.float32), 0
-    for number in range(len(edge_blocks(len(weights.fitted)))):
-        block = load_design(draft, number)
-        design[filled : filled + len(block)] = block
-        filled += len(block)
-    return Regression(
-        likelihood,
-        Subjects(**subjects),
-        weights,
-        rotation=Rotation(design, **rotation),
-        **draft.load("scaling"),
-    )
+    subjects, weights = load_subjects(draft), load_weights(draft)
+    rest = draft.load(f"{SUBJECTS}/rotation")
+
+    def stacked(name: str, blocks: list[slice], count: int) -> Floats:
+        whole, filled = np.empty((count, len(rest["squares"])), np.float32), 0
+        for number in range(len(blocks)):
+            rows = draft.load(f"{SUBJECTS}/{name}/{number}")["rows"]
+            whole[filled : (filled := filled + len(rows))] = rows
+        return whole
+
+    design = stacked("design", edge_blocks(len(weights.fitted)), weights.fitted.sum())
+    axes = stacked("axes", subject_blocks(count := len(subjects.response)), count)
+    rotation = Rotation(design, axes, **rest)
+    return Regression(likelihood, subjects, weights, rotation=rotation, **draft.load("scaling"))
 
 
 def load_weights(draft: Draft) -> Weights:
@@ -54,7 +81,7 @@ def load_weights(draft: Draft) -> Weights:
 
 def load_design(draft: Draft, block: int) -> Floats:
     """Read the rotated design of the fitted edges in one block of all the edges."""
-    return draft.load(f"{SUBJECTS}/design/{block}")["design"]
+    return draft.load(f"{SUBJECTS}/design/{block}")["rows"]
 
 
 def save_disguise(draft: Draft, subjects: int, *secrets: Any) -> None:

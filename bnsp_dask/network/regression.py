@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from bnsp_dask.arrays import Floats, Mask
+from bnsp_dask.arrays import Floats, Integers, Mask
 from bnsp_dask.design.dependence import COMPONENTS, Nesting, shares_of
 from bnsp_dask.design.noise import MOST_POINTS, noise_levels
 from bnsp_dask.design.robust import typical_scan, wild_values
 from bnsp_dask.errors import BnspError
-from bnsp_dask.network.dependence import averaging_matrix, estimate_ratios
+from bnsp_dask.network.dependence import averaging_matrix, estimate_ratios, informative_rows
 from bnsp_dask.network.likelihoods import Likelihood
 from bnsp_dask.network.rotation import Rotation, rotate
 from bnsp_dask.network.settings import NetworkSettings
@@ -39,6 +39,15 @@ class Sample(NamedTuple):
         unit = getattr(self.nesting, self.averaged_within)
         weights = np.ones(len(unit)) if weights is None else weights
         return averaging_matrix(unit, self.response, weights, self.likelihood.classifies)
+
+    def averaged(self, values: Floats, levels: Floats) -> Floats:
+        """Take values from the scans, whose noise has these `levels`, to the subjects."""
+        return self.averaging(levels**-2) @ values if self.averaged_within else values
+
+    @property
+    def person(self) -> Integers | None:
+        """Who counts as one, in an edge's support."""
+        return self.nesting and getattr(self.nesting, self.averaged_within or "person")
 
     @property
     def fitted_adjustment(self) -> Floats:
@@ -84,6 +93,8 @@ class Regression:
     @cached_property
     def basis(self) -> Floats:
         """How the rows move with each subject's response, on (subject, row)."""
+        if not self.subjects.ratios.any() and (self.subjects.levels == 1).all():
+            return self.rotation.axes
         return np.ascontiguousarray(self.whitening.T.astype(np.float32) @ self.rotation.axes)
 
     @cached_property
@@ -110,39 +121,49 @@ def prepare(
     sample: Sample, settings: NetworkSettings, rotations: dict[str, Rotation] | None = None
 ) -> Regression:
     """Make the regression. Traits of one cohort's same scans may share their `rotations`."""
-    person = sample.nesting and getattr(sample.nesting, sample.averaged_within or "person")
-    if not (described := Weights.of(sample.weights, person)).fitted.any():
+    if not (described := Weights.of(sample.weights, sample.person)).fitted.any():
         raise BnspError(NO_EDGE)
     sample = sample._replace(weights=described.impute(sample.weights))
-    noise = scan_noise(sample) if settings.weighs_scans else np.ones(len(sample.response))
+    noise: Floats = np.ones(len(sample.response))
+    if settings.weighs_scans:
+        noise = scan_noise(sample, wildest_weights(sample.weights))
     scales = edge_scales(sample.weights, settings.preset, settings.standardize, noise)
-    weights, subjects = _subjects(sample, noise, scales)
-    shares = shares_of(subjects.ratios)
-    if sample.averaged_within:  # what is left of a row is then all of that level's
-        shares[COMPONENTS.index(sample.averaged_within)], shares[-1] = shares[-1], 0
+    subjects, weights = subjects_of(sample, noise), sample.averaged(sample.weights, noise)
+    if subjects.nesting.is_dependent:
+        edges = weights[informative_rows(subjects.nesting)] / scales
+        subjects = with_ratios(subjects, edges, sample.likelihood)
     rotations, digest = {} if rotations is None else rotations, hashlib.sha256()
     for values in (weights.sum(axis=1), scales, *subjects[1:]):
         digest.update(np.asarray(values).tobytes())
     if (key := digest.hexdigest()) not in rotations:
         rotations[key] = rotate(weights, scales, subjects.adjustment, subjects.whitening())
+    shares = variance_shares(sample, subjects)
     return Regression(sample.likelihood, subjects, described, scales, noise, shares, rotations[key])
 
 
-def _subjects(sample: Sample, levels: Floats, scales: Floats) -> tuple[Floats, Subjects]:
-    """Average the scans if need be, and estimate the random intercepts of dependent ones."""
-    weights, adjustment, response, likelihood = sample[:4]
-    nesting = sample.nesting or Nesting.independent(len(response))
+def subjects_of(sample: Sample, levels: Floats) -> Subjects:
+    """Average the scans if need be. The random intercepts are yet to be estimated."""
+    response, nesting = sample.response, sample.nesting or Nesting.independent(len(levels))
+    adjustment = sample.averaged(sample.adjustment, levels)
     if sample.averaged_within:
-        averaging = sample.averaging(levels**-2)
-        weights, adjustment = averaging @ weights, averaging @ adjustment
-        response, levels = likelihood.nearest(averaging @ response), averaging @ levels
+        response = sample.likelihood.nearest(sample.averaged(response, levels))
         first = np.unique(getattr(nesting, sample.averaged_within), return_index=True)[1]
         nesting = nesting.among(first)
-    ratios: Floats = np.zeros(2)
-    if nesting.is_dependent:
-        seen = estimate_ratios(weights / scales, adjustment, response, nesting, levels)
-        ratios = likelihood.latent_ratios(seen, response)
-    return weights, Subjects(response, adjustment, levels, nesting, ratios)
+    return Subjects(response, adjustment, sample.averaged(levels, levels), nesting, np.zeros(2))
+
+
+def with_ratios(subjects: Subjects, edges: Floats, likelihood: Likelihood) -> Subjects:
+    """Estimate dependent subjects' random intercepts, from their informative rows' scaled edges."""
+    response, adjustment, levels, nesting, _ = subjects
+    seen = estimate_ratios(edges, adjustment, response, nesting, levels)
+    return subjects._replace(ratios=likelihood.latent_ratios(seen, response))
+
+
+def variance_shares(sample: Sample, subjects: Subjects) -> Floats:
+    shares = shares_of(subjects.ratios)
+    if sample.averaged_within:  # what is left of a row is then all of that level's
+        shares[COMPONENTS.index(sample.averaged_within)], shares[-1] = shares[-1], 0
+    return shares
 
 
 def winsorised(residuals: Floats) -> Floats:
@@ -153,7 +174,15 @@ def winsorised(residuals: Floats) -> Floats:
     return np.clip(residuals, median - FAR * spread, median + FAR * spread)
 
 
-def scan_noise(sample: Sample) -> Floats:
+def wildest_weights(weights: Floats) -> Floats:
+    """Give the size, in sds, of each scan's wildest weight, or 0 if it has no wild one."""
+    (subjects, _), sizes = wild_values(weights)
+    wildest = np.zeros(len(weights))
+    np.maximum.at(wildest, subjects, sizes)
+    return wildest
+
+
+def scan_noise(sample: Sample, wildest: Floats) -> Floats:
     """Give each subject's noise level, with the trait among what may explain a difference.
 
     A wild weight would decide its edge's effect. Its subject's level brings it within three sds,
@@ -161,8 +190,5 @@ def scan_noise(sample: Sample) -> Floats:
     """
     some = sample.weights[:, :: -(-sample.weights.shape[1] // MOST_POINTS) or 1]
     noise = noise_levels(some, np.column_stack([sample.adjustment, sample.response]))
-    (subjects, _), sizes = wild_values(sample.weights)
-    wildest = np.zeros(len(noise))
-    np.maximum.at(wildest, subjects, sizes)
     noise = np.maximum(noise, np.where(wildest > 10 * np.quantile(wildest, 0.8), wildest / 3, 1))
     return noise if sample.kept is None else np.where(sample.kept, 1, noise)

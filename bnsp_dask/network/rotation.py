@@ -8,6 +8,7 @@ The columns of `design` are orthogonal, and the first c are zero. Traits of the 
 share all this.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -39,49 +40,78 @@ class Rotation(NamedTuple):
     @property
     def unspanned(self) -> float:
         """The mean squared distance of a subject's edges from the span of all the others'."""
-        shares = np.square(self.axes)
-        alone = shares.sum(axis=1) > 1 - 1e-4  # the rest lie within that span
-        inverse = shares[alone, self.covariates :] @ (1 / self.squares[self.covariates :])
-        return float((1 / inverse[inverse > 1e-6 / self.squares.max()]).sum() / len(shares))
+        alone = np.einsum("sr,sr->s", self.axes, self.axes) > 1 - 1e-4  # the rest lie in that span
+        shares = np.square(self.axes[alone, self.covariates :])
+        inverse = shares @ (1 / self.squares[self.covariates :])
+        return float((1 / inverse[inverse > 1e-6 / self.squares.max()]).sum() / len(self.axes))
+
+
+class Covariates(NamedTuple):
+    """The intercept and the adjustment, whitened, as a QR decomposition."""
+
+    whitening: sparse.csr_array
+    fixed: Floats
+    triangle: Floats
+
+    @classmethod
+    def of(cls, adjustment: Floats, whitening: sparse.csr_array) -> "Covariates":
+        columns = np.column_stack([np.ones(len(adjustment)), adjustment])
+        return cls(whitening, *np.linalg.qr(whitening @ columns))
+
+    @property
+    def root(self) -> Floats:
+        return np.linalg.inv(self.triangle)
+
+    def slopes(self, weights: Floats, scales: Floats) -> Floats:
+        return self.root @ (self.whitening.T @ self.fixed).T @ weights / scales
+
+    def adjusted(self, weights: Floats, scales: Floats, slopes: Floats) -> Floats:
+        return self.whitening @ (weights / scales) - self.fixed @ (self.triangle @ slopes)
+
+
+def leading(gram: Floats, unadjusted: Callable[[], float]) -> tuple[Floats, Floats]:
+    """Give the eigenvalues that are not rounding error, with their vectors.
+
+    `unadjusted` sums the scaled edges' variances, to judge by if the covariates leave nothing.
+    """
+    values, vectors = linalg.eigh(gram, overwrite_a=True, driver="evd")
+    size = unadjusted() if values[-1] < 1 else values.sum()
+    if not (kept := values > _NEGLIGIBLE * size).any():
+        raise BnspError("Every edge can be computed from the adjustment covariates.")
+    return values[kept], vectors[:, kept]
 
 
 def rotate(
     weights: Floats, scales: Floats, adjustment: Floats, whitening: sparse.csr_array
 ) -> Rotation:
     """Decompose the smaller of the two Gram matrices: the subjects', or the edges'."""
-    subjects, edges = weights.shape
-    fixed, triangle = np.linalg.qr(whitening @ np.column_stack([np.ones(subjects), adjustment]))
-    root, count, blocks = np.linalg.inv(triangle), len(triangle), edge_blocks(edges)
-    slopes = root @ (whitening.T @ fixed).T @ weights / scales
+    (subjects, edges), covariates = weights.shape, Covariates.of(adjustment, whitening)
+    count, blocks = len(covariates.triangle), edge_blocks(edges)
+    slopes = covariates.slopes(weights, scales)
 
     def adjusted(block: slice) -> Floats:
-        whitened = whitening @ (weights[:, block] / scales[block])
-        return whitened - fixed @ (triangle @ slopes[:, block])
+        return covariates.adjusted(weights[:, block], scales[block], slopes[:, block])
 
-    def leading(gram: Floats) -> tuple[Floats, Floats]:
-        values, vectors = linalg.eigh(gram, overwrite_a=True, driver="evd")
-        size = np.square(weights.std(axis=0) / scales).sum() if values[-1] < 1 else values.sum()
-        if not (kept := values > _NEGLIGIBLE * size).any():
-            raise BnspError("Every edge can be computed from the adjustment covariates.")
-        return values[kept], vectors[:, kept]
+    def unadjusted() -> float:
+        return np.square(weights.std(axis=0) / scales).sum()
 
     if subjects <= edges:
         gram = np.zeros((subjects, subjects))
         for part in map(adjusted, blocks):
             gram += part @ part.T
-        squares, axes = leading(gram)
+        squares, axes = leading(gram, unadjusted)
         design = np.zeros((edges, count + len(squares)), np.float32)
         for block in blocks:
             design[block, count:] = adjusted(block).T @ axes
     else:
         whole = adjusted(np.s_[:])
-        squares, vectors = leading(whole.T @ whole)
+        squares, vectors = leading(whole.T @ whole, unadjusted)
         axes = whole @ (vectors / np.sqrt(squares))
         design = np.hstack([np.zeros((edges, count)), vectors * np.sqrt(squares)], dtype=np.float32)
     return Rotation(
         np.ascontiguousarray(design),
-        np.ascontiguousarray(np.hstack([fixed, axes], dtype=np.float32)),
+        np.ascontiguousarray(np.hstack([covariates.fixed, axes], dtype=np.float32)),
         np.concatenate([np.zeros(count), squares]),
-        root,
+        covariates.root,
         slopes,
     )

@@ -13,7 +13,7 @@ from bnsp_dask.network.leave_one_out import calibrate, leave_one_out
 from bnsp_dask.network.likelihoods import Likelihood
 from bnsp_dask.network.pattern import explain
 from bnsp_dask.network.positions import aligned_positions
-from bnsp_dask.network.regression import prepare
+from bnsp_dask.network.regression import Regression, prepare
 from bnsp_dask.network.rotation import Rotation
 from bnsp_dask.network.samplers import make_model
 from bnsp_dask.network.samplers.model import Draws
@@ -41,8 +41,13 @@ class NetworkTasks:
 
     def prepare(self, number: int, rotations: dict[str, Rotation] | None = None) -> None:
         sample = load_sample(self.draft, self.cohort, self.likelihood)
-        regression = prepare(sample, self.settings, rotations)
-        records.save_regression(self.draft, regression)
+        records.save_regression(self.draft, regression := prepare(sample, self.settings, rotations))
+        self.set_up(regression)
+
+    def set_up(self, regression: Regression | None) -> None:
+        """Save what the chains need beside the regression, which is read unless it is given."""
+        regression = regression or records.load_regression(self.draft, self.likelihood)
+        sample = load_sample(self.draft, self.cohort, self.likelihood, slice(0, 0))
         secrets = self.cohort.attributes.get("data_fingerprint"), sample.response.tolist()
         records.save_disguise(self.draft, len(regression.subjects.response), *secrets)
         self.draft.save("groups", {"groups": make_model(regression, self.settings).groups})

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bnsp_dask.cohort.opening import Cohort
+from bnsp_dask.cohort.values import spans
 from bnsp_dask.design.coding import redundant_columns, require_independent
 from bnsp_dask.design.dependence import Nesting
 from bnsp_dask.errors import BnspError, listing
@@ -16,7 +17,7 @@ from bnsp_dask.network.likelihoods import Likelihood, choose_likelihood, unorder
 from bnsp_dask.network.memory import task_bytes
 from bnsp_dask.network.regression import Sample
 from bnsp_dask.network.settings import NetworkSettings
-from bnsp_dask.network.weights import NO_EDGE, Weights, edge_blocks
+from bnsp_dask.network.weights import NO_EDGE, Weights
 from bnsp_dask.options import Settings, split_names
 from bnsp_dask.storage.draft import SUBJECTS, Draft
 from bnsp_dask.storage.opening import Published
@@ -24,6 +25,7 @@ from bnsp_dask.storage.opening import Published
 logger = logging.getLogger(__name__)
 
 LEAST_DOF = 9
+_CHECKED_AT_ONCE = 128  # edges
 _SCANS = f"{SUBJECTS}/scans"
 
 
@@ -93,8 +95,8 @@ class TraitFit(BaseFit):
             )
 
     def check_values(self) -> None:
-        store, blocks = self.cohort.store, edge_blocks(self.cohort.space.size)
-        parts = (store.read("weight", np.s_[:, block])[self.design.rows] for block in blocks)
+        blocks = spans(slice(0, self.cohort.space.size), _CHECKED_AT_ONCE)
+        parts = (self.cohort.read(block)[self.design.rows] for block in blocks)
         if not any(Weights.of(part).fitted.any() for part in parts):
             raise BnspError(NO_EDGE)
 
@@ -118,10 +120,14 @@ class TraitFit(BaseFit):
         return self.design.coding_attributes | trait | {"likelihood_name": self.likelihood.name}
 
 
-def load_sample(draft: Draft, cohort: Published, likelihood: Likelihood) -> Sample:
-    """Read the subjects that `save_subjects` kept, with their connectomes."""
+def load_sample(
+    draft: Draft, cohort: Published, likelihood: Likelihood, edges: slice = slice(None)
+) -> Sample:
+    """Read the subjects that `save_subjects` kept, with their connectomes or some edges of them."""
     saved = draft.load(_SCANS)
-    weights = cohort.read("weight", ...)[saved.pop("rows")]
+    weights, rows = cohort.read("weight", np.s_[:, edges]), saved.pop("rows")
     nesting = Nesting(saved.pop("person"), saved.pop("family"))
     saved["averaged_within"] = saved["averaged_within"] or None
-    return Sample(weights, likelihood=likelihood, nesting=nesting, **saved)
+    return Sample(
+        weights if rows.all() else weights[rows], likelihood=likelihood, nesting=nesting, **saved
+    )

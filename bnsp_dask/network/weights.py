@@ -12,6 +12,7 @@ from bnsp_dask.storage.variables import chunk_count, chunk_slice
 
 MOST_MISSING = 0.2  # the share of an edge's subjects, or of a new subject's edges, to be imputed
 LEAST_SUPPORT = 10  # people; in a small cohort, a quarter of them
+_AT_ONCE = 128  # edges
 NO_EDGE = f"No edge varies between subjects and has a value in {1 - MOST_MISSING:.0%} of them."
 
 
@@ -33,7 +34,8 @@ class Weights(NamedTuple):
         """Describe weights on (scan, edge), with NaN for missing. A `person` may have several."""
         person = np.arange(len(weights)) if person is None else person
         people = summing_matrix(person, np.ones(len(person), np.float32))
-        parts = (_describe(weights[:, block], people) for block in edge_blocks(weights.shape[1]))
+        starts = range(0, weights.shape[1], _AT_ONCE)
+        parts = (_describe(weights[:, at : at + _AT_ONCE], people) for at in starts)
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     @property
@@ -78,10 +80,17 @@ def edge_scales(
     weights: Floats, preset: str = "default", standardize: bool = True, noise: Floats | None = None
 ) -> Floats:
     """Choose what to divide each edge by. A subject with a high `noise` level counts for less."""
+    return scales_from(edge_variances(weights, noise), len(weights), preset, standardize)
+
+
+def edge_variances(weights: Floats, noise: Floats | None) -> Floats:
     inverse = np.ones(len(weights)) if noise is None else noise**-2.0
     parts = (weights[:, block] for block in edge_blocks(weights.shape[1]))
     squares = [inverse @ (part - inverse @ part / inverse.sum()) ** 2 for part in parts]
-    variances = np.concatenate(squares) / (len(weights) - 1)
+    return np.concatenate(squares) / (len(weights) - 1)
+
+
+def scales_from(variances: Floats, scans: int, preset: str, standardize: bool) -> Floats:
     if preset == "paper":
         return np.sqrt(variances) if standardize else np.ones(len(variances))
     if not standardize:
@@ -89,7 +98,7 @@ def edge_scales(
         return np.full(len(variances), np.sqrt(variances.mean()))
     # Scaling by the sampling error of each sd would spoil a low-rank pattern of effects. So log
     # variances shrink together by the share of their variation that sampling explains.
-    logs, sampling = np.log(variances), polygamma(1, (len(weights) - 1) / 2)
+    logs, sampling = np.log(variances), polygamma(1, (scans - 1) / 2)
     kept = 1 - sampling / max(logs.var(), sampling)
     return np.exp((logs.mean() + kept * (logs - logs.mean())) / 2)
 

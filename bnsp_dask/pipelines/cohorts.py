@@ -8,7 +8,6 @@ import contextlib
 import hashlib
 import logging
 import re
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from bnsp_dask.cohort.intake import Intake, table_intake
@@ -24,7 +23,8 @@ from bnsp_dask.errors import (
     spelled,
 )
 from bnsp_dask.execution.runner import Runner
-from bnsp_dask.io.paths import on_disk
+from bnsp_dask.io.paths import find_files, on_disk, with_companions
+from bnsp_dask.io.remote import is_url, stamps
 from bnsp_dask.pipelines.file import COHORTS, IngestStep
 from bnsp_dask.storage.location import Location
 from bnsp_dask.storage.metadata import WORK, fingerprint, read_attributes
@@ -67,7 +67,9 @@ class Cohorts(NamedTuple):
                     request = read_request(step.ingest.kind, step.settings, update)
                     return table_intake(request, join_stored(request))
                 intake = step.ingest.check(runner, step.settings, update)
-                given = {source.subject for source in intake.joined.sources}
+                given = {
+                    source.subject for source in (*intake.joined.sources, *intake.joined.unchanged)
+                }
                 gone = [who for who in intake.table.index if who not in given]
                 refuse_if_any(gone, "Some subjects' data is gone:")
                 return intake
@@ -101,11 +103,11 @@ def find_cohorts(out: Location, step: IngestStep) -> Cohorts:
         fingerprint(step.ingest.name, how)[:8],
     ]
     name = next((each for each in names if _newest(folder, each)), recipe)
-    paths = {key: on_disk(given[key]) for key in given.keys() - how.keys()}
+    paths = {key: _files(given[key]) for key in given.keys() - how.keys()}
     settings: Any = step.settings
     listed = [read_paths(settings, column) for column in getattr(settings, "file_columns", ())]
     data = [path for key in paths.keys() - of_table for path in paths[key]]
-    data += on_disk(*(path for each in listed for path in each.values()))
+    data += _files([path for each in listed for path in each.values()])
     table = [path for key in paths.keys() & of_table for path in paths[key]]
     return Cohorts(
         folder,
@@ -114,10 +116,10 @@ def find_cohorts(out: Location, step: IngestStep) -> Cohorts:
         name,
         _newest(folder, name),
         fingerprint(
-            _stats(data),
+            stamps(data),
             *({who: str(path) for who, path in each.items()} for each in listed or [{}]),
         ),
-        fingerprint(_stats(table), of_table),
+        fingerprint(stamps(table), of_table),
     )
 
 
@@ -134,9 +136,8 @@ def _newest(folder: Location, name: str) -> int:
     return next((each for each in numbers if read_attributes(folder / f"{name}-{each}.zarr")), 0)
 
 
-def _stats(paths: list[Path]) -> dict[str, list[int]]:
-    # Copying tools restore the time of modification, but not that of the last change of status.
-    stats = {str(path): path.stat() for path in paths}
-    return {
-        path: [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns] for path, stat in stats.items()
-    }
+def _files(given: Any) -> list[Any]:
+    """List the files that make up an input, on a disk or at URLs."""
+    urls = [each for each in (given if isinstance(given, list) else [given]) if is_url(each)]
+    remote = find_files(urls, urls=True) if urls else []
+    return on_disk(given) + [each for file in remote for each in with_companions(file)]

@@ -115,6 +115,9 @@ def _read_step(
         changes["participants"] = _paths(
             changes["participants"], True, path, f"{where}participants"
         )
+    if "genotypes" in changes:
+        changes["genotypes"] = _paths(changes["genotypes"], False, path, f"{where}genotypes")
+    changes["variants"] = expand_lists(FitChanges.of(changes, where).variants, path.parent)
     settings = analysis.settings.of({"seed": seed} | table, where)
     return Step(name, analysis, settings, FitChanges.of(changes, where))
 
@@ -160,6 +163,4 @@ def _anchored(value: str | list[str], folder: Path) -> Any:
     """Make paths start at the pipeline file, so that it does not matter where cron runs."""
     if isinstance(value, list):
         return [_anchored(each, folder) for each in value]
-    if "://" in value:
-        raise BnspError(f"{value} is a URL, but source files must be on a file system.")
-    return str(folder / _expanded(value))
+    return value if "://" in value else str(folder / _expanded(value))

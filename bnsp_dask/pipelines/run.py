@@ -1,9 +1,11 @@
 """Running a pipeline file: only what is not done, and never over an earlier result."""
 
 import contextlib
+import json
 import logging
 import warnings
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from dask.utils import format_bytes
 from bnsp_dask.cohort.intake import Intake
 from bnsp_dask.cohort.opening import Cohort, cohort_with, open_cohort, possible_columns_of
 from bnsp_dask.cohort.quality import read_quality
+from bnsp_dask.cohort.request import with_local_inputs
 from bnsp_dask.cohort.writing import write_cohort
 from bnsp_dask.commands import RUN
 from bnsp_dask.errors import (
@@ -26,7 +29,7 @@ from bnsp_dask.errors import (
     warn,
 )
 from bnsp_dask.execution.runner import Runner
-from bnsp_dask.fitting import BaseFit, changes_since, identify_run, run_analysis, split_runs
+from bnsp_dask.fitting import BaseFit, Run, changes_since, finish_together, identify_run, split_runs
 from bnsp_dask.io.sessions import has_sessions
 from bnsp_dask.options import documented
 from bnsp_dask.pipelines.cohorts import find_cohorts
@@ -95,7 +98,8 @@ def run(
             if not dry_run:
                 runner.hold(declared.out)
             require_own_folder(declared)
-            rows = _run(runner, declared, dry_run)
+            with _with_local_inputs(declared) as local:
+                rows = _run(runner, local, dry_run)
     except BnspError as error:
         raise type(error)(spelled(error.marked, RUN.spelling)) from error
     return pd.DataFrame.from_dict(rows, "index", columns=["state", "size", "store", "converged"])
@@ -118,6 +122,17 @@ def require_own_folder(pipeline: Pipeline) -> None:
         )
 
 
+@contextlib.contextmanager
+def _with_local_inputs(pipeline: Pipeline) -> Iterator[Pipeline]:
+    if (step := pipeline.cohort) is None:
+        yield pipeline
+        return
+    with with_local_inputs(step.settings) as copies:
+        given = step.given | json.loads(json.dumps(copies, default=str))
+        settings = step.settings.model_copy(update=copies)
+        yield pipeline._replace(cohort=step._replace(settings=settings, given=given))
+
+
 def _run(runner: Runner, pipeline: Pipeline, dry_run: bool) -> dict[str, Row]:
     rows: dict[str, Row] = {}
     store, intake = None, None
@@ -133,12 +148,11 @@ def _run(runner: Runner, pipeline: Pipeline, dry_run: bool) -> dict[str, Row]:
         write_cohort(runner, intake)
         cohorts.note_current(intake.request.out)
         checked = _check_all(pipeline, store, None)  # now that it has a digest
-    for step, fit in checked:
-        if dry_run and step.analysis.dimension and not fit.cohort.attributes["fingerprint"]:
-            row = {"state": "to do", "store": f"in a new folder of {pipeline.out / step.name}"}
-        else:
-            row = _run_step(runner, pipeline, step, fit, dry_run)
-        rows[step.name] = row | {"size": fit.size}
+    if dry_run:
+        planned = {step.name: _plan_step(pipeline, step, fit) for step, fit in checked}
+    else:
+        planned = _run_steps(runner, pipeline, checked)
+    rows |= {step.name: planned[step.name] | {"size": fit.size} for step, fit in checked}
     if not dry_run:
         latest = {name: row["store"].removeprefix(f"{pipeline.out}/") for name, row in rows.items()}
         pipeline.out.write_json(LATEST, latest)
@@ -202,33 +216,48 @@ def _check(step: Step, store: Location | None, intake: Intake | None) -> list[tu
         raise BnspError(f"{step.heading}: {error.marked}") from None
 
 
-def _run_step(runner: Runner, pipeline: Pipeline, step: Step, fit: BaseFit, dry_run: bool) -> Row:
-    analysis, folder = step.analysis, _find_folder(pipeline.out / step.name, step, fit)
-    store, state = folder / RESULT, "unchanged"
+def _is_to_do(store: Location, fit: BaseFit) -> bool:
     earlier = read_attributes(store)
-    if (is_new := earlier is None or fit.goes_further(earlier)) and dry_run:
+    return earlier is None or fit.goes_further(earlier)
+
+
+def _plan_step(pipeline: Pipeline, step: Step, fit: BaseFit) -> Row:
+    if step.analysis.dimension and not fit.cohort.attributes["fingerprint"]:
+        return {"state": "to do", "store": f"in a new folder of {pipeline.out / step.name}"}
+    store = _find_folder(pipeline.out / step.name, step, fit) / RESULT
+    if _is_to_do(store, fit):
         return {"state": "to resume" if (store / WORK).exists() else "to do", "store": store.url}
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # given once, below
-        if is_new:
+    converged = step.analysis.attributes(open_store(store.url)).converged
+    return {"state": "unchanged", "store": store.url, "converged": converged}
+
+
+def _run_steps(
+    runner: Runner, pipeline: Pipeline, checked: list[tuple[Step, BaseFit]]
+) -> dict[str, Row]:
+    """Run side by side the analyses that are not done, and then export and report each."""
+    folders, runs, rows = {}, {}, {}
+    for step, fit in checked:
+        folders[step.name] = _find_folder(pipeline.out / step.name, step, fit)
+        if _is_to_do(store := folders[step.name] / RESULT, fit):
             logger.info("Running %s", step.heading)
-            cohort = fit.cohort.store.location.url if analysis.dimension else None
-            with runner.as_current():
-                run_analysis(
-                    analysis,
-                    step.settings.model_dump()
-                    | dict(step.changes)
-                    | {"cohort": cohort, "out": store.url},
-                )
-            state = "done"
-        if not dry_run:
+            runs[step.name] = Run(step.analysis, fit, step.settings, store)
+    finish_together(runner, runs, overwrite=False)
+    for step, _ in checked:
+        store = folders[step.name] / RESULT
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # given below
+            if step.name in runs:
+                runs[step.name].result(f"{step.heading}: " if len(runs) > 1 else "")
             tidy(store)  # its work is left if a run was killed in its last moment
             open_published(store).require_files()
-            _present(pipeline, folder, analysis.dimension is not None)
-    attributes = analysis.attributes(open_store(store.url))
-    if not (dry_run or attributes.converged):
-        faults = "; ".join(attributes.convergence_faults)
-        warn(ConvergenceWarning(f"{step.heading} has not converged: {faults}. Do not report it."))
-    return {"state": state, "store": store.url, "converged": attributes.converged}
+            _present(pipeline, folders[step.name], step.analysis.dimension is not None)
+        attributes = step.analysis.attributes(open_store(store.url))
+        if not attributes.converged:
+            faults = "; ".join(attributes.convergence_faults)
+            message = f"{step.heading} has not converged: {faults}. Do not report it."
+            warn(ConvergenceWarning(message))
+        state = "done" if step.name in runs else "unchanged"
+        rows[step.name] = {"state": state, "store": store.url, "converged": attributes.converged}
+    return rows
 
 
 def _present(pipeline: Pipeline, folder: Location, of_cohort: bool) -> None:

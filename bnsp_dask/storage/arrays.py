@@ -6,8 +6,8 @@ Zarr pass over it, as a shard's index does not point to it.
 """
 
 import asyncio
+import functools
 import hashlib
-import itertools
 import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -16,12 +16,13 @@ from typing import Any
 import numpy as np
 import zarr
 from numpy.typing import ArrayLike, NDArray
-from zarr.abc.store import OffsetByteRequest, RangeByteRequest, Store
+from zarr.abc.store import Store
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.storage import MemoryStore, StorePath
 
 from bnsp_dask.errors import BnspError, DamagedError
 from bnsp_dask.storage.location import Location
+from bnsp_dask.storage.shards import Layout, Region, counted_from, cut
 from bnsp_dask.storage.variables import CHUNKS, Variable
 
 METADATA = "zarr.json"
@@ -104,24 +105,47 @@ class StoredArray:
 
     def files(self, region: tuple[slice, ...] = ()) -> Iterator[tuple[str, tuple[slice, ...]]]:
         """List the files, or those within a region: each one's name, and the part that it holds."""
-        parts = []
-        for wanted, size, side in itertools.zip_longest(region, self.shape, self._file_shape):
-            start, stop, _ = (wanted or slice(None)).indices(size)
-            if start % side or (stop % side and stop != size):
+        region = self._region(region)[0]
+        for span, size, side in zip(region, self.shape, self._file_shape, strict=True):
+            if span.start % side or (span.stop % side and span.stop != size):
                 raise RuntimeError(f"a write to {self.path} would share a file with another")
-            parts.append(
-                [
-                    (str(at // side), slice(at, min(at + side, stop)))
-                    for at in range(start, stop, side)
-                ]
-            )
-        for place in itertools.product(*parts):
-            numbers, slices = zip(*place, strict=True)
-            yield self.separator.join(("c", *numbers)), slices
+        return ((self._name(cell), part) for cell, part in cut(region, self._file_shape))
+
+    def _name(self, cell: tuple[int, ...]) -> str:
+        return self.separator.join(("c", *map(str, cell)))
+
+    def _region(self, index: Any) -> tuple[Region, tuple[Any, ...]]:
+        """Give the box that an index of numbers and slices lies in, and the index within that."""
+        parts = list(index) if isinstance(index, tuple) else [index]
+        at = next((at for at, part in enumerate(parts) if part is ...), len(parts))
+        parts[at : at + 1] = [slice(None)] * (self.ndim - len(parts) + (at < len(parts)))
+        box, within = [], list[Any]()
+        for part, size in zip(parts, self.shape, strict=True):
+            chosen = range(size)[part]
+            within.append(slice(None, None, chosen.step) if isinstance(chosen, range) else 0)
+            ends = [*chosen[:1], *chosen[-1:]] if isinstance(chosen, range) else [chosen]
+            box.append(slice(min(ends, default=0), max(ends, default=-1) + 1))
+        return tuple(box), tuple(within)
+
+    @property
+    def _layout(self) -> Layout:
+        return Layout(tuple(self._file_shape), self.chunks, self.dtype)
+
+    def _read(self, index: Any) -> Any:
+        if self.seals is None:  # format 1 has no shards
+            array = zarr.AsyncArray(self.metadata, StorePath(_Reader(self)))  # type: ignore[call-overload]
+            return zarr.Array(array)[index]
+        (region, within), layout = self._region(index), self._layout
+        values = np.empty([span.stop - span.start for span in region], self.dtype)
+        for cell, part in cut(region, layout.file_shape):
+            read: Any = functools.partial(self.read_file, self._name(cell))
+            wanted = counted_from(part, np.multiply(cell, layout.file_shape).tolist())
+            layout.decode(read, wanted, values[counted_from(part, [x.start for x in region])])
+        return values[within]
 
     def __getitem__(self, index: Any) -> NDArray[Any]:
         try:
-            values = np.asarray(self._zarr(_Reader(self))[index], self.dtype)
+            values = np.asarray(self._read(index), self.dtype)
         except DamagedError as fault:
             self.after_read(self.path, str(fault))
             raise
@@ -139,27 +163,11 @@ class StoredArray:
 
         A file that only adds rows to one with the seal `extends` still serves that one's readers.
         """
-        region = np.index_exp[index] if not isinstance(index, tuple) else index
-        if region[0] is ...:
-            region = (*[slice(None)] * (self.ndim + 1 - len(region)), *region[1:])
-        region = tuple(slice(at, at + 1) if isinstance(at, int) else at for at in region)
-        spans = [
-            range(size)[wanted or slice(None)]
-            for wanted, size in itertools.zip_longest(region, self.shape)
-        ]
-        # In C order, since Zarr's codec for text writes its items as they lie in memory.
-        block = np.asarray(values, self.dtype, order="C").reshape([len(span) for span in spans])
+        region = self._region(index)[0]
+        block = np.asarray(values, self.dtype).reshape([span.stop - span.start for span in region])
         for name, part in self.files(region):
-            made: dict[str, Any] = {}
-            within = tuple(
-                slice(at.start - span.start, at.stop - span.start)
-                for at, span in zip(part, spans, strict=True)
-            )
-            self._zarr(MemoryStore(made))[part] = block[within]
-            yield (
-                f"{self.path}/{name}",
-                made[name].to_bytes() + self._tag(name) + self._tag(name, extends),
-            )
+            shard = self._layout.encode(block[counted_from(part, [x.start for x in region])])
+            yield f"{self.path}/{name}", shard + self._tag(name) + self._tag(name, extends)
 
     def read_file(
         self, name: str, start: int | None = None, end: int | None = None
@@ -196,13 +204,9 @@ class StoredArray:
         seal = seal or self.seal_of(int(name.split(self.separator)[1]))
         return hashlib.sha256(f"{seal} {self.path}/{name}".encode()).digest()[:_TAG_BYTES]
 
-    def _zarr(self, store: Store) -> zarr.Array:
-        config: Any = {"write_empty_chunks": True}
-        return zarr.Array(zarr.AsyncArray(self.metadata, StorePath(store), config))  # type: ignore[call-overload]
-
 
 class _Reader(Store):
-    """Hands an array's files to Zarr, which would take a missing one for the fill value."""
+    """Hands the files of an array of format 1 to Zarr."""
 
     supports_writes = supports_deletes = supports_listing = False
 
@@ -214,16 +218,7 @@ class _Reader(Store):
         return self is other
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        span: tuple[int, ...] = ()
-        if isinstance(byte_range, RangeByteRequest):
-            span = byte_range.start, byte_range.end
-        elif byte_range is not None:
-            span = (
-                byte_range.offset
-                if isinstance(byte_range, OffsetByteRequest)
-                else -byte_range.suffix,
-            )
-        content = await asyncio.to_thread(self._array.read_file, key, *span)
+        content = await asyncio.to_thread(self._array.read_file, key)
         return None if content is None else prototype.buffer.from_bytes(content)
 
     def _unsupported(self, *arguments: Any, **more: Any) -> Any:

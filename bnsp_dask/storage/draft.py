@@ -113,6 +113,10 @@ class Draft:
         self.location.flush(written)
         self._write_record(f"done/{stage}/{number}", json.dumps(written).encode())
 
+    def flagged(self, stage: str) -> set[int]:
+        """List the tasks that seem done. One that a stale listing omits finds its own flag."""
+        return {int(x) for x in (self.location / WORK / "done" / stage).children() if x.isdigit()}
+
     def is_done(self, stage: str, number: int) -> bool:
         return self._read_record(f"done/{stage}/{number}") is not None
 

@@ -3,17 +3,19 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import fsspec
 
-from bnsp_dask.errors import BnspError, DamagedError, UnavailableError, without_secrets
+from bnsp_dask.errors import BnspError, DamagedError, without_secrets
 from bnsp_dask.storage import disk
+from bnsp_dask.storage.faults import explained, retried
 
 PathLike = str | os.PathLike[str]
+Answer = TypeVar("Answer")
 
 RESTORE = "Restore the store from a copy, or delete it and run its command again."
 _NO_FILE = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
@@ -60,19 +62,19 @@ class Location:
         return Location(folder or "/"), name
 
     def exists(self) -> bool:
-        with self._files() as (files, path):
-            return files.exists(path)
+        return self._do(lambda files, path: files.exists(path))
 
     def is_file(self) -> bool:
-        with self._files() as (files, path):
-            return files.isfile(path)
+        return self._do(lambda files, path: files.isfile(path))
 
     def children(self) -> list[str]:
-        with self._files() as (files, path), contextlib.suppress(FileNotFoundError):
-            names = (child.removeprefix(path).strip("/") for child in files.ls(path, detail=False))
-            # A process that is killed in a write leaves a partial file.
-            return [name for name in names if name and not name.endswith(".partial")]
-        return []
+        def listed(files: Any, path: str) -> list[str]:
+            with contextlib.suppress(FileNotFoundError):
+                return [each.removeprefix(path).strip("/") for each in files.ls(path, detail=False)]
+            return []
+
+        # A process that is killed in a write leaves a partial file.
+        return [name for name in self._do(listed) if name and not name.endswith(".partial")]
 
     def is_vacant(self, *ours: str) -> bool:
         """Whether there is no file here, outside the folders `ours`."""
@@ -81,9 +83,13 @@ class Location:
 
     def read(self, key: str, start: int | None = None, end: int | None = None) -> bytes | None:
         """Read a key, or a slice of its bytes. None if there is no such file."""
-        with self._files() as (files, path), contextlib.suppress(*_NO_FILE):
-            return files.cat_file(f"{path}/{key}", start=start, end=end)
-        return None
+
+        def content(files: Any, path: str) -> bytes | None:
+            with contextlib.suppress(*_NO_FILE):
+                return files.cat_file(f"{path}/{key}", start=start, end=end)
+            return None
+
+        return self._do(content)
 
     def write(self, key: str, content: bytes, flush: bool = True, mode: int | None = None) -> None:
         """Write a key atomically: a reader sees the old content or the new.
@@ -91,26 +97,31 @@ class Location:
         Without `flush`, it may not outlast a power cut until `Location.flush` has been called.
         Whoever may read this folder may read the file, unless it is given a `mode`.
         """
-        with self._files("written") as (files, path):
-            if self.is_local:
-                disk.write(Path(path), key, content, flush, mode)
-            else:
-                files.pipe_file(f"{path}/{key}", content)
+        if self.is_local:
+            self._do(lambda _, path: disk.write(Path(path), key, content, flush, mode), "written")
+        else:
+            self._do(lambda files, path: files.pipe_file(f"{path}/{key}", content), "written")
 
     def flush(self, keys: Iterable[str]) -> None:
         """Wait until these keys have reached the disk. A server answers only once they have."""
-        with self._files("written") as (_, path):
-            if self.is_local:
-                disk.flush(Path(path), keys)
+        if self.is_local:
+            with explained(self.url, "written"):  # a second flush would hide what the first lost
+                disk.flush(Path(self.url), keys)
 
     def move(self, key: str, new_key: str) -> None:
-        with self._files("written") as (files, path):
-            files.mv(f"{path}/{key}", f"{path}/{new_key}")
+        self._do(lambda files, path: files.mv(f"{path}/{key}", f"{path}/{new_key}"), "written")
 
     def delete(self, key: str) -> None:
         """Delete a key, or everything below it."""
-        with self._files("written") as (files, path), contextlib.suppress(FileNotFoundError):
-            files.rm(f"{path}/{key}", recursive=True)
+
+        def remove(files: Any, path: str) -> None:
+            with contextlib.suppress(FileNotFoundError):
+                files.rm(f"{path}/{key}", recursive=True)
+            # S3 answers a bulk delete with success, whatever became of each key.
+            if not self.is_local and (left := files.find(f"{path}/{key}")):
+                raise OSError(f"{left[0].removeprefix(f'{path}/')} could not be deleted")
+
+        self._do(remove, "written")
 
     def read_json(self, key: str) -> Any:
         content = self.read(key)
@@ -122,29 +133,12 @@ class Location:
     def write_json(self, key: str, content: Any) -> None:
         self.write(key, json.dumps(content, indent=2, allow_nan=False).encode())
 
-    @contextlib.contextmanager
-    def _files(self, verb: str = "read") -> Iterator[tuple[Any, str]]:
-        with _explained(self.url, verb):
+    def _do(self, action: Callable[[Any, str], Answer], verb: str = "read") -> Answer:
+        """Call `action` with the file system and the path, and again if its fault may pass."""
+
+        def attempt() -> Answer:
             if self.is_local:  # a folder's name may hold anything, even what a URL gives a meaning
-                yield fsspec.filesystem("file"), self.url
-            else:
-                yield fsspec.url_to_fs(self.url, **_FRESH)
+                return action(fsspec.filesystem("file"), self.url)
+            return action(*fsspec.url_to_fs(self.url, **_FRESH))
 
-
-@contextlib.contextmanager
-def _explained(place: object, verb: str) -> Iterator[None]:
-    """Turn a failure of storage into an error that names the place. A bug stays what it is."""
-    try:
-        yield
-    except (PermissionError, NotADirectoryError) as error:
-        raise BnspError(f"{place} cannot be {verb}: {error.strerror or error}.") from None
-    except Exception as error:
-        # Each provider's library has errors of its own. Python's, Zarr's and ours are not theirs.
-        origin = type(error).__module__.partition(".")[0]
-        if origin in ("builtins", "zarr", "bnsp_dask") and not isinstance(error, OSError):
-            raise
-        reason = str(getattr(error, "strerror", None) or error).rstrip(".")
-        raise UnavailableError(
-            f"{place} cannot be {verb}: {reason}. "
-            "When that is mended, run the same command again to resume."
-        ) from None
+        return retried(attempt, self.url, verb)

@@ -137,9 +137,9 @@ class Published:
 
 
 def _for_dask(array: StoredArray) -> tuple[int, ...]:
-    """Join small chunks along the last dimension, up to a megabyte: a task costs more than they."""
+    """Join small chunks along the last dimension, up to 4 MB: a task costs more than they."""
     *outer, last = array.chunks
-    return *outer, last * max(2**20 // (math.prod(array.chunks) * array.dtype.itemsize), 1)
+    return *outer, last * max(2**22 // (math.prod(array.chunks) * array.dtype.itemsize), 1)
 
 
 def _read_unchanged(store: Published) -> Document:

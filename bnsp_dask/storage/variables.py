@@ -8,6 +8,7 @@ PARTICIPANTS = "participants"  # the one group that may name people
 
 # Set by the data, never by the cluster. Other dimensions are split only where a variable says so.
 CHUNKS = {"subject": 256, "voxel": 4096, "edge": 512}
+NARROWEST = 512  # points in a chunk of a cohort's values
 
 
 class Variable(NamedTuple):

@@ -1,7 +1,5 @@
 """What is checked before any voxel is fitted."""
 
-from collections.abc import Iterable
-
 import numpy as np
 import pandas as pd
 
@@ -9,8 +7,6 @@ from bnsp_dask.arrays import Floats, Mask
 from bnsp_dask.design.dependence import Nesting
 from bnsp_dask.design.design import Design
 from bnsp_dask.errors import BnspError, listing, named, refuse_if_any
-from bnsp_dask.spaces.zeros import are_counts, has_spread, zeros_adjoin
-from bnsp_dask.storage.variables import CHUNKS
 from bnsp_dask.voxelwise.evidence import LEAST_TO_FLIP, least_to_stand_out
 from bnsp_dask.voxelwise.kernels.problem import SINGULAR
 from bnsp_dask.voxelwise.screening import Screened
@@ -19,7 +15,6 @@ from bnsp_dask.voxelwise.sums import Regressors
 LINKED, _LEAKS = 0.8, 0.3  # correlations
 _MOST_PAIRS = 5  # that are named one by one
 RARE = 5  # subjects
-COMMON_ZEROS = 0.25  # a share of the values
 
 
 def regressor_cautions(regressors: Regressors, terms: list[str], design: Design) -> list[str]:
@@ -163,26 +158,4 @@ def require_full_model(regressors: Regressors) -> None:
     if size > subjects - 2 or np.linalg.eigvalsh(regressors.gram)[0] < SINGULAR:
         raise BnspError(
             f"{named('compare', True)} needs a full model, but the terms are collinear or too many."
-        )
-
-
-def require_rare_zeros(blocks: Iterable[Floats]) -> None:
-    """Refuse values in which zeros look like data, and yet would count as missing."""
-    zeros, known, counts = 0, 0, True
-    for block in blocks:
-        adjoining = zeros_adjoin(block)
-        # The fringe of a probability map has voxels with a few values, which are left unfitted.
-        judged = has_spread(block) if adjoining.any() else (np.abs(block) > 0).any(axis=0)
-        first = block[: CHUNKS["subject"]]
-        values = first[:, judged]
-        values = values[np.isfinite(values)]
-        zeros += int((first[:, judged & ~adjoining] == 0).sum())
-        known += len(values)
-        counts &= not len(values) or are_counts(values)
-    if zeros > COMMON_ZEROS * known or (counts and zeros):
-        raise BnspError(
-            f"About {zeros / known:.1%} of the values are zeros that stand apart"
-            f"{', among small whole numbers' if counts else ''}. If zeros are data, as in lesion "
-            f"maps and counts, run with {named('zeros', 'value')}. If they are gaps, use "
-            f"{named('zeros', 'missing')}."
         )

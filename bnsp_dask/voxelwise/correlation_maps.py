@@ -23,12 +23,68 @@ from bnsp_dask.voxelwise.term_model import inverse_root
 _SINGULAR = 1e-6
 
 
-class CorrelationMaps(NamedTuple):
-    """The columns are the terms', then random ones for null maps, and last the probes.
+class Correlations(NamedTuple):
+    """What some voxels give. Each array has voxels last."""
+
+    cross: Floats  # (column, voxel)
+    dof: Floats
+    level_squares: Floats  # these two are for `Levels`, and empty for independent scans
+    level_cross: Floats
+
+
+class Columns(NamedTuple):
+    """The terms' columns, then random ones for null maps, and last the probes.
 
     The probes measure the noise. Null maps made of them would fit that measure better than the
     terms do, so the two sets are one only where they span all the subjects.
     """
+
+    unit: Floats  # (subject, column): whitened and adjusted, in single precision
+    gram: Floats
+    basis: Floats  # of the whitened adjustment
+    typical: Floats  # the ratios of variance that all voxels are whitened by
+    dependent: bool
+
+    @classmethod
+    def of(cls, regressors: Regressors, ratios: Floats) -> "Columns":
+        weights, subjects = regressors.inverse_noise, len(regressors.matrix)
+        typical = np.median(ratios, axis=1)
+        whiten = partial(regressors.nesting.whiten, inverse_noise=weights, ratios=typical)
+        basis = np.linalg.qr(whiten(regressors.basis)).Q
+        count = min(MOST_PROBES, dimensions := subjects - regressors.nuisance)
+        rng, terms = np.random.default_rng(0), whiten(regressors.columns)
+        parts = [terms - basis @ (basis.T @ terms)]
+        for _ in range(1 if count == dimensions else 2):
+            drawn = rng.standard_normal((subjects, count))
+            parts.append(np.linalg.qr(drawn - basis @ (basis.T @ drawn)).Q)
+        unit = np.hstack(parts)
+        unit /= np.linalg.norm(unit, axis=0)
+        return cls(unit.astype(np.float32), unit.T @ unit, basis, typical, bool(ratios.any()))
+
+    def levels(self, regressors: Regressors) -> Levels | None:
+        terms = self.unit[:, : len(regressors.lengths)]
+        return Levels(regressors, self.basis, terms.astype(float)) if self.dependent else None
+
+    def correlate(self, regressors: Regressors, values: Floats) -> Correlations:
+        """Correlate the columns with values on (subject, voxel), with NaN for missing."""
+        weights, levels, parts = regressors.inverse_noise, self.levels(regressors), []
+        for slab in slabs(values):
+            present = ~np.isnan(slab)
+            residuals = unit_residuals(slab, present, weights, regressors.basis)
+            dof = np.maximum(present.sum(axis=0) - self.basis.shape[1], 0)
+            if self.typical.any():
+                residuals = regressors.nesting.whiten(residuals, weights, self.typical)
+                residuals -= self.basis @ (self.basis.T @ residuals)
+                residuals /= np.maximum(np.linalg.norm(residuals, axis=0), 1e-12)
+                present[:] = True
+            by_level = levels.measure(residuals) if levels else np.zeros((2, 0, len(dof)))
+            parts.append((correlations(residuals, present, self.unit).T, dof, *by_level))
+        joined = (np.concatenate(x, axis=-1, dtype=np.float32) for x in zip(*parts, strict=True))
+        return Correlations(*joined)
+
+
+class CorrelationMaps(NamedTuple):
+    """All the voxels' correlations with the `Columns`."""
 
     regressors: Regressors
     cross: Floats  # (column, voxel)
@@ -41,39 +97,19 @@ class CorrelationMaps(NamedTuple):
     with_columns: Floats  # (axis, column)
 
     @classmethod
-    def read(
-        cls, regressors: Regressors, blocks: Iterable[Floats], ratios: Floats
+    def of(
+        cls, regressors: Regressors, columns: Columns, parts: Iterable[Correlations], voxels: int
     ) -> "CorrelationMaps":
-        weights, subjects = regressors.inverse_noise, len(regressors.matrix)
-        typical = np.median(ratios, axis=1)
-        whiten = partial(regressors.nesting.whiten, inverse_noise=weights, ratios=typical)
-        basis = np.linalg.qr(whiten(regressors.basis)).Q
-        count = min(MOST_PROBES, dimensions := subjects - regressors.nuisance)
-        rng, columns = np.random.default_rng(0), whiten(regressors.columns)
-        drawn = rng.standard_normal((1 if count == dimensions else 2, subjects, count))
-        drawn = np.linalg.qr(drawn - basis @ (basis.T @ drawn)).Q
-        columns = np.column_stack([columns - basis @ (basis.T @ columns), *drawn])
-        columns /= np.linalg.norm(columns, axis=0)
-        single = columns.astype(np.float32)
-        cross, dof = np.empty((columns.shape[1], ratios.shape[1]), np.float32), list[int]()
-        levels = None
-        if ratios.any():
-            levels = Levels(
-                regressors, basis, columns[:, : len(regressors.lengths)], cross.shape[1]
-            )
-        for values in (slab for block in blocks for slab in slabs(block)):
-            present, done = ~np.isnan(values), len(dof)
-            residuals = unit_residuals(values, present, weights, regressors.basis)
-            dof += np.maximum(present.sum(axis=0) - basis.shape[1], 0).tolist()
-            if typical.any():
-                residuals, present = whiten(residuals), np.ones_like(present)
-                residuals -= basis @ (basis.T @ residuals)
-                residuals /= np.maximum(np.linalg.norm(residuals, axis=0), 1e-12)
-            if levels:
-                levels.add(slice(done, len(dof)), residuals)
-            cross[:, done : len(dof)] = correlations(residuals, present, single).T
-        gram, dofs = columns.T @ columns, np.array(dof, np.float32)
-        return cls(regressors, cross, gram, dofs, levels, (), cross[:0], gram[:0])
+        whole, done = list[Floats](), 0
+        for part in parts:
+            whole = whole or [np.empty((*each.shape[:-1], voxels), np.float32) for each in part]
+            span = slice(done, done := done + len(part.dof))
+            for into, each in zip(whole, part, strict=True):
+                into[..., span] = each
+        (cross, dof, *by_level), gram = whole, columns.gram
+        if levels := columns.levels(regressors):
+            levels.squares, levels.cross = by_level
+        return cls(regressors, cross, gram, dof, levels, (), cross[:0], gram[:0])
 
     def given(self, terms: Iterable[int]) -> "CorrelationMaps":
         """Hold these terms fixed, in place of any others."""

@@ -1,15 +1,10 @@
 """What the screening and the test of each term share."""
 
-from collections.abc import Callable, Iterable
-
 import numpy as np
 
 from bnsp_dask.arrays import Floats, Mask
 from bnsp_dask.design.dependence import summing_matrix
 from bnsp_dask.voxelwise.sums import Regressors
-
-# Gives the voxels in blocks, each on (subject, voxel) with NaN for missing.
-ReadBlocks = Callable[[], Iterable[Floats]]
 
 LEAST_TO_FLIP = 5  # with fewer families behind a term, flips cannot reach a q-value of 0.1
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from bnsp_dask.arrays import Floats
-from bnsp_dask.voxelwise.flipping import ScoreTest
+from bnsp_dask.voxelwise.flipping import ScoreTest, must_shuffle
 from bnsp_dask.voxelwise.kernels.enhancement import enhance
 
 
@@ -24,7 +24,7 @@ def enhanced_maps(
     """Give the observed map's scores, and the largest of each null map."""
     observed: Floats = np.zeros(0)
     largest = []
-    for batch in test.batches(permutations, rng, test.must_shuffle()):
+    for batch in test.batches(permutations, rng, must_shuffle(test.model)):
         for z in np.divide(batch.z.swapaxes(0, 1), batch.whole_noise[:, None] ** 0.5, order="C"):
             scores = enhanced(_as_normal(z, batch.dof), adjacency)
             if len(observed):

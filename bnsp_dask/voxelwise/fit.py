@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from bnsp_dask.cohort.opening import Cohort
+from bnsp_dask.cohort.values import CohortValues
 from bnsp_dask.design.dependence import COMPONENTS
 from bnsp_dask.errors import BnspError, listing, named
 from bnsp_dask.execution.runner import Runner, Stage
@@ -29,7 +30,6 @@ from bnsp_dask.voxelwise.settings import ANALYSIS, VoxelwiseSettings
 from bnsp_dask.voxelwise.stages import Stages
 from bnsp_dask.voxelwise.sums import fittable_groups, sum_over_subjects
 from bnsp_dask.voxelwise.tasks import Tasks
-from bnsp_dask.voxelwise.values import CohortValues
 from bnsp_dask.voxelwise.variables import (
     COMPARISON,
     DEPENDENCE,
@@ -87,6 +87,8 @@ def fit_voxelwise(
     categorical: str | Sequence[str] = (),
     numeric: str | Sequence[str] = (),
     coding: str | None = None,
+    genotypes: PathLike | None = None,
+    variants: str | Sequence[str] = (),
     exclude: str | Sequence[str] = (),
     keep: str | Sequence[str] = (),
     overwrite: bool = False,
@@ -151,27 +153,19 @@ class Fit(BaseFit):
         self.cautions = [f"{caution}." for caution in self.design_cautions]
         self.averagings = [planning.choose_averaging(each, settings) for each in self.unweighted]
         self.zeros = settings.zeros or space.zeros
-        self.values = CohortValues(
-            cohort.store,
-            space.values.name,
-            design.rows,
-            space.size,
-            self.zeros,
-            ~design.kept & settings.weighs_scans,
-            cohort.voxels,
-        )
-        self.task_bytes = planning.task_bytes(len(design.rows), space, self.regressors, settings)
+        self.values = CohortValues.of(cohort, design, self.zeros, settings.weighs_scans)
+        self.sizes = planning.TaskBytes.of(self.values, space, self.regressors, settings)
+        self.task_bytes = max(self.sizes)
         self.size = (
             f"{design.subjects:,} subjects, {len(self.terms)} terms, {space.size:,} {space.units} "
-            f"in {self.values.blocks} blocks"
+            f"in {len(self.values.blocks)} blocks"
         )
 
     def check_values(self) -> None:
         values, least = self.values, self.averagings[0].least_subjects
-        if self.zeros == "by voxel":
-            checks.require_rare_zeros(map(values.as_stored, values.some_blocks(16)))
-        for block in range(values.blocks):
-            sums = sum_over_subjects(self.regressors, values.whole(block))
+        values.require_clear_zeros()
+        for strip in values.strips():
+            sums = sum_over_subjects(self.regressors, values.whole(strip))
             if next(fittable_groups(self.regressors, sums, least), None):
                 return
         raise BnspError(
@@ -198,7 +192,7 @@ class Fit(BaseFit):
         for number, each in enumerate(self.regressions):
             draft.save(f"regressors/{number}", each.regressors(self.design, noise)._asdict())
         weighing_less = self.design.record_weights(draft, noise)
-        Stages(runner, tasks, self.unweighted).run(self.averagings)
+        Stages(runner, tasks, self.unweighted, self.sizes).run(self.averagings)
         screened, learned = tasks.screened(0), draft.load("chances/0")["learned"]
         averaged = averaged_terms(self.regressors, self.averagings[0], screened, learned)
         cautions, pooling = list(self.design_cautions), None
@@ -217,7 +211,7 @@ class Fit(BaseFit):
             **draft.identity(),
             **self.design.attributes,
             **self.cohort.space.attributes,
-            **_accuracy(draft, self.values.blocks),
+            **_accuracy(draft, len(self.values.blocks)),
             **self._cleaning(draft),
             planted=self.cohort.attributes.get("planted"),
             scans_weighing_less=weighing_less,
@@ -234,13 +228,14 @@ class Fit(BaseFit):
 
     def _cleaning(self, draft: Draft) -> dict[str, Any]:
         """Count the wild values that were set aside, and the zeros that were fitted."""
-        blocks = [draft.load(f"read/{block}") for block in range(self.values.blocks)]
-        wild = pd.Series(sum(each["wild"] for each in blocks), self.design.table.index)
+        strips = [draft.load(f"read/{x.start}", ("wild", "zeros")) for x in self.values.strips()]
+        subjects, ids = np.concatenate([each["wild"] for each in strips]), self.design.table.index
+        wild = pd.Series(np.bincount(subjects, minlength=len(ids)), ids)
         if wild.any():
             worst = wild[wild > 0].sort_values(ascending=False, kind="stable")
             listed = listing(f"{who} ({count:,})" for who, count in worst.items())
             logger.warning("Lone values far from all others are taken as missing: %s.", listed)
-        return {"wild_values": int(wild.sum()), "zeros_fitted": sum(b["zeros"] for b in blocks)}
+        return {"wild_values": int(wild.sum()), "zeros_fitted": sum(x["zeros"] for x in strips)}
 
     def _lay_out(self, draft: Draft) -> None:
         """Write the labels, and make the empty maps that the options call for."""

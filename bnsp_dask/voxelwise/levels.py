@@ -40,7 +40,10 @@ class Noise(NamedTuple):
 class Levels:
     """Sums of squares and of products at each level, of the terms' columns and the residuals."""
 
-    def __init__(self, regressors: Regressors, basis: Floats, columns: Floats, voxels: int) -> None:
+    squares: Floats  # (level, voxel)
+    cross: Floats  # (level, column, voxel)
+
+    def __init__(self, regressors: Regressors, basis: Floats, columns: Floats) -> None:
         """Take the adjustment's basis and the terms' unit columns, both whitened."""
         weights = regressors.inverse_noise
         self._means = [
@@ -50,18 +53,17 @@ class Levels:
         self._columns = self._nested(columns)
         self._grams = _split([x.T @ x for x in self._columns])
         self._dof = _split([len(x) - np.square(x).sum() for x in self._nested(basis)])
-        self._squares = np.empty((3, voxels), np.float32)
-        self._cross = np.empty((3, columns.shape[1], voxels), np.float32)
 
-    def add(self, voxels: slice, residuals: Floats) -> None:
+    def measure(self, residuals: Floats) -> tuple[Floats, Floats]:
+        """Give some voxels' parts of `squares` and `cross`."""
         nested = self._nested(residuals)
-        self._squares[:, voxels] = _split([np.einsum("sv,sv->v", x, x) for x in nested])
         pairs = zip(self._columns, nested, strict=True)
-        self._cross[..., voxels] = _split([columns.T @ x for columns, x in pairs])
+        squares = _split([np.einsum("sv,sv->v", x, x) for x in nested])
+        return squares, _split([columns.T @ x for columns, x in pairs])
 
     def given(self, held: Integers) -> Noise:
         """Regress the residuals and all the columns on some `held` columns."""
-        rows, cross = self._grams[:, held], self._cross[:, held]
+        rows, cross = self._grams[:, held], self.cross[:, held]
         among = rows[..., held]
         inverse = np.linalg.pinv(among.sum(axis=0), _LEAST, hermitian=True)
 
@@ -71,7 +73,7 @@ class Levels:
 
         own = left(np.diagonal(self._grams, axis1=1, axis2=2), rows)
         dof = np.maximum(self._dof - (inverse * among).sum(axis=(1, 2)), 1)
-        return Noise(left(self._squares, cross).astype(np.float32), dof, own / own.sum(axis=0))
+        return Noise(left(self.squares, cross).astype(np.float32), dof, own / own.sum(axis=0))
 
     def _nested(self, columns: Floats) -> list[Floats]:
         """Give the families' and the people's means, as coordinates, and then the scans' values."""

@@ -4,7 +4,7 @@ They are run with a flat prior on the coefficients, and a factor for each term a
 its prior odds, times the Bayes factor of the learned sizes over that of the flat prior.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +14,9 @@ from bnsp_dask.arrays import Floats
 from bnsp_dask.spaces.space import Pooler
 from bnsp_dask.voxelwise.discoveries import THRESHOLDS, count_false
 from bnsp_dask.voxelwise.learning import learn_prior
-from bnsp_dask.voxelwise.measuring import measure_term
+from bnsp_dask.voxelwise.measuring import Measured
 from bnsp_dask.voxelwise.neighbours import Neighbours, NoisePattern
 from bnsp_dask.voxelwise.subnetworks import subnetwork_context
-from bnsp_dask.voxelwise.term_model import TermModel
 from bnsp_dask.voxelwise.unequal_noise import discounted_z
 
 CERTAIN = 30.0  # log odds
@@ -51,12 +50,10 @@ class Learned(NamedTuple):
 
 
 def learn_term(
-    model: TermModel,
-    blocks: Iterable[Floats],
+    measured: Measured,
     poolers: Sequence[Pooler],
     g: float | None,
 ) -> tuple[LocalPrior, Learned]:
-    measured = measure_term(model, blocks)
     (lengths, excess), width = discounted_z(measured), measured.t.shape[1]
     squares = np.square(measured.t, dtype=float).sum(axis=1)
     neighbours = Neighbours.measure(poolers, measured.probes)

@@ -38,12 +38,15 @@ class MapQueries(BaseQueries):
     @property
     def _maps(self) -> xr.Dataset:
         """The result, with a dimension `term` even if one term was selected."""
-        maps = self._result
-        if "term" in maps.dims:
-            return maps
-        on_terms = (entry.name for entry in VARIABLES if "term" in entry.dims)
-        single = maps[[name for name in on_terms if name in maps.data_vars]].expand_dims("term")
-        return maps.drop_vars("term").assign(single.data_vars)
+        return with_term_dimension(self._result)
+
+
+def with_term_dimension(maps: xr.Dataset) -> xr.Dataset:
+    if "term" in maps.dims:
+        return maps
+    on_terms = (entry.name for entry in VARIABLES if "term" in entry.dims)
+    single = maps[[name for name in on_terms if name in maps.data_vars]].expand_dims("term")
+    return maps.drop_vars("term").assign(single.data_vars)
 
 
 def _require_maps(maps: xr.Dataset) -> None:

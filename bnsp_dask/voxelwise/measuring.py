@@ -1,13 +1,12 @@
 """A term's evidence at every voxel, with what is needed to judge it: samples of the noise."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from bnsp_dask.arrays import Floats
 from bnsp_dask.design.noise import unit_residuals
-from bnsp_dask.voxelwise.term_model import Cell, TermModel, in_order
+from bnsp_dask.voxelwise.term_model import Cell, TermModel
 
 _STEP = 0.25  # between cells, so that a standard error is right to about 3%
 
@@ -22,11 +21,9 @@ class Measured(NamedTuple):
     probes: Floats  # (voxel, probe): maps that are correlated over space as t's noise is
 
 
-def measure_term(model: TermModel, blocks: Iterable[Floats]) -> Measured:
-    cells = model.by_cell(blocks, _STEP, _Measuring)
-    places, parts = zip(*((at, cell.measure(values)) for cell, at, values in cells), strict=True)
-    fields = (zip(places, each, strict=True) for each in zip(*parts, strict=True))
-    return Measured(*(in_order(each, model.voxels) for each in fields))
+def measure_term(model: TermModel, values: Floats) -> Measured:
+    """Measure the term in values on (subject, voxel), with NaN for missing."""
+    return Measured(*model.by_cell(values, _STEP, _Measuring, _Measuring.measure))
 
 
 class _Measuring(Cell):

@@ -33,11 +33,13 @@ class Neighbours(NamedTuple):
     @classmethod
     def measure(cls, poolers: Sequence[Pooler], probes: Floats) -> "Neighbours":
         """Measure the noise on maps of nothing else, on (voxel, probe), such as residuals."""
-        probes = _padded(unit_rows(probes))
+        lengths = np.maximum(np.sqrt(np.einsum("vp,vp->v", probes, probes)), 1e-20)[:, None]
         slope, variance = np.zeros((2, len(poolers), len(probes)), np.float32)
-        for scale, pooled in enumerate(_pooled(poolers, probes)):
-            slope[scale] = np.einsum("vp,vp->v", pooled, probes)
-            variance[scale] = np.einsum("vp,vp->v", pooled, pooled)
+        for start in range(0, probes.shape[1], MAPS_AT_ONCE):
+            some = _padded(np.divide(probes[:, start : start + MAPS_AT_ONCE], lengths, order="C"))
+            for scale, pooled in enumerate(_pooled(poolers, some)):
+                slope[scale] += np.einsum("vp,vp->v", pooled, some)
+                variance[scale] += np.einsum("vp,vp->v", pooled, pooled)
         left = variance - slope**2
         left[left <= _NOTHING_LEFT * variance] = np.inf
         variance[variance == 0] = np.inf

@@ -1,13 +1,13 @@
 """Choosing a fit's prior, search and pooling, and estimating its memory."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from bnsp_dask.cohort.values import CohortValues
 from bnsp_dask.errors import BnspError, named
 from bnsp_dask.spaces.space import Space
-from bnsp_dask.storage.variables import CHUNKS
 from bnsp_dask.voxelwise import checks
 from bnsp_dask.voxelwise.averaging import (
     MOST_EXACT_COLUMNS,
@@ -18,28 +18,50 @@ from bnsp_dask.voxelwise.averaging import (
 from bnsp_dask.voxelwise.flipping import MOST_KEPT
 from bnsp_dask.voxelwise.kernels.maps import MAPS_AT_ONCE
 from bnsp_dask.voxelwise.neighbours import MOST_PROBES
+from bnsp_dask.voxelwise.scores import MOST_GROUPS
 from bnsp_dask.voxelwise.settings import VoxelwiseSettings
 from bnsp_dask.voxelwise.sums import Regressors
 from bnsp_dask.voxelwise.variables import TERMS_TO_A_FILE
 
+_SLABS = 2**25  # bytes, for the few voxels that are worked on at once
 
-def task_bytes(
-    subjects: int, space: Space, regressors: Regressors, settings: VoxelwiseSettings
-) -> int:
-    """Estimate the largest task's memory: a block of voxels, or some whole maps of a term."""
-    columns, widest = len(regressors.lengths), int(regressors.widths.max())
-    values = min(space.size, CHUNKS["voxel"]) * 12 * subjects
-    block = (
-        min(space.size, CHUNKS["voxel"]) * 280 * columns
-        + 40 * min(columns, TERMS_TO_A_FILE) * space.size
-    )
-    if not (settings.tests_terms or settings.familywise):
-        return values + block
-    neighbours = space.count_neighbours(settings.smoothing) if settings.pools else 0
-    by_level = 3 * columns if regressors.nesting.is_dependent else 0
-    maps = columns + by_level + 2 * min(subjects, MOST_PROBES) + 4 * max(MAPS_AT_ONCE, 16 * widest)
-    kept = 5 * subjects if subjects * space.size <= MOST_KEPT else 0
-    return values + max(block, space.size * (4 * maps + 12 * neighbours + kept))
+
+class TaskBytes(NamedTuple):
+    """The memory that each kind of task needs."""
+
+    tile: int  # reads the cohort
+    block: int  # averages over models
+    selecting: int
+    columns: int  # prepares the screening
+    screening: int
+    term: int  # holds some maps of one term
+
+    @classmethod
+    def of(
+        cls, values: CohortValues, space: Space, regressors: Regressors, settings: VoxelwiseSettings
+    ) -> "TaskBytes":
+        (scans, width), voxels = regressors.matrix.shape, space.size
+        columns, widest = len(regressors.lengths), int(regressors.widths.max())
+        probes, groups = min(scans, MOST_PROBES), min(scans, MOST_GROUPS) * widest
+        design, tile = scans * (24 * width + 24 * probes), values.tiles[0].stop
+        reading = tile * (10 * len(values.used) + 12 * (groups + 2 * probes + columns)) + _SLABS
+        block = values.blocks[0].stop * (280 * columns + scans // 2) + 24 * scans * width
+        selecting = 40 * min(columns, TERMS_TO_A_FILE) * voxels
+        if not (settings.tests_terms or settings.familywise):
+            return cls(reading + design, block, selecting, 0, 0, 0)
+        neighbours = space.count_neighbours(settings.smoothing) if settings.pools else 0
+        maps = voxels * (16 * max(MAPS_AT_ONCE, 16 * widest) + 9 * neighbours) + design
+        by_level = 3 * columns if regressors.nesting.is_dependent else 0
+        correlations = columns + by_level + (2 if scans > MOST_PROBES else 1) * probes
+        kept = groups if groups * voxels <= MOST_KEPT else 0
+        return cls(
+            reading + design,
+            block,
+            selecting,
+            scans * (32 * width + 56 * probes),
+            maps + 4 * voxels * correlations,
+            maps + 4 * voxels * max(kept, 2 * probes),
+        )
 
 
 def choose_averaging(regressors: Regressors, settings: VoxelwiseSettings) -> Averaging:

@@ -60,10 +60,8 @@ class Screened(NamedTuple):
 
 
 def screen_terms(
-    regressors: Regressors,
-    blocks: Iterable[Floats],
+    maps: CorrelationMaps,
     poolers: Sequence[Pooler],
-    ratios: Floats,
     level: float,
     first_held: bool = False,
 ) -> Screened:
@@ -71,7 +69,7 @@ def screen_terms(
 
     An interaction is judged given its parents, and brings them with it.
     """
-    maps, terms = CorrelationMaps.read(regressors, blocks, ratios), len(regressors.widths)
+    regressors, terms = maps.regressors, len(maps.regressors.widths)
     level, (costs, room) = max(level, LENIENT), _costs(regressors)
     held = [0] if first_held else []
 

@@ -12,8 +12,8 @@ from bnsp_dask.voxelwise import discoveries
 from bnsp_dask.voxelwise.familywise import familywise_pvalues
 from bnsp_dask.voxelwise.selection import number_clusters
 from bnsp_dask.voxelwise.tasks import Tasks
-from bnsp_dask.voxelwise.term_tasks import Place
 from bnsp_dask.voxelwise.term_test import chance_of_mattering
+from bnsp_dask.voxelwise.tile_tasks import Place
 from bnsp_dask.voxelwise.variables import TERMS_TO_A_FILE
 
 
@@ -48,7 +48,7 @@ def _qvalues(
     tasks: Tasks, places: list[Place], term_qvalues: Floats, pips: Floats
 ) -> Iterator[Floats]:
     """Give each term's q-values. A member of a linked set gets those of the set."""
-    draft, blocks = tasks.draft, range(tasks.cohort.blocks)
+    draft, blocks = tasks.draft, range(len(tasks.cohort.blocks))
     regressions = {place.regression for place in places}
     leads = {number: tasks.screened(number).lead for number in regressions}
     odds = {n: [draft.load(f"odds/{n}-{block}") for block in blocks] for n in regressions}

@@ -1,8 +1,9 @@
 """The stages of a voxelwise fit, and the small steps that the driver takes between them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,64 +11,85 @@ from bnsp_dask.arrays import Floats
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.numerics.discoveries import benjamini_hochberg
 from bnsp_dask.voxelwise.averaging import Averaging
+from bnsp_dask.voxelwise.evidence import LEAST_TO_FLIP, least_to_stand_out
+from bnsp_dask.voxelwise.planning import TaskBytes
 from bnsp_dask.voxelwise.regressions import by_term
 from bnsp_dask.voxelwise.screening import LENIENT, Screened
 from bnsp_dask.voxelwise.selecting import select
 from bnsp_dask.voxelwise.sums import Regressors
 from bnsp_dask.voxelwise.tasks import Tasks
-from bnsp_dask.voxelwise.term_tasks import Place, TermTasks
+from bnsp_dask.voxelwise.term_tasks import TermTasks
 from bnsp_dask.voxelwise.term_test import chance_of_mattering
+from bnsp_dask.voxelwise.tile_tasks import Place, TileTasks
 from bnsp_dask.voxelwise.variables import TERMS_TO_A_FILE
 
 _FAILED = 0.3  # a p-value
 
 
 class Stages:
-    def __init__(self, runner: Runner, tasks: Tasks, regressions: list[Regressors]) -> None:
-        self.runner, self.tasks, self.regressions = runner, tasks, regressions
+    def __init__(
+        self, runner: Runner, tasks: Tasks, regressions: list[Regressors], sizes: TaskBytes
+    ) -> None:
+        self.runner, self.tasks, self.regressions, self.sizes = runner, tasks, regressions, sizes
         self.draft, self.settings = tasks.draft, tasks.settings
         self.places = [Place(0, term) for term in range(len(regressions[0].widths))]
         self.places += [Place(number, 0) for number in range(1, len(regressions))]
-        self.term_tasks = TermTasks(tasks, self.places)
+        self.term_tasks, self.tile_tasks = TermTasks(tasks, self.places), TileTasks(tasks)
+        self._tiles: list[slice] = []  # that have usable voxels
 
     def run(self, averagings: list[Averaging]) -> None:
         """Run all that follows the weighing of the scans."""
-        tasks, blocks = self.tasks, self.tasks.cohort.blocks
+        tasks, sizes, blocks = self.tasks, self.sizes, range(len(self.tasks.cohort.blocks))
         if tasks.dependent:
-            self._run("Preparing for dependent scans", 1, tasks.lay_out_shares)
-        self._run("Reading voxels", blocks, partial(tasks.sum_block, averagings[0].least_subjects))
-        voxels = int(tasks.usable_voxels()[0].sum())
+            self._run("Preparing for dependent scans", [0], tasks.lay_out_shares, sizes.tile)
+        summing = partial(tasks.sum_strip, averagings[0].least_subjects)
+        self._run("Reading voxels", tasks.cohort.strips(), summing, sizes.tile)
+        usable, ratios = tasks.usable_in(slice(0, tasks.cohort.voxels))
+        self.draft.save("usable", {"usable": usable, "ratios": ratios})
+        self._tiles, voxels = self.tile_tasks.tiles(usable), ratios.shape[1]
         screened = [Screened.nothing(len(each.widths)) for each in self.regressions]
         qvalues: Floats = np.zeros(len(self.places))
         if self.settings.tests_terms:
             screened, qvalues = self._test_terms()
         priors = self._learn(screened, qvalues, averagings, voxels)
-        self._run("Fitting voxels", blocks, partial(tasks.fit_block, averagings, voxels))
+        self._run(
+            "Fitting voxels", blocks, partial(tasks.fit_block, averagings, voxels), sizes.block
+        )
         if self.settings.familywise:
             self._enhance()
-        files = math.ceil(len(self.places) / TERMS_TO_A_FILE)
-        self._run("Selecting voxels", files, partial(select, tasks, self.places))
+        files = range(math.ceil(len(self.places) / TERMS_TO_A_FILE))
+        self._run("Selecting voxels", files, partial(select, tasks, self.places), sizes.selecting)
         if self.settings.compare:
             # The voxels' own priors have seen the held-out subjects, so each term's mean stands in.
             plain = [
                 each._replace(inclusion=prior.clip(1e-9, 1 - 1e-9)) if each.is_learned else each
                 for each, prior in zip(averagings, priors, strict=True)
             ]
-            self._run("Comparing models", blocks, partial(tasks.compare_block, plain))
+            comparing = partial(tasks.compare_block, plain)
+            self._run("Comparing models", blocks, comparing, sizes.tile + sizes.block)
 
-    def _run(self, name: str, count: int, task: Callable[[int], None]) -> None:
-        if count:
-            self.runner.run(self.draft, Stage(name, count, task))
+    def _run(self, name: str, parts: Sequence[Any], task: Callable[[Any], None], size: int) -> None:
+        if parts:
+            self.runner.run(self.draft, Stage.over(name, parts, task, size))
+
+    def _read_for(self, places: list[Place], name: str, task: Callable[[slice], None]) -> None:
+        self._run(name, self._tiles if places else [], task, self.sizes.tile)
 
     def _test_terms(self) -> tuple[list[Screened], Floats]:
         """Find the terms that may matter, test them, and correct across all the terms."""
         draft, level = self.draft, self.settings.fdr
-        self._run("Screening terms", len(self.regressions), self.term_tasks.screen)
-        screened = [Screened(**draft.load(f"screened/{n}")) for n in range(len(self.regressions))]
+        each_regression, sizes, tiled = range(len(self.regressions)), self.sizes, self.tile_tasks
+        self._run("Preparing to screen", each_regression, tiled.lay_out_columns, sizes.columns)
+        self._read_for(self.places, "Correlating terms", tiled.correlate)
+        self._run("Screening terms", each_regression, self.term_tasks.screen, sizes.screening)
+        screened = [Screened(**draft.load(f"screened/{n}")) for n in each_regression]
         candidates = screened[0].candidates(self.regressions[0])
         numbers = [n for n, at in enumerate(self.places) if at.regression or at.term in candidates]
         tested = [self.places[number] for number in numbers]
-        self._run("Testing terms", len(tested), partial(self.term_tasks.test, tested))
+        scoring = partial(tiled.score, "screened", tested, least_to_stand_out(len(self.places)))
+        self._read_for(tested, "Scoring terms", scoring)
+        testing = partial(self.term_tasks.test, tested)
+        self._run("Testing terms", range(len(tested)), testing, sizes.term)
         pvalues = by_term([each.pvalues for each in screened])
         pvalues[numbers] = [draft.load(f"test/{task}")["pvalue"] for task in range(len(tested))]
         failed = [term for term in candidates if pvalues[term] > max(_FAILED, level)]
@@ -107,7 +129,8 @@ class Stages:
                 f"chances/{number}", {"chances": chances[number], "learned": np.array(terms, int)}
             )
             learned += [Place(number, term) for term in terms]
-        self._run("Learning the prior", len(learned), partial(self.term_tasks.learn, learned))
+        self._read_for(learned, "Measuring terms", partial(self.tile_tasks.measure, learned))
+        self._run("Learning the prior", learned, self.term_tasks.learn, self.sizes.term)
         for number, (each, averaging) in enumerate(zip(screened, averagings, strict=True)):
             prior, size = np.full((2, len(each.lead)), [[1 / (1 + voxels)], [np.nan]])
             for term in (at.term for at in learned if at.regression == number):
@@ -125,7 +148,10 @@ class Stages:
 
     def _enhance(self) -> None:
         terms, parts = len(self.places), self.term_tasks.familywise_parts
-        self._run("Permuting for familywise p-values", terms * parts, self.term_tasks.enhance)
+        scoring = partial(self.tile_tasks.score, "kept", self.places, LEAST_TO_FLIP)
+        self._read_for(self.places, "Scoring all terms", scoring)
+        name = "Permuting for familywise p-values"
+        self._run(name, range(terms * parts), self.term_tasks.enhance, self.sizes.term)
         found = [self.draft.load(f"largest/{task}")["largest"] for task in range(terms * parts)]
         within = np.concatenate(found).reshape(terms, -1)
         self.draft.save("largest", {"within": within, "across": within.max(axis=0)})

@@ -1,12 +1,12 @@
-"""The tasks of a voxelwise fit that each take a block of voxels, and what all its tasks share."""
+"""The tasks of a voxelwise fit that each take some voxels, and what all its tasks share."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from bnsp_dask.arrays import Floats, Mask
+from bnsp_dask.cohort.values import CohortValues
 from bnsp_dask.design.dependence import shares_of
 from bnsp_dask.execution.seeds import generator
 from bnsp_dask.spaces import find_space
@@ -18,13 +18,11 @@ from bnsp_dask.voxelwise.comparison import compare_with_full, draw_splits
 from bnsp_dask.voxelwise.local_prior import LocalPrior
 from bnsp_dask.voxelwise.posterior import Findings, block_maps
 from bnsp_dask.voxelwise.regressions import by_term
+from bnsp_dask.voxelwise.scan_noise import measure_noise
 from bnsp_dask.voxelwise.screening import Screened
 from bnsp_dask.voxelwise.settings import VoxelwiseSettings
 from bnsp_dask.voxelwise.shares import Shares
 from bnsp_dask.voxelwise.sums import Regressors, Sums, sum_over_subjects
-from bnsp_dask.voxelwise.values import CohortValues, measure_noise
-
-_MOST_COPIED = 2**28  # values
 
 
 @dataclass(frozen=True)
@@ -44,25 +42,25 @@ class Tasks:
     def lay_out_shares(self, task: int) -> None:
         self.draft.save("shares", {"penalties": Shares(self.regressors(0)).penalties()})
 
-    def sum_block(self, least_subjects: int, block: int) -> None:
-        values, wild = self.cohort.cleaned(block)
+    def sum_strip(self, least_subjects: int, strip: slice) -> None:
+        values, wild = self.cohort.cleaned(strip)
         ratios: Floats = np.zeros((2, values.shape[1]))
-        if self._keeps_values:
-            self.draft.save(f"values/{block}", {"values": values})
         if self.dependent:
             ratios = Shares(self.regressors(0)).estimate(values, **self.draft.load("shares"))
         usable = (~np.isnan(values)).sum(axis=0) >= least_subjects
         usable &= np.fmax.reduce(values) > np.fmin.reduce(values)
         found = {"wild": wild, "zeros": (values == 0).sum(), "usable": usable, "ratios": ratios}
-        self.draft.save(f"read/{block}", found)
+        self.draft.save(f"read/{strip.start}", found)
         for number in range(self.regressions):
             sums = sum_over_subjects(self.regressors(number), values, ratios)
-            self.draft.save(f"sums/{number}-{block}", sums._asdict())
+            self.draft.save(f"sums/{number}-{strip.start}", sums._asdict())
 
     def fit_block(self, averagings: list[Averaging], voxels: int, block: int) -> None:
         rng, parts, draft = self.generator("voxels", block), [], self.draft
         for number, averaging in enumerate(averagings):
-            sums, regressors = Sums(**draft.load(f"sums/{number}-{block}")), self.regressors(number)
+            saved = (draft.load(f"sums/{number}-{x.start}").values() for x in self._strips(block))
+            sums = Sums(*map(np.concatenate, zip(*saved, strict=True)))
+            regressors = self.regressors(number)
             screened, tested = self.screened(number), draft.load(f"chances/{number}")
             priors = {
                 term: LocalPrior(**draft.load(f"prior/{number}-{term}-{block}"))
@@ -82,29 +80,33 @@ class Tasks:
         draft.save(f"errors/{block}", {"largest": np.fmax.reduce(maps["pip_error"], axis=0)})
 
     def compare_block(self, averagings: list[Averaging], block: int) -> None:
-        values, rng = self.cohort.whole(block), self.generator("compare", block)
-        splits = draw_splits(len(values), self.generator("splits"))
-        parts = [
-            compare_with_full(self.regressors(number), values, splits, averaging, rng)
-            for number, averaging in enumerate(averagings)
-        ]
-        self._write_block(block, self._joined(parts))
+        rng, strips = self.generator("compare", block), []
+        splits = draw_splits(len(self.cohort.checked), self.generator("splits"))
+        for values in map(self.cohort.whole, self._strips(block)):
+            parts = [
+                compare_with_full(self.regressors(number), values, splits, averaging, rng)
+                for number, averaging in enumerate(averagings)
+            ]
+            strips.append(self._joined(parts))
+        self._write_block(block, {x: np.concatenate([y[x] for y in strips], -1) for x in strips[0]})
 
-    def usable_voxels(self) -> tuple[Mask, Floats]:
+    def usable_in(self, span: slice) -> tuple[Mask, Floats]:
         """Find the voxels that vary and have enough subjects, and give their ratios of variance."""
-        blocks = [self.draft.load(f"read/{block}") for block in range(self.cohort.blocks)]
-        usable, ratios = (np.hstack([x[name] for x in blocks]) for name in ("usable", "ratios"))
+        strips = [self.draft.load(f"read/{each.start}") for each in self.cohort.strips(span)]
+        usable, ratios = (np.hstack([x[name] for x in strips]) for name in ("usable", "ratios"))
         return usable, ratios[:, usable]
 
-    def values_at(self, wanted: Mask) -> Iterator[Floats]:
-        """Read the voxels in a mask, block by block."""
-        for block in range(self.cohort.blocks):
-            if (some := wanted[chunk_slice("voxel", block)]).any():
-                if self._keeps_values:
-                    values = self.draft.load(f"values/{block}")["values"]
-                else:
-                    values = self.cohort.whole(block)
-                yield values if some.all() else values.compress(some, axis=1)
+    def usable_voxels(self) -> tuple[Mask, Floats]:
+        """Give `usable_in` for all the voxels, as the driver has gathered it."""
+        usable, ratios = self.draft.load("usable").values()
+        return usable, ratios
+
+    def usable_values(self, tile: slice) -> tuple[Floats, Floats]:
+        """Read a tile's usable voxels, and give their ratios of variance too."""
+        usable, ratios = self.usable_in(tile)
+        values, *more = map(self.cohort.whole, self.cohort.strips(tile))
+        values = np.hstack([values, *more]) if more else values
+        return values if usable.all() else values.compress(usable, axis=1), ratios
 
     def regressors(self, regression: int) -> Regressors:
         return Regressors(**self.draft.load(f"regressors/{regression}"))
@@ -120,11 +122,8 @@ class Tasks:
         labels = {name: self.draft.read(name) for name in self.geometry}
         return find_space(labels, self.space_attributes)
 
-    @property
-    def _keeps_values(self) -> bool:
-        """Whether to copy the cleaned values, which the tests read many times."""
-        rereads = self.settings.tests_terms or self.settings.familywise
-        return rereads and int(self.cohort.used.sum()) * self.cohort.voxels <= _MOST_COPIED
+    def _strips(self, block: int) -> list[slice]:
+        return self.cohort.strips(self.cohort.blocks[block])
 
     def _joined(self, parts: list[dict[str, Floats]]) -> dict[str, Floats]:
         maps = parts[0]

@@ -1,7 +1,7 @@
 """One term's regression at every voxel, with some other terms held fixed."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -14,7 +14,7 @@ from bnsp_dask.voxelwise.evidence import families_behind
 from bnsp_dask.voxelwise.neighbours import MOST_PROBES
 from bnsp_dask.voxelwise.sums import Regressors, slabs
 
-MOST_CACHED, _JOINED = 2**24, 2**22  # numbers
+MOST_CACHED = 2**23  # numbers
 
 Prepared = TypeVar("Prepared", bound="Cell")
 
@@ -46,30 +46,38 @@ class TermModel(NamedTuple):
     def voxels(self) -> int:
         return self.ratios.shape[1]
 
-    def by_cell(
-        self,
-        blocks: Iterable[Floats],
-        step: float,
-        make_cell: Callable[["TermModel", Floats], Prepared],
-    ) -> Iterator[tuple[Prepared, Integers, Floats]]:
-        """Give a cell of ratios, a few of its voxels, and their values.
+    def cells(
+        self, step: float, make_cell: Callable[["TermModel", Floats], Prepared]
+    ) -> tuple[Integers, Callable[[int], Prepared]]:
+        """Give each voxel's cell of ratios, and a function that prepares a cell by that number.
 
         The cells are a `step` apart in log(1 + scans to a family * ratio).
         """
         size = len(self.basis) / self.covariance.nesting.families
         steps = np.rint(np.log1p(size * self.ratios) / step).astype(int)
         codes, cell_of = np.unique(1000 * steps[0] + steps[1], return_inverse=True)
-        ratios, done = np.expm1(step * np.transpose(np.divmod(codes, 1000))) / size, 0
+        ratios = np.expm1(step * np.transpose(np.divmod(codes, 1000))) / size
         cached = max(MOST_CACHED // (3 * self.basis.size + self.columns.size), 1)
-        prepared = functools.lru_cache(cached)(lambda cell: make_cell(self, ratios[cell]))
-        for block in _joined(blocks) if len(ratios) > 1 else blocks:
-            cells = cell_of[done : done + block.shape[1]]
-            for cell in np.unique(cells).tolist():
-                chosen = np.flatnonzero(cells == cell)
-                parts = slabs(block if len(chosen) == len(cells) else block.take(chosen, axis=1))
-                voxels = np.array_split(done + chosen, len(parts))
-                yield from ((prepared(cell), *each) for each in zip(voxels, parts, strict=True))
-            done += len(cells)
+        return cell_of, functools.lru_cache(cached)(lambda cell: make_cell(self, ratios[cell]))
+
+    def by_cell(
+        self,
+        values: Floats,
+        step: float,
+        make_cell: Callable[["TermModel", Floats], Prepared],
+        measure: Callable[[Prepared, Floats], Sequence[Floats]],
+    ) -> list[Floats]:
+        """Measure values on (subject, voxel), a few of one cell at a time, and join the arrays."""
+        (cell_of, prepared), whole = self.cells(step, make_cell), list[Floats]()
+        for cell in range(cell_of.max() + 1):
+            chosen = np.flatnonzero(cell_of == cell)
+            parts = slabs(values if len(chosen) == self.voxels else values.take(chosen, axis=1))
+            for voxels, part in zip(np.array_split(chosen, len(parts)), parts, strict=True):
+                found = measure(prepared(cell), part)
+                whole = whole or [np.empty((self.voxels, *x.shape[1:]), x.dtype) for x in found]
+                for into, each in zip(whole, found, strict=True):
+                    into[voxels] = each
+        return whole
 
 
 class Cell:
@@ -119,10 +127,14 @@ class Cell:
 
     def orthonormal(self, columns: Floats) -> Floats:
         """Adjust each map's columns, on (subject, map, column), and give them unit variance."""
+        left, roots = self.adjusted(columns)
+        return np.moveaxis(np.moveaxis(left, 1, 0) @ roots, 0, 1)
+
+    def adjusted(self, columns: Floats) -> tuple[Floats, Floats]:
+        """Adjust each map's columns, and give the matrices that then make them orthonormal."""
         flat = columns.reshape(len(columns), -1)
         left = (flat - self.model.basis @ (self.to_coefficients @ flat)).reshape(columns.shape)
-        roots = inverse_root(self.grams(left, left), 1e-14)
-        return np.moveaxis(np.moveaxis(left, 1, 0) @ roots, 0, 1)
+        return left, inverse_root(self.grams(left, left), 1e-14)
 
     def grams(self, left: Floats, right: Floats) -> Floats:
         """Give left' V^-1 right for each map, of columns on (subject, map, column)."""
@@ -141,23 +153,12 @@ def inverse_root(matrices: Floats, least: float) -> Floats:
     return axes / np.sqrt(np.maximum(sizes, least))[:, None] @ axes.mT
 
 
-def in_order(parts: Iterable[tuple[Integers, Floats]], voxels: int) -> Floats:
-    """Join the cells' arrays, which each come with their voxels and have those first."""
-    whole: Floats = np.zeros(0)
-    for at, part in parts:
-        if not len(whole):
-            whole = np.empty((voxels, *part.shape[1:]), part.dtype)
-        whole[at] = part
+def joined(parts: Iterable[Sequence[Floats]], voxels: int) -> list[Floats]:
+    """Join the tiles' arrays, which have voxels first, without holding them twice."""
+    whole, done = list[Floats](), 0
+    for part in parts:
+        whole = whole or [np.empty((voxels, *x.shape[1:]), x.dtype) for x in part]
+        span = slice(done, done := done + len(part[0]))
+        for into, each in zip(whole, part, strict=True):
+            into[span] = each
     return whole
-
-
-def _joined(blocks: Iterable[Floats]) -> Iterator[Floats]:
-    """Join small blocks, so that each cell has enough voxels to be worth a pass."""
-    waiting: list[Floats] = []
-    for block in blocks:
-        waiting.append(block)
-        if sum(each.size for each in waiting) >= _JOINED:
-            yield np.hstack(waiting) if len(waiting) > 1 else block
-            waiting = []
-    if waiting:
-        yield np.hstack(waiting)

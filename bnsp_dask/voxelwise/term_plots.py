@@ -23,7 +23,7 @@ from bnsp_dask.presentation.features import label_features, shade_unknown
 from bnsp_dask.spaces import space_of
 from bnsp_dask.spaces.queries import select_maps
 from bnsp_dask.storage.opening import StoreLike, opened
-from bnsp_dask.voxelwise.map_tables import cluster_table, of_whole_set
+from bnsp_dask.voxelwise.map_tables import cluster_table, of_whole_set, with_term_dimension
 from bnsp_dask.voxelwise.settings import ANALYSIS
 
 _MOST_LEVELS = 4
@@ -125,7 +125,7 @@ def _opened_for(plot: str, result: StoreLike) -> xr.Dataset:
     space = space_of(maps := opened(result, ANALYSIS.kind))
     if (suited := _PLOT_OF.get(space.name, "profiles")) != plot:
         raise BnspError(f"This result is of {space.contents}. For that, use plots.{suited}.")
-    return maps
+    return with_term_dimension(maps)
 
 
 def draw_term(maps: xr.Dataset, term: str, variable: str | None = None) -> Figure:

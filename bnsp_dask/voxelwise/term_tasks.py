@@ -3,32 +3,27 @@
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from bnsp_dask.arrays import Floats, Mask
 from bnsp_dask.spaces.space import Pooler
-from bnsp_dask.storage.variables import chunk_slice
+from bnsp_dask.voxelwise.correlation_maps import Columns, CorrelationMaps, Correlations
 from bnsp_dask.voxelwise.evidence import least_to_stand_out
 from bnsp_dask.voxelwise.familywise import enhanced_maps
 from bnsp_dask.voxelwise.flipping import ScoreTest
 from bnsp_dask.voxelwise.local_prior import Learned, LocalPrior, learn_term
-from bnsp_dask.voxelwise.screening import Screened, screen_terms
+from bnsp_dask.voxelwise.measuring import Measured
+from bnsp_dask.voxelwise.scores import Scores
+from bnsp_dask.voxelwise.screening import screen_terms
 from bnsp_dask.voxelwise.tasks import Tasks
-from bnsp_dask.voxelwise.term_model import TermModel
+from bnsp_dask.voxelwise.term_model import joined
 from bnsp_dask.voxelwise.term_test import Effort, term_pvalue
+from bnsp_dask.voxelwise.tile_tasks import Place, TileTasks
 
 _USUAL_LEVELS = (0.05, 0.1)  # a test is as exact for these, so that `fdr` does not alter its maps
 _LEAST_TASKS = 8  # for familywise p-values
-
-
-class Place(NamedTuple):
-    """Where a term is fitted."""
-
-    regression: int
-    term: int
 
 
 @dataclass(frozen=True)
@@ -37,49 +32,42 @@ class TermTasks:
     places: list[Place]  # of the result's terms
 
     def screen(self, regression: int) -> None:
-        shared = self.shared
-        usable, ratios = shared.usable_voxels()
-        screened = screen_terms(
+        shared, (usable, ratios) = self.shared, self.shared.usable_voxels()
+        maps = CorrelationMaps.of(
             shared.regressors(regression),
-            shared.values_at(usable),
-            self._poolers(usable),
-            ratios,
-            shared.settings.fdr,
-            first_held=regression > 0,
+            Columns(**shared.draft.load(f"columns/{regression}")),
+            TileTasks(shared).saved(f"correlations/{regression}", usable, Correlations),
+            ratios.shape[1],
         )
+        screened = screen_terms(maps, self._poolers(usable), shared.settings.fdr, regression > 0)
         shared.draft.save(f"screened/{regression}", screened._asdict())
 
     def test(self, tested: list[Place], task: int) -> None:
         shared, place, pvalue = self.shared, tested[task], 1.0
-        screened = Screened(**shared.draft.load(f"screened/{place.regression}"))
-        usable, model = self._model(place, screened)
-        if model:
+        usable, test = self._test_of("screened", place)
+        if test:
             levels = np.array([shared.settings.fdr, *_USUAL_LEVELS]) / len(self.places)
-            pvalue = term_pvalue(
-                model,
-                partial(shared.values_at, usable),
-                self._poolers(usable),
-                Effort(
-                    shared.settings.permutations,
-                    levels.min(),
-                    levels.max() * len(tested),
-                    least_to_stand_out(len(self.places)),
-                ),
-                shared.generator("permute", *place),
+            effort = Effort(
+                shared.settings.permutations,
+                levels.min(),
+                levels.max() * len(tested),
+                least_to_stand_out(len(self.places)),
             )
+            rng = shared.generator("permute", *place)
+            pvalue = term_pvalue(test, self._poolers(usable), effort, rng)
         shared.draft.save(f"test/{task}", {"pvalue": pvalue})
 
-    def learn(self, learned: list[Place], task: int) -> None:
-        shared, place = self.shared, learned[task]
-        usable, model = self._model(place, shared.screened(place.regression))
+    def learn(self, place: Place) -> None:
+        shared, tiles = self.shared, TileTasks(self.shared)
+        usable, ratios = shared.usable_voxels()
         whole, maps = Learned.nothing(), np.tile(LocalPrior.nothing(), (len(usable), 1)).T
-        if model:
-            blocks, g = shared.values_at(usable), shared.settings.g
-            maps[:, usable], whole = learn_term(model, blocks, self._poolers(usable), g)
-        shared.draft.save(name := f"prior/{place.regression}-{place.term}", whole._asdict())
-        for block in range(shared.cohort.blocks):
-            local = LocalPrior(*maps[:, chunk_slice("voxel", block)])
-            shared.draft.save(f"{name}-{block}", local._asdict())
+        if tiles.models("kept", ratios)(place):
+            parts = tiles.saved(f"measured/{place}", usable, Measured)
+            measured = Measured(*joined(parts, ratios.shape[1]))
+            maps[:, usable], whole = learn_term(measured, self._poolers(usable), shared.settings.g)
+        shared.draft.save(f"prior/{place}", whole._asdict())
+        for number, block in enumerate(shared.cohort.blocks):
+            shared.draft.save(f"prior/{place}-{number}", LocalPrior(*maps[:, block])._asdict())
 
     @property
     def familywise_parts(self) -> int:
@@ -90,16 +78,16 @@ class TermTasks:
         shared, (term, part) = self.shared, divmod(task, self.familywise_parts)
         place, settings = self.places[term], shared.settings
         count = len(range(part, settings.permutations, self.familywise_parts))
-        usable, model = self._model(place, shared.screened(place.regression))
+        usable, test = self._test_of("kept", place)
         observed = np.full(len(usable), np.nan)
         largest: Floats = np.zeros(count)
-        if model:
+        if test:
             adjacency = sparse.eye_array(usable.sum(), format="csr")
             if settings.spatial is not False:
                 adjacency = shared.space().adjacency(usable, settings.connectivity)
             # All terms get the same flips, so that the largest over terms is one draw.
             observed[usable], largest = enhanced_maps(
-                ScoreTest(model, partial(shared.values_at, usable)),
+                test,
                 adjacency,
                 count,
                 shared.generator("familywise", part),
@@ -108,11 +96,11 @@ class TermTasks:
         if part == 0:
             shared.draft.save(f"enhanced/{term}", {"scores": observed})
 
-    def _model(self, place: Place, screened: Screened) -> tuple[Mask, TermModel | None]:
-        regressors = self.shared.regressors(place.regression)
-        usable, ratios = self.shared.usable_voxels()
-        held = screened.held_for(place.term, regressors)
-        return usable, TermModel.of(regressors, place.term, held, ratios)
+    def _test_of(self, held: str, place: Place) -> tuple[Mask, ScoreTest | None]:
+        tiles, (usable, ratios) = TileTasks(self.shared), self.shared.usable_voxels()
+        read_tiles = partial(tiles.saved, f"scores-{held}/{place}", usable, Scores)
+        model = tiles.models(held, ratios)(place)
+        return usable, ScoreTest(model, read_tiles) if model else None
 
     def _poolers(self, among: Mask) -> list[Pooler]:
         settings = self.shared.settings

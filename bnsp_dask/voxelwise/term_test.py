@@ -8,10 +8,8 @@ import numpy as np
 
 from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.spaces.space import Pooler
-from bnsp_dask.voxelwise.evidence import ReadBlocks
-from bnsp_dask.voxelwise.flipping import ScoreTest
+from bnsp_dask.voxelwise.flipping import ScoreTest, must_shuffle
 from bnsp_dask.voxelwise.neighbours import Neighbours
-from bnsp_dask.voxelwise.term_model import TermModel
 
 _TAIL_SHARE, _LEAST_IN_TAIL = 0.05, 25  # of the null maps
 # Null maps' variance is right only to a few percent, which a mean over many voxels would notice.
@@ -54,8 +52,7 @@ class Effort(NamedTuple):
 
 
 def term_pvalue(
-    model: TermModel,
-    read_blocks: ReadBlocks,
+    test: ScoreTest,
     poolers: Sequence[Pooler],
     effort: Effort,
     rng: np.random.Generator,
@@ -64,9 +61,8 @@ def term_pvalue(
 
     If they are enough to pass by flips alone, but not among many terms, it must pass both.
     """
-    test = ScoreTest(model, read_blocks)
-    neighbours, shuffled = Neighbours.measure(poolers, test.probes()), test.must_shuffle()
-    both = test.must_shuffle(effort.least_families) and not shuffled
+    neighbours, shuffled = Neighbours.measure(poolers, test.probes()), must_shuffle(test.model)
+    both = must_shuffle(test.model, effort.least_families) and not shuffled
     first = effort._replace(surely_fails=max(effort.surely_fails, _ALONE)) if both else effort
     pvalue = _against_null_maps(test, shuffled, neighbours, first, rng)
     if both and effort.surely_passes / 10 < pvalue <= _ALONE:

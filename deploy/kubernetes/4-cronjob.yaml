@@ -11,6 +11,8 @@ spec:
   jobTemplate:
     spec:
       backoffLimit: 6
+      # 23 hours, so that a stuck run cannot block the next night's, which resumes its work.
+      activeDeadlineSeconds: 82800
       podFailurePolicy:
         rules:
           # An eviction costs no attempt: the next pod resumes.

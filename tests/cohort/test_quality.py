@@ -28,9 +28,8 @@ def scans(rng, points=210):
 
 
 def measured(values, space=Volume):
-    return measures_from(
-        [sum_block(values.astype(np.float32), np.arange(COUNT), space, 0)], PEOPLE.index
-    )
+    _, sums = sum_block(values.astype(np.float32), np.arange(COUNT), space, 0)
+    return measures_from(sums, PEOPLE.index)
 
 
 def left_out(values, table=PEOPLE, space=Volume):

@@ -157,6 +157,7 @@ def test_the_job_and_the_workers_see_the_same():
 
 def test_scheduled_runs_do_not_overlap_or_retry_in_vain():
     assert CRONJOB["spec"]["concurrencyPolicy"] == "Forbid"
+    assert JOB["activeDeadlineSeconds"] < 24 * 3600  # or a stuck run would block the next
     (final,) = (rule for rule in JOB["podFailurePolicy"]["rules"] if rule["action"] == "FailJob")
     assert final["onExitCodes"]["values"] == [2, 3, 70]
     assert final["onExitCodes"]["containerName"] == container("job")["name"]

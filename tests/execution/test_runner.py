@@ -1,8 +1,13 @@
+import contextlib
 import functools
 import logging
+import os
 import subprocess
 import sys
+import threading
 import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -11,11 +16,13 @@ from distributed import Client
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import bnsp_dask as bnsp
+from bnsp_dask.execution import blas
 from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.network.tasks import NetworkTasks
 from bnsp_dask.storage.beginning import identify
 from bnsp_dask.storage.location import Location
 from tests.cohorts import begin
+from tests.projects import wait_until
 
 
 @pytest.fixture
@@ -74,7 +81,7 @@ def test_a_local_cluster_listens_on_loopback_only_and_takes_only_its_own_client(
     with Runner(2) as runner:
         assert dict(runner.map("Negating", abs, [-1, -2], in_process=False)) == {0: 1, 1: 2}
         sockets = psutil.Process().net_connections("inet")
-        assert runner._client.scheduler.address.startswith("tls://127.0.0.1:")
+        assert runner._dispatcher.client.scheduler.address.startswith("tls://127.0.0.1:")
     assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
 
 
@@ -89,7 +96,9 @@ def test_a_fit_that_cannot_fit_in_memory_is_refused_with_the_estimate(
     connectome_cohort, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("distributed.system.MEMORY_LIMIT", 2**29)
-    with pytest.raises(bnsp.BnspError, match=r"needs about 587.50 MiB .* has 512.00 MiB"):
+    with pytest.raises(
+        bnsp.BnspError, match=r"needs about 537.50 MiB .* has 512.00 MiB, .* 409.60 MiB"
+    ):
         bnsp.fit_network(connectome_cohort, "score", tmp_path / "r")
     assert not (tmp_path / "r").exists()
 
@@ -102,12 +111,80 @@ def stay_alone(folder, number):
 
 def test_fewer_tasks_run_at_once_where_memory_is_short(tmp_path, monkeypatch):
     monkeypatch.setattr("distributed.system.MEMORY_LIMIT", 2**30)
-    monkeypatch.setattr("bnsp_dask.execution.runner._RETRIES", 0)
+    monkeypatch.setattr("bnsp_dask.execution.dispatch._RETRIES", 0)
     with Runner(2) as runner:
         plan = identify("network result", "", {})
-        draft = runner.begin(Location.of(tmp_path / "s"), plan, False, task_bytes=2**29)
+        draft = runner.begin(Location.of(tmp_path / "s"), plan, False, task_bytes=2**28)
         runner.run(draft, Stage("Taking turns", 6, functools.partial(stay_alone, tmp_path)))
+        together = functools.partial(meet, tmp_path, 2)
+        runner.run(draft, Stage("Meeting", 2, together, task_bytes=2**20))
     assert bnsp.info(tmp_path / "s")["Taking turns"] == "6 of 6 tasks"
+
+
+def meet(folder, count, number):
+    """Return only once so many tasks are running together."""
+    (folder / f"here-{number}").touch()
+    wait_until(lambda: len(list(folder.glob("here-*"))) >= count, 60)
+    return os.getpid()
+
+
+@pytest.mark.slow
+def test_a_small_first_worker_does_not_cap_those_who_come_later(tmp_path):
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 3}
+    with Client(n_workers=1, memory_limit="1GB", **options) as client, Runner() as runner:
+        client.cluster.new_spec["options"]["memory_limit"] = "4GB"
+        with ThreadPoolExecutor(1) as later:
+            later.submit(
+                lambda: wait_until((tmp_path / "here-0").exists) or client.cluster.scale(2)
+            )
+            with client.as_current():
+                task = functools.partial(meet, tmp_path, 4)
+                pids = Counter(dict(runner.map("Meeting", task, range(12), False, 2**28)).values())
+    assert len(pids) == 2
+
+
+@pytest.mark.slow
+def test_many_cores_get_processes_which_end_with_the_run(tmp_path):
+    with Runner(10) as runner:
+        task = functools.partial(meet, tmp_path, 10)
+        pids = set(dict(runner.map("Meeting", task, range(30), in_process=False)).values())
+        others = [psutil.Process(pid) for pid in pids - {os.getpid()}]
+        assert {x.laddr.ip for each in others for x in each.net_connections()} == {"127.0.0.1"}
+    assert (len(others), any(each.is_running() for each in others)) == (2, False)
+
+
+def test_runs_go_side_by_side_and_one_failure_stops_the_rest(tmp_path):
+    def run(name, task, count):
+        draft = begin(Location.of(tmp_path / name), "network result", "", {})
+        return functools.partial(runner.run, draft, Stage("Working", count, task, sequences=1))
+
+    with Runner(2) as runner:
+        calls = {x: run(x, lambda _, x=x: meet(tmp_path, 2, x), 1) for x in "ab"}
+        runner.side_by_side("Both", calls)
+        (tmp_path / "fail-0").touch()
+        calls = {"c": run("c", functools.partial(note, tmp_path / "log"), 1)}
+        with pytest.raises(bnsp.BnspError, match="task 0 failed"):
+            runner.side_by_side("Both", calls | {"d": run("d", abs, 100_000)})
+    assert not bnsp.info(tmp_path / "d")["Working"].startswith("100000")
+
+
+def test_blas_is_limited_in_each_thread_where_the_limit_is_the_threads_own(monkeypatch):
+    state = threading.local()
+
+    @contextlib.contextmanager
+    def limit(**_):
+        before, state.threads = getattr(state, "threads", 8), 1
+        yield
+        state.threads = before
+
+    def within():
+        with blas.single_threaded_blas():
+            inside = state.threads
+        return inside, state.threads
+
+    monkeypatch.setattr(blas._controller, "limit", limit)
+    with ThreadPoolExecutor(1) as threads:
+        assert threads.submit(within).result() == (1, 8)
 
 
 def blas_threads(_=None):
@@ -144,7 +221,7 @@ def test_the_callers_worker_processes_give_the_same_results(
 def test_a_script_needs_no_main_guard_and_prints_nothing(image_cohort, tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
-        f"import bnsp_dask as b\nb.fit_voxelwise({str(image_cohort)!r}, 'age', 'm.zarr')"
+        f"import bnsp_dask as b\nb.fit_voxelwise({str(image_cohort)!r}, 'age', 'm.zarr', workers=9)"
     )
     ran = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
     assert (ran.returncode, ran.stdout, ran.stderr) == (0, "", "")

@@ -5,6 +5,7 @@ that has been released.
 """
 
 import sys
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from nilearn.surface import InMemoryMesh, PolyMesh
 import bnsp_dask as bnsp
 from bnsp_dask.storage.variables import FORMAT_VERSION, KINDS, variables_of
 from tests.cohorts import as_images, participants, symmetric
+from tests.genotype_files import Site, write_genotypes
 from tests.surfaces import sulcus
 
 HEADING = "## Variables\n"
@@ -42,6 +44,12 @@ def freeze(folder):
     images = as_images(rng.normal(size=(20, 3, 2, 2)), subjects)
     cohort = bnsp.ingest_images(images, table, folder / "images.zarr", **again)
     bnsp.fit_voxelwise(cohort, "age", folder / "maps.zarr", adjust="site", **again)
+    sites = [
+        Site(f"rs{n}", np.random.default_rng(n).binomial(2, 0.5, 20), position=n) for n in range(4)
+    ]
+    with tempfile.TemporaryDirectory() as scratch:
+        file = write_genotypes(Path(scratch) / "genotypes.bed", list(subjects), sites)
+        bnsp.screen(cohort, file, folder / "screen.zarr", **again)
     features = pd.DataFrame(rng.normal(size=(20, 3)), subjects, ["a", "b", "c"])
     bnsp.ingest_table(features, table, folder / "features.zarr", **again)
     halves = [{"left": each} for each in rng.normal(size=(20, 12))]

@@ -10,6 +10,7 @@ from bnsp_dask.datasets.images import smooth_noise
 from bnsp_dask.spaces import space_of
 from bnsp_dask.voxelwise import local_prior
 from bnsp_dask.voxelwise.discoveries import voxel_qvalues, with_term
+from bnsp_dask.voxelwise.measuring import measure_term
 from bnsp_dask.voxelwise.neighbours import Neighbours
 from bnsp_dask.voxelwise.sums import make_regressors
 from bnsp_dask.voxelwise.term_model import TermModel
@@ -43,7 +44,7 @@ def term_qvalues(term, values, poolers):
     """Give a map's q-values, as if the term had passed its test."""
     regressors = make_regressors(term[:, None], [1], values[:, :0])
     model = TermModel.of(regressors, 0, [], np.zeros((2, values.shape[1])))
-    local, whole = local_prior.learn_term(model, [values], poolers, None)
+    local, whole = local_prior.learn_term(measure_term(model, values), poolers, None)
     return with_term(voxel_qvalues(local.log_odds, whole.false_counts), expit(local.log_odds), 0)
 
 

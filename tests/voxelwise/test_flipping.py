@@ -7,11 +7,11 @@ from scipy import sparse
 from bnsp_dask.design.dependence import Nesting
 from bnsp_dask.voxelwise import flipping
 from bnsp_dask.voxelwise.familywise import enhanced_maps, familywise_pvalues
-from bnsp_dask.voxelwise.flipping import ScoreTest
 from bnsp_dask.voxelwise.shares import Shares
 from bnsp_dask.voxelwise.sums import make_regressors
 from bnsp_dask.voxelwise.term_model import TermModel
 from bnsp_dask.voxelwise.term_test import Effort, term_pvalue
+from tests.voxelwise.whole import score_test
 
 pytestmark = pytest.mark.slow
 
@@ -63,7 +63,7 @@ def share_with_findings(scenario, repeats, dependent=True, permuted=False):
     for rng in map(np.random.default_rng, range(repeats)):
         model, values = model_and_values(scenario, rng, dependent)
         model = model._replace(families=1) if permuted else model
-        found.append(term_pvalue(model, [values].copy, [], effort, rng) <= LEVEL)
+        found.append(term_pvalue(score_test(model, values), [], effort, rng) <= LEVEL)
     return np.mean(found)
 
 
@@ -85,7 +85,7 @@ def test_familywise_pvalues_hold_the_level(scenario, repeats):
     found, in_a_row = [], (sparse.eye_array(400, k=1) + sparse.eye_array(400, k=-1)).tocsr()
     for rng in map(np.random.default_rng, range(repeats)):
         model, values = model_and_values(scenario, rng)
-        scores = enhanced_maps(ScoreTest(model, [values].copy), in_a_row, 59, rng)
+        scores = enhanced_maps(score_test(model, values), in_a_row, 59, rng)
         found.append(familywise_pvalues(*scores).min() <= LEVEL)
     assert np.mean(found) == pytest.approx(LEVEL, abs=2.5 * np.sqrt(LEVEL * (1 - LEVEL) / repeats))
 
@@ -94,7 +94,7 @@ def test_a_cohort_too_large_to_keep_gives_the_same_maps(rng, monkeypatch):
     model, values = model_and_values(random_slopes, rng)
 
     def maps():
-        batches = ScoreTest(model, [values].copy).batches(100, np.random.default_rng(0), False)
+        batches = score_test(model, values).batches(100, np.random.default_rng(0), False)
         return np.hstack([batch.z for batch in batches])
 
     kept = maps()

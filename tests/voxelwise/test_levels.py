@@ -4,8 +4,8 @@ import numpy as np
 from scipy import stats
 
 from bnsp_dask.design.dependence import Nesting
-from bnsp_dask.voxelwise.correlation_maps import CorrelationMaps
 from bnsp_dask.voxelwise.sums import make_regressors
+from tests.voxelwise.whole import correlation_maps
 
 
 def test_null_terms_of_every_level_spread_as_independent_scans_do(rng):
@@ -16,7 +16,7 @@ def test_null_terms_of_every_level_spread_as_independent_scans_do(rng):
     for unit, ratio in zip((family, person), ratios, strict=True):
         values += rng.normal(size=values.shape)[unit] * ratio**0.5
     regressors = make_regressors(terms, [1] * 4, terms[:, :0], nesting=Nesting(person, family))
-    maps = CorrelationMaps.read(regressors, [values], ratios).given([0])
+    maps = correlation_maps(regressors, values, ratios).given([0])
     ((_, z),) = maps.in_batches([1, 2, 3])
     beyond = z[..., 0] ** 2 > 94 * stats.beta.isf(0.1, 1 / 2, 93 / 2)
     shares = beyond.reshape(3, -1, 3).mean(axis=1)  # by the features' ratios, and by term
@@ -30,7 +30,7 @@ def visits(rng, columns, effects, people=40):
     values += rng.normal(size=values.shape) + (columns @ effects)[:, None]
     nesting = Nesting(person, person)
     regressors = make_regressors(columns, [1] * len(effects), columns[:, :0], nesting=nesting)
-    return CorrelationMaps.read(regressors, [values], ratios)
+    return correlation_maps(regressors, values, ratios)
 
 
 def test_strong_held_effects_leave_a_null_term_as_it_was(rng):

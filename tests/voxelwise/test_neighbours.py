@@ -45,7 +45,7 @@ def test_a_context_is_the_terms_t_beside_the_voxels_own_values(rng):
     mask, covariates, term = np.ones((7, 6, 5), bool), rng.normal(size=(40, 2)), rng.normal(size=40)
     values = 100 + smooth_noise(rng, mask, 40).astype(float) + np.outer(term, rng.random(210))
     regressors = make_regressors(term[:, None], [1], covariates)
-    measured = measure_term(TermModel.of(regressors, 0, [], np.zeros((2, 210))), [values])
+    measured = measure_term(TermModel.of(regressors, 0, [], np.zeros((2, 210))), values)
     poolers = volume_at(np.argwhere(mask), np.eye(4)).poolers(mask.ravel(), None)
     contexts = Neighbours.measure(poolers, measured.probes).contexts(measured.t)[..., 0]
     design = sm.add_constant(np.column_stack([term, covariates]))

@@ -10,6 +10,7 @@ from bnsp_dask.voxelwise.posterior import averaged_terms
 from bnsp_dask.voxelwise.screening import Screened, screen_terms
 from bnsp_dask.voxelwise.sums import make_regressors
 from tests.cohorts import volume_at
+from tests.voxelwise.whole import correlation_maps
 
 
 @pytest.mark.slow
@@ -20,7 +21,7 @@ def test_the_real_term_is_in_the_set_and_its_twin_is_seldom_held_beside_it():
         terms[:, 1] = terms[:, 0] + 0.15 * terms[:, 1]
         values = rng.normal(size=(100, 80)) + 0.8 * np.outer(terms[:, 0], np.arange(80) < 5)
         regressors = make_regressors(terms, [1] * 3, terms[:, :0])
-        found = screen_terms(regressors, [values], [], np.zeros((2, 80)), 0.1)
+        found = screen_terms(correlation_maps(regressors, values, np.zeros((2, 80))), [], 0.1)
         both += {0, 1} <= {*found.held_fixed}
         covered += found.lead[0] in found.held_fixed
     assert both / repeats < 0.01 + 2.5 * np.sqrt(0.01 / repeats)
@@ -35,7 +36,7 @@ def test_a_faint_pair_of_identical_terms_is_one_set_and_stays_out_of_the_kernels
         terms[:, 11] = terms[:, 10]
         values[:, :11] += terms[:, :11] * [*[1] * 10, 0.17]
         regressors = make_regressors(terms, [1] * 40, terms[:, :0])
-        screened = screen_terms(regressors, [values], [], np.zeros((2, 12)), 0.1)
+        screened = screen_terms(correlation_maps(regressors, values, np.zeros((2, 12))), [], 0.1)
         if {10, 11} & {*screened.unheld}:
             doubtful += 1
             assert screened.lead[10] == screened.lead[11]
@@ -64,7 +65,9 @@ def test_null_terms_stay_ordinary_with_more_subjects_than_probes(rng):
         make_regressors(terms, [1] * 400, terms[:, :0]),
         smooth_noise(rng, mask, 1000),
     )
-    screened = screen_terms(regressors, [values], poolers, np.zeros((2, mask.size)), 0.1)
+    screened = screen_terms(
+        correlation_maps(regressors, values, np.zeros((2, mask.size))), poolers, 0.1
+    )
     # Both the 400 terms and the 128 null maps that judge them are samples.
     error = np.sqrt(0.25 / 400 + 0.25 / 128)
     assert np.median(screened.pvalues) == pytest.approx(0.5, abs=2.5 * error)

@@ -30,15 +30,21 @@ from bnsp_dask.io.genotypes.variants import (
 
 def read_bgen(path: Path, chooser: Chooser) -> Genotypes:
     """Read a BGEN file, counting the first allele, which is where PLINK 2 puts ALT."""
+    with open_bgen(path) as file:
+        samples, chosen = bgen_samples(path, file), chooser.choose(bgen_records(path, file))
+        dosages = (bgen_dosages(path, each.record.source, each.name) for each in chosen)
+        return Genotypes(samples, list(map(Chosen.with_dosages, chosen, dosages)))
+
+
+@contextmanager
+def open_bgen(path: Path) -> Iterator[Any]:
     from bgen import BgenReader
 
     with _root_logger_kept():
         with library_errors(path):
             file = BgenReader(path, delay_parsing=True)
         with closing(file):
-            samples = _samples(path, file)
-            chosen = chooser.choose(_records(path, file))
-            return Genotypes(samples, [each.with_dosages(_dosages(path, each)) for each in chosen])
+            yield file
 
 
 @contextmanager
@@ -52,7 +58,7 @@ def _root_logger_kept() -> Iterator[None]:
         root.removeHandler(placeholder)
 
 
-def _samples(path: Path, file: Any) -> list[str]:
+def bgen_samples(path: Path, file: Any) -> list[str]:
     """Give the ids of the .sample file if there is one, since a biobank's own are anonymous."""
     with library_errors(path):
         embedded = file.samples if file.header.has_sample_ids else None
@@ -85,21 +91,20 @@ def _sample_ids(path: Path) -> list[list[str]]:
     return [words[: 2 if has_two else 1] for _, words in lines[2:]]
 
 
-def _records(path: Path, file: Any) -> Iterator[Record]:
+def bgen_records(path: Path, file: Any) -> Iterator[Record]:
     fields = (((v.rsid, v.varid), v.chrom, v.pos, v.alleles, v) for v in file)
     for ids, chromosome, position, alleles, variant in library_items(path, fields):
         counted, other = "".join(alleles[:1]), ",".join(alleles[1:])
         yield Record(real_ids(ids), chromosome, position, other, counted, variant)
 
 
-def _dosages(path: Path, chosen: Chosen) -> Floats:
+def bgen_dosages(path: Path, variant: Any, name: str) -> Floats:
     """Give the expected count of the first allele, scaled to two copies."""
-    variant = chosen.record.source
     with library_errors(path):
         probabilities, is_phased = variant.probabilities, variant.is_phased
     # A phased sample has the two alleles' probabilities for each of its haplotypes in turn.
     if not are_probabilities(probabilities.reshape(-1, 2) if is_phased else probabilities):
-        raise BnspError(f"{path} is damaged: {chosen.name} has probabilities that sum to over 1.")
+        raise BnspError(f"{path} is damaged: {name} has probabilities that sum to over 1.")
     if is_phased:
         first = np.ma.masked_invalid(probabilities[:, ::2].astype(float))
         dosages = 2 * first.mean(axis=1).filled(np.nan)

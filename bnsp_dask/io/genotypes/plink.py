@@ -4,15 +4,17 @@ import os
 from array import array
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from bnsp_dask.arrays import Integers
 from bnsp_dask.errors import BnspError
 from bnsp_dask.io.genotypes.choosing import Chooser
 from bnsp_dask.io.genotypes.files import companions, library_errors, malformed, split_lines
 from bnsp_dask.io.genotypes.variants import Chosen, Genotypes, Record, real_ids
 
-_PGEN_MISSING = -9
+PGEN_MISSING = -9
 _VARIANT_COLUMNS = ("ID", "POS", "REF", "ALT")
 
 
@@ -21,7 +23,7 @@ def read_bed(path: Path, chooser: Chooser) -> Genotypes:
     from bed_reader import open_bed
 
     bim, fam = companions(path, ".bim", ".fam")
-    samples, variants = _samples(fam), _VariantFile(bim)
+    samples, variants = read_samples(fam), VariantFile(bim)
     chosen = chooser.choose(variants)
     shape, rows = (len(samples), len(variants.allele_counts)), [c.record.source for c in chosen]
     # Given the shape, the library does not load the .bim.
@@ -35,30 +37,30 @@ def read_bed(path: Path, chooser: Chooser) -> Genotypes:
 
 def read_pgen(path: Path, chooser: Chooser) -> Genotypes:
     """Read a .pgen file, counting ALT: its dosage where one is stored, or else the call."""
-    from pgenlib import PgenReader
-
     pvar, psam = companions(path, ".pvar", ".psam")
-    samples, variants = _samples(psam), _VariantFile(pvar)
+    samples, variants = read_samples(psam), VariantFile(pvar)
     chosen = chooser.choose(variants)
-    counts = np.asarray(variants.allele_counts)
-    # The library opens a file with a multi-allelic variant only if it is told where they all are.
-    offsets = (
-        np.cumulative_sum(counts, dtype=np.uintp, include_initial=True)
-        if counts.max(initial=2) > 2
-        else None
-    )
     rows = [each.record.source for each in chosen]
     dosages = np.empty((len(chosen), len(samples)))
     with (
         library_errors(path, f"is it whole, and are {pvar.name} and {psam.name} its own?"),
-        PgenReader(
-            os.fsencode(path), len(samples), len(counts), allele_idx_offsets=offsets
-        ) as pgen,
+        open_pgen(path, len(samples), np.asarray(variants.allele_counts)) as pgen,
     ):
         for row, out in zip(rows, dosages, strict=True):
             pgen.read_dosages(row, out)
-    dosages[dosages == _PGEN_MISSING] = np.nan
+    dosages[dosages == PGEN_MISSING] = np.nan
     return Genotypes(samples, list(map(Chosen.with_dosages, chosen, dosages)))
+
+
+def open_pgen(path: Path, samples: int, alleles: Integers) -> Any:
+    """Open a .pgen file, given each variant's number of alleles."""
+    from pgenlib import PgenReader
+
+    # The library opens a file with a multi-allelic variant only if it is told where they all are.
+    offsets = None
+    if alleles.max(initial=2) > 2:
+        offsets = np.cumulative_sum(alleles, dtype=np.uintp, include_initial=True)
+    return PgenReader(os.fsencode(path), samples, len(alleles), allele_idx_offsets=offsets)
 
 
 def read_raw(path: Path, chooser: Chooser) -> Genotypes:
@@ -91,7 +93,7 @@ def _raw_records(header: list[str]) -> Iterator[Record]:
             yield Record((name,), None, 0, other or None, counted, column)
 
 
-def _samples(path: Path) -> list[str]:
+def read_samples(path: Path) -> list[str]:
     """Read the IIDs of a .fam or .psam file. With no header, they are the second column."""
     samples: list[str] = []
     column = 1
@@ -107,7 +109,7 @@ def _samples(path: Path) -> list[str]:
     return samples
 
 
-class _VariantFile:
+class VariantFile:
     """The records of a .bim or .pvar file, a line at a time. It counts their alleles."""
 
     def __init__(self, path: Path) -> None:

@@ -70,6 +70,8 @@ def validate(
     categorical: str | Sequence[str] = (),
     numeric: str | Sequence[str] = (),
     coding: str | None = None,
+    genotypes: PathLike | None = None,
+    variants: str | Sequence[str] = (),
     exclude: str | Sequence[str] = (),
     keep: str | Sequence[str] = (),
     overwrite: bool = False,
