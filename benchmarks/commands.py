@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from distributed import Client
 
 import bnsp_dask as bnsp
 from benchmarks.cohorts import write_connectomes, write_grayordinates, write_images
@@ -25,14 +24,14 @@ def run(*arguments):
     process = subprocess.Popen([*COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL)
     status, peak = None, 0
     while status is None:  # the kernel's own record would count ours, from before the fork
-        peak, status = max(peak, _high_water(process.pid)), process.poll()
+        peak, status = max(peak, high_water(process.pid)), process.poll()
         time.sleep(0.01)
     if status not in (0, 3):
         raise RuntimeError(f"bnsp {arguments[0]} failed")
     return {"seconds": time.perf_counter() - started, "GB": peak}
 
 
-def _high_water(pid):
+def high_water(pid):
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return max((int(line.split()[1]) / 1e6 for line in lines if "VmHWM" in line), default=0)
 
@@ -96,24 +95,6 @@ def dependent_scans(rng, folder):
                 seconds = fit_voxels(folder, terms=terms)["seconds"]
                 rows.setdefault((scans, name), {})["related" if related else "strangers"] = seconds
     return pd.DataFrame(rows).T[2:].eval("ratio = related / strangers")
-
-
-def biobank(rng, folder):
-    """Ingest and fit, on two worker processes that are limited to 1 GB each."""
-    rows, loopback = {}, {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    for subjects, voxels in ((500, 12_000), (5000, 12_000), (500, 120_000), (5000, 120_000)):
-        files = write_images(folder / "files", rng, subjects, voxels)
-        with Client(n_workers=2, threads_per_worker=1, memory_limit="1GB", **loopback) as client:
-            where, pids = ("--scheduler", client.scheduler.address), client.run(os.getpid)
-            reading, fitting = ingest(files, folder, *where), fit_voxels(folder, *where)
-            rows[subjects, voxels] = {
-                "ingest s": reading["seconds"],
-                "fit s": fitting["seconds"],
-                "driver GB": max(reading["GB"], fitting["GB"]),
-                "worker GB": max(map(_high_water, pids.values())),  # fails if one was restarted
-            }
-        shutil.rmtree(folder / "files")
-    return pd.DataFrame(rows).T
 
 
 def large_table(rng, folder):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_info
 
-from benchmarks import commands, kernels, overheads
+from benchmarks import commands, kernels, overheads, replay, scale
 from bnsp_dask.execution.blas import single_threaded_blas
 
 KERNELS = (kernels.voxel_kernels, kernels.network_sweep, kernels.effective_draws, kernels.table_11)
@@ -16,7 +16,12 @@ RUNS = (
     commands.grayordinates,
     commands.many_terms,
     commands.dependent_scans,
-    commands.biobank,
+    scale.biobank,
+    scale.nightly,
+    scale.two_workers,
+    scale.many_connectomes,
+    scale.screen,
+    replay.thousand_cores,
     commands.large_table,
     commands.network_fit,
     commands.noisy_network_fit,

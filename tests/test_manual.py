@@ -40,6 +40,7 @@ def test_the_commands_and_code_of_the_tutorials_run(tmp_path):
         "tutorial-voxelwise",
         "tutorial-surfaces",
         "surfaces-and-edges",
+        "screen",
         "queries",
         "reports",
         "studies",

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from bnsp_dask.arrays import Floats, Integers
+from bnsp_dask.errors import BnspError
 from bnsp_dask.io.genotypes.variants import standard_chromosome
 from bnsp_dask.presentation.canvas import BLUE, GREY, VERMILION, finished, new_figure, short
 from bnsp_dask.screening.settings import ANALYSIS
@@ -44,6 +45,8 @@ def manhattan(result: StoreLike) -> Figure:
     screen = opened(result, ANALYSIS.kind)
     attrs, names = Attributes.of(screen), ("variant", "chromosome", "position", "variant_p")
     table = pd.DataFrame({name: screen[name].values for name in names}).dropna()
+    if table.empty:
+        raise BnspError("None of these variants was tested.")
     spelled = {name: standard_chromosome(name) or name for name in table["chromosome"].unique()}
     table = table.assign(
         chromosome=table["chromosome"].map(spelled), y=-np.log10(table["variant_p"])

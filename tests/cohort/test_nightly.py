@@ -90,7 +90,7 @@ def test_sources_at_urls_give_the_cohort_of_the_same_files_on_a_disk(kind, rng, 
         for name in ids(20):
             nib.save(nib.load(folder / f"{name}.nii"), folder / f"{name}.img")
     elif kind == "surfaces":
-        ingest, pattern = bnsp.ingest_surfaces, "*/?h.thickness"
+        ingest, pattern = bnsp.ingest_surfaces, "*/*h.thickness"
         for name in (f"{who}/{side}h.thickness" for who in ids(20) for side in "lr"):
             write_overlay(folder / name, rng.normal(size=30))
     elif kind == "stack":

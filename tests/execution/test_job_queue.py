@@ -85,7 +85,8 @@ def test_jobs_follow_the_work_and_one_that_fails_in_the_queue_is_replaced(
     jobs.tend(Census({"a": Seen(first, False, 8, {})}, 20))
     assert list(states.values()) == [waiting] * 3
     states["1"] = failed
-    jobs.tend(Census({"a": Seen(first, False, 8, {})}, 1000))
+    for _ in range(2):
+        jobs.tend(Census({"a": Seen(first, False, 8, {})}, 1000))
     assert [number for number in states if states[number]] == [*"0234"]
     jobs.close()
     assert not any(states.values())

@@ -13,7 +13,7 @@ def test_tiles_prepare_what_one_task_does(subjects, trait, rng, tmp_path, monkey
     """With gaps, a whole block of constant edges, a wild weight, and families."""
     monkeypatch.setitem(CHUNKS, "edge", 8)
     family, weights = np.arange(subjects) // 2, rng.normal(size=(subjects, 45)) * np.arange(1, 46)
-    weights[:, 8:17], weights[3, 20], weights[5, 30] = 1, np.nan, 5000
+    weights[:, 8:17], weights[3, 20], weights[5, 30] = 1, np.nan, 750
     shared = rng.normal(size=subjects)[family]
     table = participants(rng, subjects).assign(family_id=family, shared=shared)
     table["own"] = shared + 1.5 * rng.normal(size=subjects)

@@ -48,15 +48,15 @@ def test_tilted_null_variants_give_the_tail_of_plain_ones(alleles, rng):
 
 
 def test_visits_and_identical_twins_are_one_row_and_siblings_are_made_uncorrelated(rng):
-    person = np.array([0, 0, 1, 2, 3, 4, *range(5, 20)])
-    nesting = Nesting(person, np.array([0, 0, 1, 1, 2, 2, *range(3, 18)]))
-    counts = rng.normal(size=(20_000, 20))
+    person = np.array([0, 0, 1, 2, 3, 4, *range(5, 100)])
+    nesting = Nesting(person, np.array([0, 0, 1, 1, 2, 2, *range(3, 98)]))
+    counts = rng.normal(size=(20_000, 100))
     counts[:, 2], counts[:, 4] = counts[:, 1], 0.5 * counts[:, 3] + 0.75**0.5 * counts[:, 4]
-    rows = rows_of(21, nesting, counts)
-    assert len(rows.basis) == 19
-    np.testing.assert_allclose(np.cov(rows.of_people @ counts.T), np.eye(19), atol=0.05)
-    kinship, residuals = np.corrcoef(counts.T[person]), rng.normal(size=21)
-    score = counts[0, person] @ np.linalg.solve(kinship + np.eye(21), residuals)
+    rows = rows_of(101, nesting, counts)
+    assert len(rows.basis) == 99
+    np.testing.assert_allclose(np.cov(rows.of_people @ counts.T), np.eye(99), atol=0.05)
+    kinship, residuals = np.corrcoef(counts.T[person]), rng.normal(size=101)
+    score = counts[0, person] @ np.linalg.solve(kinship + np.eye(101), residuals)
     assert (rows.of_people @ counts[0]) @ (rows.of_scans @ residuals) == pytest.approx(
         score, abs=0.1
     )

@@ -59,7 +59,7 @@ def test_the_planted_variant_leads_its_twin_and_the_filters_say_why(found):
 
 def test_a_peaks_effect_is_that_of_least_squares_on_those_who_have_both(study, found):
     folder, table, counts = study
-    values = bnsp.open_store(folder / "cohort")["value"].values
+    values = bnsp.open_store(folder / "cohort")["value"].sel(subject=ids(PEOPLE)).values
     fixed = sm.add_constant(pd.get_dummies(table[["age", "site"]], drop_first=True).astype(float))
     assert np.isnan(values[:, found.peak_voxel.values[6:]]).any()
     for number in np.flatnonzero(found.untested.values == 0):
@@ -132,7 +132,7 @@ def test_a_pipeline_screens_edges_and_reports(study, tmp_path, rng):
 
 def test_plots_draw_a_whole_screen_or_a_part(found):
     assert [each.get_text() for each in bnsp.plots.manhattan(found).axes[0].texts] == ["rs0"]
-    for part in (found.isel(variant=slice(6, 20)), found.isel(variant=[2])):
+    for part in (found.isel(variant=slice(6, 20)), found.isel(variant=[2, 4])):
         for plot in (bnsp.plots.manhattan, bnsp.plots.qq):
             assert as_png(plot(part)).startswith(b"\x89PNG")
         with pytest.raises(bnsp.BnspError, match="whole screen"):

@@ -106,3 +106,19 @@ def test_every_socket_of_a_default_run_is_on_loopback_and_sigterm_ends_it(projec
     assert addresses == {"127.0.0.1"}
     assert finish(run)[0] == 130
     assert not list(tmp_path.rglob(".leases/*"))
+
+
+@pytest.mark.parametrize("workers", [2, 6])
+def test_sigterm_does_not_wait_for_a_kernel(workers, connectome_cohort, tmp_path):
+    """Each fold is one task, which here would run for hours."""
+    options = "--response", "score", "--methods", "bnsp", "--warmup", 10**8, "--workers", workers
+    run = bnsp_process("validate", connectome_cohort, *options, "--out", tmp_path / "cv")
+    wait_until((tmp_path / "cv" / "work" / "stages").exists)
+    driver = psutil.Process(run.pid)
+    spent = driver.cpu_times().user
+    wait_until(lambda: driver.cpu_times().user > spent + 4)
+    others = driver.children(recursive=True)
+    run.terminate()
+    assert finish(run)[0] == 130
+    assert not psutil.wait_procs(others, 30)[1]
+    assert not list(tmp_path.rglob(".leases/*"))

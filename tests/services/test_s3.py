@@ -6,7 +6,8 @@ import s3fs
 import xarray as xr
 from moto.server import ThreadedMotoServer
 
-from tests.projects import PIPELINES, bnsp_process, finish, wait_until
+import bnsp_dask as bnsp
+from tests.projects import PIPELINES, bnsp_process, finish, wait_until, write_project
 
 pytestmark = pytest.mark.service
 
@@ -78,3 +79,23 @@ def test_both_stores_on_s3_outlive_a_lost_server_and_hold_no_credential(
     for content in (*everything.values(), lost.encode(), printed.encode()):
         assert KEY.encode() not in content
         assert SECRET.encode() not in content
+
+
+def test_images_and_their_table_are_ingested_from_s3(bucket, tmp_path):
+    folder = write_project(tmp_path / "study", 20, kinds=["images"])
+    bucket.files.put(str(folder), f"{bucket.name}/study", recursive=True)
+    url, out = f"s3://{bucket.name}/study", tmp_path / "remote"
+    options = (
+        "--participants",
+        f"{url}/participants.tsv",
+        "--mask",
+        f"{url}/mask.nii.gz",
+        "--out",
+        out,
+    )
+    run = bnsp_process("ingest", "images", f"{url}/images/*", *options, env=bucket.environment)
+    status, printed = finish(run)
+    assert status == 0, printed
+    files, table, mask = (folder / name for name in ("images/*", "participants.tsv", "mask.nii.gz"))
+    local = bnsp.ingest_images(files, table, tmp_path / "local", mask=mask)
+    xr.testing.assert_identical(bnsp.open_store(out), local)

@@ -1,12 +1,13 @@
 import getpass
 import os
+import shutil
 import socket
 import subprocess
 import time
 
-import dask
 import pytest
 
+import bnsp_dask as bnsp
 from bnsp_dask.execution.runner import Runner
 from tests.projects import (
     BNSP,
@@ -122,10 +123,7 @@ def test_a_worker_whose_lifetime_ends_is_replaced(slurm, tmp_path):
     cluster = tmp_path / "cluster.toml"
     short = ', "--lifetime", "8s", "--lifetime-stagger", "0s"'
     cluster.write_text(CLUSTER.format(jobs=1, more=short))
-    with (
-        dask.config.set({"distributed.deploy.lost-worker-timeout": "1s"}),
-        Runner(cluster=cluster) as runner,
-    ):
+    with Runner(cluster=cluster) as runner:
         assert len(dict(runner.map("Sleeping", time.sleep, [0.5] * 18, in_process=False))) == 18
     logs = [log.read_text() for log in (tmp_path / "jobs").glob("*.err")]
     assert len(logs) > 1
@@ -138,6 +136,67 @@ def test_a_job_that_slurm_refuses_is_reported(slurm, project, tmp_path):
     arguments = ("run", project / "network.toml", "--out", tmp_path / "out", "--cluster", cluster)
     status, printed = finish(bnsp_process(*arguments))
     assert (status, "invalid partition" in printed.lower()) == (2, True), printed
+
+
+def test_a_task_longer_than_a_workers_life_ends_the_run(slurm, tmp_path):
+    cluster = tmp_path / "cluster.toml"
+    cluster.write_text(
+        CLUSTER.format(jobs=1, more=', "--lifetime", "8s", "--lifetime-stagger", "0s"')
+    )
+    with pytest.raises(bnsp.UnavailableError, match="outlasts"), Runner(cluster=cluster) as runner:
+        dict(runner.map("Sleeping", time.sleep, [600], in_process=False))
+
+
+def refusing(folder, monkeypatch, condition):
+    """Put an sbatch on the path that refuses its nth call if the shell's condition holds."""
+    (script := folder / "bin" / "sbatch").parent.mkdir()
+    script.write_text(
+        f"#!/bin/sh\necho >> {folder}/calls\nn=$(wc -l < {folder}/calls)\n"
+        f"if {condition}; then echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2; exit 1; fi\n"
+        f'exec {shutil.which("sbatch")} "$@"\n'
+    )
+    script.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{script.parent}:{os.environ['PATH']}")
+
+
+def run_on(cluster, project, folder):
+    (file := folder / "cluster.toml").write_text(cluster)
+    return bnsp_process("run", project / "network.toml", "--out", folder / "out", "--cluster", file)
+
+
+def test_refusals_a_job_killed_early_and_the_loss_of_all_workers_change_nothing(
+    slurm, project, expected, tmp_path, monkeypatch
+):
+    refusing(tmp_path, monkeypatch, "[ $n = 1 ] || [ $n = 3 ]")
+    first_dies = f'job_script_prologue = "mkdir {tmp_path}/died && kill -9 $$"'
+    run = run_on(CLUSTER.format(jobs=2, more="") + first_dies, project, tmp_path)
+    wait_until(lambda: any(tmp_path.glob("out/result/*/*/work/checkpoints")))
+    ask("scancel", "--partition=all", "--signal=KILL", "--full")
+    status, printed = finish(run)
+    assert status == 0, printed
+    assert "ended before its worker connected" in printed
+    assert "QOSMaxSubmitJobPerUserLimit" in printed
+    assert_identical(latest(tmp_path / "out"), expected["network"]["result"])
+
+
+def test_with_no_worker_to_be_had_the_run_ends_with_75_and_the_cause(
+    slurm, project, tmp_path, monkeypatch
+):
+    refusing(tmp_path, monkeypatch, f"[ -e {tmp_path}/closed ]")
+    run = run_on(CLUSTER.format(jobs=1, more="").replace("2m", "25s"), project, tmp_path)
+    wait_until(lambda: any(tmp_path.glob("out/cohorts/*")))
+    (tmp_path / "closed").touch()
+    ask("scancel", "--partition=all")
+    status, printed = finish(run)
+    assert (status, "No worker came in 25s. The last job was refused" in printed) == (75, True), (
+        printed
+    )
+
+
+def test_jobs_that_never_connect_end_the_run_with_75(slurm, project, tmp_path):
+    broken = CLUSTER.format(jobs=1, more="") + 'job_script_prologue = "exit 1"'
+    status, printed = finish(run_on(broken, project, tmp_path))
+    assert (status, "keep ending before their workers connect" in printed) == (75, True), printed
 
 
 def test_a_pipeline_runs_within_one_job(slurm, project, expected, tmp_path):
