@@ -42,6 +42,7 @@ class Analysis:
     other_commands: tuple[Command, ...] = ()
     # A clause for each change, since format 1, to what the same inputs and settings give.
     changes: tuple[str, ...] = ()
+    fit_changes: type[FitChanges] = FitChanges  # the options that change its cohort
 
     @property
     def revision(self) -> int:
@@ -53,7 +54,10 @@ class Analysis:
         if self.dimension is None:
             return Command(None, self.summary, function, models)
         return Command(
-            self.name, self.summary, function, (CohortInput, models[0], FitChanges, *models[1:])
+            self.name,
+            self.summary,
+            function,
+            (CohortInput, models[0], self.fit_changes, *models[1:]),
         )
 
     def load(self, module: Literal["variables", "fit", "tables", "plots", "report"]) -> Any:

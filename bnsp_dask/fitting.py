@@ -15,7 +15,7 @@ from bnsp_dask.cohort.value_codes import require_no_codes
 from bnsp_dask.design.design import Design
 from bnsp_dask.errors import BnspError, StatisticalWarning, named, refuse_if_any, warn
 from bnsp_dask.execution.runner import Runner
-from bnsp_dask.options import Execution, FitChanges, Output, Settings
+from bnsp_dask.options import Execution, Output, Settings
 from bnsp_dask.storage.beginning import OR_REPLACE, identify
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.location import Location
@@ -128,7 +128,7 @@ def run_analysis(analysis: Analysis, arguments: Mapping[str, Any]) -> Any:
             cohort = open_cohort(
                 arguments["cohort"],
                 analysis.dimension,
-                given[FitChanges],
+                given[analysis.fit_changes],
                 possible_columns_of(settings),
             )
         if parts := split_runs(analysis, cohort, settings):

@@ -246,7 +246,7 @@ class TableChanges(Checked):
 
 class FitChanges(TableChanges):
     genotypes: Annotated[Any, Usage("FILE", "path")] = option(
-        None, "A file of genotypes to screen, or to take the variants from."
+        None, "A file of genotypes to take the variants from."
     )
     variants: Names = option(
         (),

@@ -11,6 +11,9 @@ from bnsp_dask.execution.blas import single_threaded_blas
 from bnsp_dask.execution.cluster import connect
 from tests.cohorts import as_images, participants, symmetric
 
+# No test may ask a cloud's metadata service for credentials, even by mistake.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
 # Of two processes, one compiles the maps' kernels while the other needs only the networks'. The
 # longest tests start early, so that neither is left working alone at the end.
 FIRST = (

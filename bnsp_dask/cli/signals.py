@@ -2,14 +2,17 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import socket
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Iterator
+from typing import NoReturn
 
-_SECONDS_TO_TIDY = 8
+_SECONDS_TO_TIDY = 7
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -21,6 +24,12 @@ def ending_on_signals(status: int) -> Iterator[None]:
     one holds the main thread, another thread hears of the signal, and ends the process.
     """
     signalled, (heard, told) = threading.Event(), socket.socketpair()
+    # Tasks that are cut short leave copies of subjects' files, so all go in a folder of this run's.
+    usual_scratch, tempfile.tempdir = tempfile.tempdir, (scratch := tempfile.mkdtemp("-bnsp"))
+
+    def end() -> NoReturn:
+        shutil.rmtree(scratch, ignore_errors=True)
+        os._exit(status)
 
     def listen() -> None:
         with heard:
@@ -28,7 +37,7 @@ def ending_on_signals(status: int) -> Iterator[None]:
                 if set(numbers) & set(_SIGNALS):
                     signalled.set()
                     time.sleep(_SECONDS_TO_TIDY)
-                    os._exit(status)
+                    end()
 
     told.setblocking(False)
     threading.Thread(target=listen, daemon=True).start()
@@ -39,7 +48,9 @@ def ending_on_signals(status: int) -> Iterator[None]:
     finally:
         if signalled.is_set():
             sys.stdout.flush()
-            os._exit(status)
+            end()
+        tempfile.tempdir = usual_scratch
+        shutil.rmtree(scratch, ignore_errors=True)
         signal.signal(signal.SIGTERM, on_term)
         signal.set_wakeup_fd(earlier)
         told.close()

@@ -164,7 +164,7 @@ def _check_matrices(
     )
     joined = join(request, _sources(settings, request.people.index, read.layers))
     found = _check_all(runner, joined.sources, partial(_inspect, read), "matrices")
-    if not kept and _zero_rows_are_usual(found.values()):
+    if request.earlier is None and _zero_rows_are_usual(found.values()):
         logger.warning("Most matrices have many regions with only zeros, so those are values.")
         read = read._replace(keep_zero_rows=True)
         found = _check_all(runner, joined.sources, partial(_inspect, read), "matrices")

@@ -3,7 +3,6 @@
 An append must give the cohort that one ingest of all the files would, or it is refused.
 """
 
-import itertools
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -118,8 +117,7 @@ def make_intake(
     """Work out what is new. `labels` and `attributes` are the space's, and say how it was read."""
     given = [each for each in (*joined.sources, *joined.unchanged) if not each.in_memory]
     found = {file for each in given for file in (each.content, each.partner)}
-    local = (with_companions(file) for file in found if isinstance(file, Path))
-    files = [*request.files, *itertools.chain(*local)]
+    files = [*request.files, *(each for file in found - {None} for each in with_companions(file))]
     if (earlier := request.earlier) is None:
         table = _as_stored(joined.table, joined.table)
         described = dict(attributes) | _describe_table(request, table)

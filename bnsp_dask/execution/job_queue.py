@@ -4,6 +4,7 @@ import contextlib
 import getpass
 import itertools
 import logging
+import os
 import re
 import shlex
 import socket
@@ -16,10 +17,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dask.utils import parse_bytes
 from distributed import Client, LocalCluster, Security
 
 from bnsp_dask.errors import BnspError, UnavailableError
 from bnsp_dask.execution.cluster_file import PRIVATE_PORT, Queue, make_job
+from bnsp_dask.execution.memory import Room
 from bnsp_dask.execution.watch import Census, Watch, tending
 
 logger = logging.getLogger(__name__)
@@ -28,7 +31,11 @@ logger = logging.getLogger(__name__)
 _MOST_IDLE, _BETWEEN_LISTINGS, _LONGEST_PAUSE, _LONGEST_COMMAND = 60, 5, 120, 120
 _FIRST_TRIES, _MOST_DEATHS = 4, 4
 # Each lists a user's jobs: a line starts with the number, and has the state among its words.
-_LISTING = {"slurm": "squeue --noheader --format=%A --user", "pbs": "qstat -u", "sge": "qstat -u"}
+_LISTING = {
+    "slurm": "squeue --all --noheader --format=%A --user",
+    "pbs": "qstat -u",
+    "sge": "qstat -u",
+}
 _ENDED_STATES = {"C", "F", "Eqw"}
 
 
@@ -66,6 +73,7 @@ def queue_client(queue: Queue, watch: Watch) -> Iterator[Client]:
 @dataclass
 class _Job:
     number: str  # in the queue
+    is_listed: bool  # as one that went to another cluster is not
     last_busy: float | None = None  # None until its worker has connected
 
 
@@ -110,7 +118,9 @@ class Jobs:
         if now > self._next_listing:
             self._next_listing = now + _BETWEEN_LISTINGS * (4 if busy else 1)
             self._forget_the_dead(has_workers=bool(busy))
-        wanted = min(max(-(-census.tasks // self._queue.job["cores"]), 1), self._queue.max_jobs)
+        room = Room(parse_bytes(self._queue.job["memory"])).count(self._watch.task_bytes)
+        in_a_job = min(self._queue.job["cores"], room)
+        wanted = min(max(-(-census.tasks // in_a_job), 1), self._queue.max_jobs)
         while len(self._jobs) < wanted and now >= self._next_try and not self._closed.is_set():
             if reason := self._submit():
                 if not self._refusals:
@@ -125,7 +135,8 @@ class Jobs:
 
     def _forget_the_dead(self, has_workers: bool) -> None:
         """Find the jobs that have left the queue, though their workers never connected."""
-        if not (waiting := [name for name, job in self._jobs.items() if job.last_busy is None]):
+        waiting = [x for x, job in self._jobs.items() if job.is_listed and job.last_busy is None]
+        if not waiting:
             return
         listed, failure = _ask(f"{_LISTING[self._queue.kind]} {shlex.quote(getpass.getuser())}")
         lines = (line.split() for line in listed.splitlines() if line.strip())
@@ -146,7 +157,8 @@ class Jobs:
             printed, failure = _ask(job.submit_command, script)
         if failure or not (found := re.search(job.job_id_regexp, printed)):
             return failure or f"{job.submit_command} printed {printed!r}"
-        self._jobs[name], self._refusals, self._watch.hint = _Job(found["job_id"]), 0, self._logs
+        self._jobs[name] = _Job(found["job_id"], is_listed="on cluster" not in printed)
+        self._refusals, self._watch.hint = 0, self._logs
         if self._closed.is_set():  # while it was being submitted
             self._cancel(name)
         return None
@@ -160,7 +172,12 @@ def _ask(command: str, *arguments: str) -> tuple[str, str | None]:
     """Run a command of the queue, and give what it printed and, if it failed, why."""
     try:
         words = [*shlex.split(command), *arguments]
-        ran = subprocess.run(words, capture_output=True, text=True, timeout=_LONGEST_COMMAND)
+        unfiltered = {
+            x: y for x, y in os.environ.items() if not x.startswith(("SQUEUE_", "SCANCEL_"))
+        }
+        ran = subprocess.run(
+            words, capture_output=True, text=True, timeout=_LONGEST_COMMAND, env=unfiltered
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
         return "", str(error)
     failure = ran.stderr.strip() or f"{command} ended with status {ran.returncode}"

@@ -12,6 +12,7 @@ import os
 import pickle
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -47,12 +48,14 @@ def local_client(cores: int, watch: Watch) -> Iterator[Client]:
             security=True,
             dashboard_address=_NO_PAGE,
             worker_dashboard_address=_NO_PAGE,
-            scheduler_kwargs={"dashboard": False},
+            # A process that was suspended sent no heartbeat, but is not dead.
+            scheduler_kwargs={"dashboard": False, "worker_ttl": "1000d"},
             silence_logs=False,  # it would silence the caller's own log handlers too
             **_PRIVATE,
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
-        contextlib.closing(_Processes(cluster, threads, others)) as processes,
+        tempfile.TemporaryDirectory() as scratch,  # a killed process leaves its files
+        contextlib.closing(_Processes(cluster, threads, others, scratch)) as processes,
         tending(client, watch, processes.tend) if others else contextlib.nullcontext(),
     ):
         try:
@@ -63,7 +66,8 @@ def local_client(cores: int, watch: Watch) -> Iterator[Client]:
 
 
 class _Processes:
-    def __init__(self, cluster: LocalCluster, first: int, threads: list[int]) -> None:
+    def __init__(self, cluster: LocalCluster, first: int, threads: list[int], scratch: str) -> None:
+        self._environment = {"TMPDIR": scratch, "PYTHONPATH": os.pathsep.join(sys.path)}
         self._address, self._security = cluster.scheduler_address, cluster.security
         self._before = list(itertools.accumulate(threads, initial=first))
         self._threads, self._failures = threads, 0
@@ -86,7 +90,7 @@ class _Processes:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,
-            env=os.environ | limits | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            env=os.environ | limits | self._environment,
             start_new_session=True,  # Ctrl-C is for the driver alone
         )
         assert process.stdin

@@ -8,11 +8,12 @@ from typing import Any
 
 import dask
 from dask.utils import format_bytes
-from distributed import Client, get_worker, system
+from distributed import Client, Reschedule, get_worker, system
 
 from bnsp_dask.errors import BnspError
 
 IDLE_BYTES = 350 * 2**20  # Python, the libraries and the kernels, in each process
+_LONGEST_WAIT = 2  # seconds
 
 
 class Room:
@@ -24,7 +25,7 @@ class Room:
         self.usable = int(limit * (dask.config.get("distributed.worker.memory.pause") or 0.8))
         self._taken, self._freed = 0, threading.Condition()
 
-    def take(self, task_bytes: int, wait: float | None = None) -> bool:
+    def take(self, task_bytes: int, wait: float) -> bool:
         """Take room for a task, if there is some within `wait` seconds. One may always run."""
         with self._freed:
             room = self.usable - self._idle - task_bytes
@@ -36,6 +37,10 @@ class Room:
         with self._freed:
             self._taken -= task_bytes
             self._freed.notify_all()
+
+    def count(self, task_bytes: int) -> int:
+        """Count the tasks that may run together."""
+        return max((self.usable - self._idle) // max(task_bytes, 1), 1)
 
     def require(self, task_bytes: int) -> None:
         if task_bytes and IDLE_BYTES + task_bytes > self.usable:
@@ -63,7 +68,8 @@ def room_for(task_bytes: int) -> Iterator[None]:
     """Wait, on a worker, until a task fits beside those that are running there."""
     room = _room_of(get_worker())
     room.require(task_bytes)
-    room.take(task_bytes)
+    if not room.take(task_bytes, _LONGEST_WAIT):
+        raise Reschedule  # another worker may have room
     try:
         yield
     finally:

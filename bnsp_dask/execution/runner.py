@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
+from bnsp_dask.errors import BnspError, UnavailableError
 from bnsp_dask.execution.blas import single_threaded_blas
 from bnsp_dask.execution.cluster import choose_target
 from bnsp_dask.execution.dispatch import Dispatcher
@@ -76,7 +77,7 @@ class Runner:
             self._cluster.__exit__(*exception)
 
     def require_visible(self, *places: Location) -> None:
-        require_visible(self._dispatcher.client, places)
+        self._dispatcher.ask(require_visible, places)
 
     def hold(self, location: Location) -> Location:
         """Take a location's lease, to keep other runs from writing there until this one ends."""
@@ -115,7 +116,7 @@ class Runner:
             return None
         if not in_process:
             self.require_visible(held, *reads)
-            require_room(self._dispatcher.client, task_bytes)
+            self._dispatcher.ask(require_room, task_bytes)
         if step == "start":
             last_check()
             start(out, identity)
@@ -146,7 +147,10 @@ class Runner:
         self._finished[draft, stage.name] = stage.count
 
     def side_by_side(self, label: str, calls: Mapping[str, Callable[[], None]]) -> None:
-        """Make named calls that each run stages, several at a time, on the same workers."""
+        """Make named calls that each run stages, several at a time, on the same workers.
+
+        A mistake in one is raised once the others have ended. Any other failure stops them all.
+        """
         if len(calls) < 2:
             for call in calls.values():
                 call()
@@ -156,18 +160,23 @@ class Runner:
             with shown_as(name if len(calls) <= _MOST_SHOWN else None), single_threaded_blas():
                 calls[name]()
 
-        with (
-            progress(label, 0, len(calls)) as advance,
-            ThreadPoolExecutor(_MOST_AT_ONCE) as threads,
-        ):
-            try:
+        threads, mistakes = ThreadPoolExecutor(_MOST_AT_ONCE), []
+        try:
+            with progress(label, 0, len(calls)) as advance:
                 for finished in as_completed([threads.submit(make, name) for name in calls]):
-                    finished.result()
+                    error = finished.exception()
+                    if isinstance(error, BnspError) and not isinstance(error, UnavailableError):
+                        mistakes.append(error)
+                    elif error:
+                        raise error
                     advance()
-            except BaseException:
-                self._dispatcher.stop()  # or the other threads would go on to their ends
-                threads.shutdown(wait=False, cancel_futures=True)
-                raise
+        except BaseException as error:
+            self._dispatcher.stop()
+            threads.shutdown(not isinstance(error, KeyboardInterrupt), cancel_futures=True)
+            raise
+        threads.shutdown()
+        if mistakes:
+            raise mistakes[0]
 
     def map(
         self,

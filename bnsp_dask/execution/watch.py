@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import secrets
 import threading
 import time
 from collections import Counter
@@ -56,6 +57,8 @@ class Watch:
     def __init__(self) -> None:
         self.patience, self.hint = "1h", ""
         self.fault: Exception | None = None
+        self.prefix = f"bnsp-{secrets.token_hex(4)}"  # of this run's keys
+        self.task_bytes = 0  # of its latest stage
         self._last_look = self._last_work = time.monotonic()
         self._workers: dict[str, tuple[float, float, Seen]] = {}  # first seen, and last seen as
         self._losses, self._lives = Counter[str](), Counter[str]()
@@ -97,6 +100,8 @@ class Watch:
 
     def _note_loss(self, first_seen: float, last_seen: float, worker: Seen) -> None:
         for key, seconds in worker.running.items():
+            if not key.startswith(self.prefix):
+                continue
             self._losses[key] += 1
             self._lives[key] += seconds >= max(_WHOLE_LIFE * (last_seen - first_seen), 2)
             if self._lives[key] >= _MOST_LIVES or self._losses[key] >= _MOST_LOSSES:

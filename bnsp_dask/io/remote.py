@@ -25,7 +25,8 @@ class RemoteFile(PurePosixPath):
     """A URL, with a path's name, suffix and parents."""
 
     def __str__(self) -> str:
-        return re.sub(r":/+", "://", super().__str__(), count=1)
+        text = super().__str__()
+        return re.sub(r":/+", ":///" if text.startswith("file:") else "://", text, count=1)
 
     def ask(self, question: str, *arguments: Any) -> Any:
         """Call a method of its file system. Gives None if there is no such file."""
@@ -67,7 +68,8 @@ def stamps(files: Iterable[Path | RemoteFile]) -> dict[str, list[Any]]:
 
 
 def _remote_stamp(file: RemoteFile) -> list[Any]:
-    described = file.ask("info") or {}
+    if (described := file.ask("info")) is None:
+        return []
     versions = [str(described[key]) for key in _VERSIONS if described.get(key)]
     return [described.get("size"), *(versions or [secrets.token_hex()])]  # else it may have changed
 
@@ -81,7 +83,7 @@ def fetched(files: Iterable[RemoteFile], beside: Iterable[RemoteFile]) -> Iterat
         if ".." in file.parts:
             raise BnspError(f"{file} has .. in it. Write the URL without that.")
         (path := copy_of(file, folder)).parent.mkdir(parents=True, exist_ok=True)
-        if needed[file] or file.ask("isfile"):
+        if needed[file] or file.ask("info"):
             file.ask("get_file", str(path))
         if needed[file] and not path.is_file():
             raise BnspError(f"No such file:\n  {file}")

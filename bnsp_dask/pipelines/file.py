@@ -119,7 +119,7 @@ def _read_step(
         changes["genotypes"] = _paths(changes["genotypes"], False, path, f"{where}genotypes")
     changes["variants"] = expand_lists(FitChanges.of(changes, where).variants, path.parent)
     settings = analysis.settings.of({"seed": seed} | table, where)
-    return Step(name, analysis, settings, FitChanges.of(changes, where))
+    return Step(name, analysis, settings, analysis.fit_changes.of(changes, where))
 
 
 def _read_ingest(tables: Any, path: Path, seed: int) -> IngestStep:

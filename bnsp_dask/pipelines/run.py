@@ -241,9 +241,16 @@ def _run_steps(
         if _is_to_do(store := folders[step.name] / RESULT, fit):
             logger.info("Running %s", step.heading)
             runs[step.name] = Run(step.analysis, fit, step.settings, store)
-    finish_together(runner, runs, overwrite=False)
+    mistake = None
+    try:
+        finish_together(runner, runs, overwrite=False)
+    except UnavailableError:
+        raise
+    except BnspError as error:
+        mistake = error  # the other steps still get their exports and reports
     for step, _ in checked:
-        store = folders[step.name] / RESULT
+        if read_attributes(store := folders[step.name] / RESULT) is None:
+            continue
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # given below
             if step.name in runs:
                 runs[step.name].result(f"{step.heading}: " if len(runs) > 1 else "")
@@ -257,6 +264,8 @@ def _run_steps(
             warn(ConvergenceWarning(message))
         state = "done" if step.name in runs else "unchanged"
         rows[step.name] = {"state": state, "store": store.url, "converged": attributes.converged}
+    if mistake:
+        raise mistake
     return rows
 
 

@@ -21,7 +21,7 @@ from bnsp_dask.screening.calibration import count_null, effective_tests
 from bnsp_dask.screening.rows import LARGEST_FAMILY
 from bnsp_dask.screening.settings import ANALYSIS, ScreenSettings
 from bnsp_dask.screening.stages import Stages, batch_size
-from bnsp_dask.screening.tasks import Tasks
+from bnsp_dask.screening.tasks import LEAST_DOF, Tasks
 from bnsp_dask.screening.variables import GENOME_WIDE, VARIABLES, Attributes
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.location import Location, PathLike
@@ -104,8 +104,7 @@ def screen(
 
 class Fit(BaseFit):
     def __init__(self, cohort: Cohort, settings: ScreenSettings) -> None:
-        if cohort.genotypes is None:
-            raise BnspError(f"{named('genotypes')} is missing.")
+        assert cohort.genotypes is not None
         self.settings, self.catalogue = settings, read_catalogue(cohort.genotypes)
         if self.catalogue.multiallelic.all():
             raise BnspError(f"Every variant of {cohort.genotypes} has several alternative alleles.")
@@ -115,7 +114,9 @@ class Fit(BaseFit):
             logger.warning("Not in the genotypes file (%d): %s.", len(lacking), listing(lacking))
         unwanted = {**cohort.unwanted, **dict.fromkeys(lacking, NO_GENOTYPES)}
         self.cohort, space = cohort._replace(unwanted=unwanted), cohort.space
-        self.design = design = self.cohort.design(settings, settings.zeros == "value", least_dof=10)
+        self.design = design = self.cohort.design(
+            settings, settings.zeros == "value", least_dof=LEAST_DOF
+        )
         first = np.unique(design.nesting.person, return_index=True)[1]
         if (largest := np.bincount(design.nesting.family[first]).max()) > LARGEST_FAMILY:
             raise BnspError(
@@ -133,7 +134,7 @@ class Fit(BaseFit):
         drawn = count_null(len(self.catalogue.variants)) * strip.stop // space.size
         vectors = 14 * strip.stop + max(10 * batch_size(len(first)), 16 * drawn)
         self.task_bytes = len(design.rows) * (vectors + 40 * design.adjustment.matrix.shape[1])
-        self.task_bytes += 2**26
+        self.task_bytes += 2**28 if design.nesting.has_relatives else 2**26
 
     @property
     def inputs(self) -> str:
@@ -149,7 +150,7 @@ class Fit(BaseFit):
         draft.save("people", {"samples": self.samples, **design.nesting._asdict()})
         tasks = Tasks(self.values, file, draft, self.settings)
         stages = Stages(runner, tasks, self.catalogue, design.nesting.people)
-        found = stages.run(design.nesting.has_relatives)
+        found = stages.run()
         tested, peaks = found["variant_p"].dropna(), found["peak_voxel"].to_numpy()
         threshold = max(0.05 / len(tested), GENOME_WIDE)
         found["significant"] = found["variant_p"] <= threshold

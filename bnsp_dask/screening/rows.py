@@ -34,6 +34,21 @@ def centred(dosages: Floats) -> Floats:
     return dosages
 
 
+def independent_variants(sample: Floats, nesting: Nesting) -> float:
+    """Count what centred variants are worth, by how alike they make strangers seem."""
+    if not len(sample):
+        return 0
+    people, strangers = _standardised(sample), nesting.person[np.unique(nesting.family, True)[1]]
+    likeness = np.einsum("pv,pv->p", people[strangers], people[np.roll(strangers, 1)])
+    return 1 / max(float(np.square(likeness).mean()), 1 / len(sample))
+
+
+def _standardised(sample: Floats) -> Floats:
+    """Give unit vectors on (person, variant), in which each variant counts alike."""
+    scaled = (sample / np.linalg.norm(sample, axis=1, keepdims=True)).T
+    return scaled / np.linalg.norm(scaled, axis=1, keepdims=True).clip(1e-30)
+
+
 class Rows(NamedTuple):
     of_people: sparse.csr_array  # (row, person): makes g*
     of_scans: sparse.csr_array  # (row, scan): makes r* from weighted residuals
@@ -129,8 +144,7 @@ def _axes(nesting: Nesting, sample: Floats, visits: Integers) -> tuple[sparse.cs
     family = np.zeros(len(visits), int)
     family[nesting.person] = nesting.family
     order, blocks, sizes = np.argsort(family, kind="stable"), [], []
-    scaled = (sample / np.linalg.norm(sample, axis=1, keepdims=True)).T.astype(float)
-    scaled /= np.linalg.norm(scaled, axis=1, keepdims=True).clip(1e-30)
+    scaled = _standardised(sample)
     for members in np.split(order, np.cumsum(np.bincount(family))[:-1]):
         kinship = scaled[members] @ scaled[members].T
         np.fill_diagonal(kinship, 1)

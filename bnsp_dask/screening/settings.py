@@ -1,9 +1,9 @@
 """The options of a screen, and its row in the registry."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal
 
 from bnsp_dask.analysis import Analysis
-from bnsp_dask.options import DesignSettings, option
+from bnsp_dask.options import DesignSettings, FitChanges, Usage, option
 
 
 class ScreenSettings(DesignSettings):
@@ -19,6 +19,10 @@ class ScreenSettings(DesignSettings):
     weigh_scans: bool = option(True, "Weigh noisy scans less, and omit wild values.")
 
 
+class ScreenChanges(FitChanges):
+    genotypes: Annotated[Any, Usage("FILE", "path")] = option(..., "The .bed, .pgen or BGEN file.")
+
+
 ANALYSIS = Analysis(
     name="screen",
     summary="Test every variant of a genotypes file for an effect anywhere in the brain.",
@@ -27,4 +31,5 @@ ANALYSIS = Analysis(
     kind="screen result",
     settings=ScreenSettings,
     dimension="voxel",
+    fit_changes=ScreenChanges,
 )

@@ -13,12 +13,11 @@ from bnsp_dask.execution.runner import Runner, Stage
 from bnsp_dask.io.genotypes.bulk import Catalogue
 from bnsp_dask.screening.calibration import Curve, pvalues
 from bnsp_dask.screening.peaks import CLUMP_BASES, CLUMPED
-from bnsp_dask.screening.tasks import Batch, Tasks
+from bnsp_dask.screening.tasks import FOR_KINSHIP, Batch, Tasks
 from bnsp_dask.screening.variables import UNTESTED
 
 _IN_A_BATCH, _LEAST_BATCH, _MOST_BATCH = 2**23, 512, 8192  # dosages; variants
 _IN_A_TASK = 2**39  # multiplications, which take some ten seconds
-_FOR_KINSHIP = 2048  # variants
 
 
 def batch_size(people: int) -> int:
@@ -33,11 +32,10 @@ class Stages:
         self.voxels = self.null_variants = 0
         self.curves: list[Curve] = []
 
-    def run(self, has_relatives: bool) -> pd.DataFrame:
+    def run(self) -> pd.DataFrame:
         """Run them all, and give the variables on `variant`."""
         tasks, strips = self.tasks, self.tasks.cohort.strips()
-        wanted = min(_FOR_KINSHIP, 2 * self.batch) if has_relatives else 1
-        sampled = self.biallelic[:: -(-len(self.biallelic) // wanted)]
+        sampled = self.biallelic[:: -(-len(self.biallelic) // (32 * FOR_KINSHIP))]
         self._run("Preparing", [self.catalogue.places[sampled]], tasks.prepare)
         self._run("Ranking voxels", strips, tasks.rank)
         counts = [self.draft.load(f"counts/{each.start}")["voxels"] for each in strips]
@@ -48,7 +46,9 @@ class Stages:
             )
         self.voxels, found = sum(counts), self._search(strips)
         tested = np.flatnonzero(found["untested"] == 0)
-        found["lead"] = self._clump(found["variant_p"].to_numpy(), tested)
+        found["lead"] = self._clump(
+            found["variant_p"].to_numpy(), found.pop("largest").to_numpy(), tested
+        )
         effects = self._fit_peaks(found["peak_voxel"].to_numpy(), strips)
         names = ("peak_effect", "peak_standard_error", "peak_p")
         return found.assign(**dict(zip(names, effects, strict=True)))
@@ -97,13 +97,14 @@ class Stages:
             )
         chance = pvalues(self.curves, found["largest"], found["uneven"], dof)
         table["variant_p"] = pd.Series(chance, tested)
+        table["largest"] = pd.Series(found["largest"], tested)
         table["peak_voxel"] = pd.Series(found["voxel"], tested).reindex(table.index, fill_value=-1)
         return table
 
-    def _clump(self, chance: Floats, tested: Integers) -> Integers:
+    def _clump(self, chance: Floats, largest: Floats, tested: Integers) -> Integers:
         """Give the lead of each of the strongest variants, and -1 for the rest."""
         strong = tested[chance[tested] <= max(CLUMPED, 0.05 / len(tested))]
-        strong = strong[np.argsort(chance[strong], kind="stable")]
+        strong = strong[np.lexsort((-largest[strong], chance[strong]))]  # the least p-values tie
         variants, lead = self.catalogue.variants.iloc[strong], np.full(len(chance), -1)
         if not len(strong):
             return lead

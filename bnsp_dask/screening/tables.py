@@ -30,7 +30,7 @@ class Queries(BaseQueries):
 
         Parameters
         ----------
-        threshold : float, optional
+        threshold : float, default None
             The largest p-value, up to 0.001. By default the screen's own.
 
         Returns

@@ -17,14 +17,14 @@ from bnsp_dask.io.genotypes.bulk import GenotypeFile
 from bnsp_dask.screening import calibration
 from bnsp_dask.screening.peaks import clump, least_squares
 from bnsp_dask.screening.products import Peaks, find_peaks
-from bnsp_dask.screening.rows import Rows, centred
+from bnsp_dask.screening.rows import Rows, centred, independent_variants
 from bnsp_dask.screening.settings import ScreenSettings
 from bnsp_dask.screening.variables import UNTESTED
 from bnsp_dask.storage.draft import Draft
 
 _AT_ONCE = 2**19  # values that are worked on together
-_FOR_KINSHIP = 0.05  # the least frequency of the minor allele
-_LEAST_DOF = 10
+FOR_KINSHIP, _FEWEST, _MOST_HELD = 2048, 20, 2**24  # variants, independent ones, and dosages
+LEAST_DOF = 20
 
 
 class Batch(NamedTuple):
@@ -50,19 +50,30 @@ class Tasks:
         if self.settings.weigh_scans:
             levels = noise_levels(self.cohort.sample(), design["adjustment"])
             noise = np.where(self.cohort.checked, levels, 1)
-        dosages = self._read(sampled)
-        frequency, missing = _describe(dosages)
-        useful = (np.abs(frequency - 0.5) <= 0.5 - _FOR_KINSHIP) & (missing < 0.5)
-        sample = centred(dosages[useful])
-        sample = sample[sample.any(axis=1)]
-        if nesting.has_relatives and not len(sample):
-            raise BnspError(f"{self.genotypes.path} has no common variant, to measure kinship by.")
-        if (rows := Rows.of(design["adjustment"], noise, nesting, sample)).dof < _LEAST_DOF:
+        sample = self._for_kinship(sampled, nesting) if nesting.has_relatives else np.zeros((0, 0))
+        if (rows := Rows.of(design["adjustment"], noise, nesting, sample)).dof < LEAST_DOF:
             raise BnspError(
-                f"A screen needs {_LEAST_DOF} more people with genotypes of their own than the "
+                f"A screen needs {LEAST_DOF} more people with genotypes of their own than the "
                 f"adjustment has columns, and here are {rows.dof}."
             )
         self.draft.save("rows", rows.as_arrays())
+
+    def _for_kinship(self, sampled: Integers, nesting: Nesting) -> Floats:
+        """Read common variants from all over the file, until there are enough."""
+        parts, wanted = [], min(FOR_KINSHIP, _MOST_HELD // nesting.people)
+        for start in range(turns := -(-len(sampled) // 256)):
+            frequency, missing = _describe(dosages := self._read(sampled[start::turns]))
+            parts.append(centred(dosages[(np.abs(frequency - 0.5) <= 0.45) & (missing < 0.5)]))
+            if sum(map(len, parts)) >= wanted:
+                break
+        sample = np.vstack(parts)
+        if (worth := independent_variants(sample := sample[sample.any(axis=1)], nesting)) < _FEWEST:
+            raise BnspError(
+                f"Relatives' kinship cannot be measured on {self.genotypes.path}, whose common "
+                f"variants are worth {worth:.0f} independent ones. Screen a whole chromosome, or "
+                "map these few with bnsp voxelwise."
+            )
+        return sample
 
     def rank(self, strip: slice) -> None:
         """Turn a strip into unit vectors, and draw its share of the null variants."""
@@ -165,6 +176,7 @@ class Tasks:
             left = vectors.any(axis=1)
             untested[passed[some][~left]] = UNTESTED.index("explained by the adjustment")
             unit[done : (done := done + left.sum())] = vectors[left]
+        frequency[untested > 0] = np.nan  # a list of singletons would tell who is in the cohort
         return unit[:done], {"frequency": frequency, "missing_share": missing, "untested": untested}
 
     def _read(self, places: Integers) -> Floats:

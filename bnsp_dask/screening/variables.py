@@ -28,7 +28,7 @@ VARIABLES = (
     _of_variant("variant_p", "P-value of an effect anywhere in the brain", "float64"),
     _of_variant("significant", "Whether that is within the attribute threshold", "bool"),
     _of_variant("lead", "Number, along variant, of the lead of its clump; -1 for none", "int32"),
-    _of_variant("frequency", "Of the counted allele, among those fitted"),
+    _of_variant("frequency", "Of the counted allele, among those fitted; NaN if untested"),
     _of_variant("missing_share", "Of the people who lack a call"),
     _of_variant(
         "untested",

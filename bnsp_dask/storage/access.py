@@ -19,12 +19,15 @@ def allowed_bits(sources: Iterable[Location], out: Location) -> int:
     """Find the permission bits that `out` may have: a class of users must reach every source."""
     if not out.is_local:
         return _EVERYONE
+    sources = list(sources)
+    if not all(source.is_local for source in sources):
+        return _OWNER  # who may read a bucket is not known here
     target = Path(out.url)
     existing = next(path for path in (target, *target.parents) if path.exists())
     group = existing.stat().st_gid
     if existing != target and not existing.stat().st_mode & stat.S_ISGID and os.name == "posix":
         group = os.getegid()
-    files = {Path(source.url) for source in sources if source.is_local}
+    files = {Path(source.url) for source in sources}
     # A closed folder hides what is in it, but one that also holds `out` hides that too.
     folders = {folder for file in files for folder in file.parents} - set(target.parents)
     bits = [_reach(path, 0o005 if path.is_dir() else 0o004, group) for path in files]

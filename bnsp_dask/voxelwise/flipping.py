@@ -64,13 +64,10 @@ class ScoreTest:
         return [tile._replace(probes=np.zeros(0)) for tile in self._read_tiles()]
 
     def _flipped(self, count: int, rng: np.random.Generator, has_observed: bool) -> Batch:
-        # Map by map, so that terms of any width get the same flips from the same generator.
-        signs = np.where(rng.random((count, self._count)) < 0.5, -1, 1).T.astype(np.float32)
-        if has_observed:
-            signs[:, 0] = 1
+        signs = self._signs(count, rng, has_observed)
 
         def summed(tile: Scores) -> tuple[Floats, ...]:
-            sums = (tile.by_group.reshape(-1, self._count) @ signs).reshape(-1, self._width, count)
+            sums = _flipped_sums(tile, signs)
             if has_observed:
                 sums[..., 0] = tile.observed
             sums /= np.sqrt(tile.share)[..., None]
@@ -80,27 +77,39 @@ class ScoreTest:
         noisy, by_scan = excess > 1, signs[self._groups]
         for number in range(self._cell_of.max() + 1):
             cell, here = self._cell(number), self._cell_of == number
-            columns, roots = cell.null_columns(by_scan, shuffled=False)
+            columns, roots = cell.null_columns(by_scan[..., None] * cell.term[:, None])
             _transform(z, np.flatnonzero(here & ~noisy), roots)
             _transform(z, np.flatnonzero(here & noisy), roots @ cell.restoring(columns))
         if self.model.covariance.nesting.is_dependent:
             return Batch(z, dof, np.ones_like(dof), np.ones_like(dof))
         return Batch(z, dof, 1 / excess, 1 + taken * noisy)
 
-    def _permuted(self, count: int, rng: np.random.Generator, has_observed: bool) -> Batch:
-        rows, cell = permuted_subjects(self.model), self._cell(0)
-        orders = np.repeat(np.arange(len(self._groups))[:, None], count, axis=1)
-        orders[rows] = np.column_stack([rng.permutation(rows) for _ in range(count)])
+    def _signs(self, count: int, rng: np.random.Generator, has_observed: bool) -> Floats:
+        # Map by map, so that terms of any width get the same flips from the same generator.
+        signs = np.where(rng.random((count, self._count)) < 0.5, -1, 1).T.astype(np.float32)
         if has_observed:
-            orders[rows, 0] = rows
-        columns, roots = cell.null_columns(orders, shuffled=True)
-        changes = (cell.term[orders[rows]] - cell.term[rows, None]).reshape(len(rows), -1)
+            signs[:, 0] = 1
+        return signs
+
+    def _permuted(self, count: int, rng: np.random.Generator, has_observed: bool) -> Batch:
+        """Permute some subjects. Any others are flipped, or their effect would stay in each map."""
+        rows, cell = permuted_subjects(self.model), self._cell(0)
+        orders = np.column_stack([rng.permutation(rows) for _ in range(count)])
+        if has_observed:
+            orders[:, 0] = rows
+        signs: Floats = np.ones((self._count, count), np.float32)
+        if len(rows) < len(self._groups):
+            signs = self._signs(count, rng, has_observed)
+        maps = signs[self._groups, :, None] * cell.term[:, None]
+        changes = (cell.term[orders] - maps[rows]).reshape(len(rows), -1).astype(np.float32)
+        maps[rows] = cell.term[orders]
+        columns, roots = cell.null_columns(maps)
         squares = np.square(columns[rows]).reshape(len(rows), -1)
 
         def summed(tile: Scores) -> tuple[Floats, ...]:
             gaps = np.isnan(tile.residuals)
-            z = np.where(gaps, 0, tile.residuals) @ changes.astype(np.float32)
-            z = z.reshape(len(z), count, -1) + tile.observed[:, None]
+            z = (np.where(gaps, 0, tile.residuals) @ changes).reshape(len(gaps), count, -1)
+            z += _flipped_sums(tile, signs).mT
             _transform(z, np.arange(len(z)), roots)
             some = np.flatnonzero(gaps.any(axis=1))
             shares = np.maximum(1 - gaps[some] @ squares, 1e-12)
@@ -109,6 +118,11 @@ class ScoreTest:
 
         z, dof = joined(map(summed, self._tiles()), self.model.voxels)
         return Batch(z, dof, np.ones_like(dof), np.ones_like(dof))
+
+
+def _flipped_sums(tile: Scores, signs: Floats) -> Floats:
+    """Sum the groups' scores with signs on (group, map), giving (voxel, column, map)."""
+    return (tile.by_group.reshape(-1, len(signs)) @ signs).reshape(*tile.observed.shape, -1)
 
 
 def _transform(z: Floats, voxels: Integers, matrices: Floats) -> None:

@@ -10,7 +10,7 @@ if a group is noisier in a part of the brain, or V is wrong. An independent scan
 Many families are dealt into groups that flip together, which keeps that true.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from bnsp_dask.voxelwise.term_model import Cell, TermModel, inverse_root
 MOST_GROUPS = 256
 STEP = 0.7  # between cells. V sets only the power, so few will do
 _EXCESS = 1.3  # of a variance, which chance or a real effect easily gives
-_WEIGHTIEST = 32  # subjects, who hold nearly all of a term that must be permuted
+_WEIGHTIEST = 32  # subjects, among whom are the few that a permuted term rests on
 
 
 class Scores(NamedTuple):
@@ -116,9 +116,8 @@ class Flipping(Cell):
             probes=self.probes(residuals),
         )
 
-    def null_columns(self, drawn: Any, shuffled: bool) -> tuple[Floats, Floats]:
-        """Give the null maps' unit columns, and the matrices that make them so."""
-        maps = self.term[drawn] if shuffled else drawn[..., None] * self.term[:, None]
+    def null_columns(self, maps: Floats) -> tuple[Floats, Floats]:
+        """Make columns on (subject, map, column) orthonormal, and give the matrices that do so."""
         left, roots = self.adjusted(maps)
         return np.moveaxis(np.moveaxis(left, 1, 0) @ roots, 0, 1), roots
 

@@ -107,7 +107,7 @@ def test_a_traceback_reaches_into_the_worker(command, image_cohort, tmp_path, mo
     printed = command(
         "--traceback", "voxelwise", image_cohort, "--terms", "age", "--out", tmp_path
     )[1]
-    assert "in sum_block" in printed
+    assert "in sum_strip" in printed
 
 
 @pytest.mark.parametrize(

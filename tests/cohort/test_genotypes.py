@@ -8,8 +8,8 @@ from bed_reader import to_bed
 import bnsp_dask as bnsp
 from bnsp_dask.cohort.genotypes import read_dosages
 from bnsp_dask.cohort.participants import read_participants
-from bnsp_dask.cohort.settings import IngestSettings
 from bnsp_dask.io.genotypes import read_genotypes
+from bnsp_dask.options import split_names
 from bnsp_dask.storage.opening import open_whole
 from tests.cohorts import participants, symmetric
 from tests.genotype_files import WRITERS, Site, write_genotypes
@@ -124,11 +124,7 @@ def test_prediction_needs_the_fits_allele_and_transform(files, rng):
 
 def join(path, subjects, variants="rs1"):
     table = pd.DataFrame({"age": 30}, subjects)
-    return read_dosages(
-        table.index,
-        table.columns,
-        IngestSettings(participants=table, genotypes=path, variants=variants),
-    )
+    return read_dosages(table.index, table.columns, path, split_names(variants), "additive")
 
 
 @pytest.mark.parametrize("ending", WRITERS)

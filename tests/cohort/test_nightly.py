@@ -105,6 +105,7 @@ def test_sources_at_urls_give_the_cohort_of_the_same_files_on_a_disk(kind, rng, 
     fsspec.filesystem("memory").put(str(folder), url := f"memory://{tmp_path.name}", recursive=True)
     for name, root in (("local", folder), ("remote", url)):
         ingest(pattern and f"{root}/{pattern}", f"{root}/t.tsv", tmp_path / name, **options)
+    assert (tmp_path / "remote").stat().st_mode & 0o077 == 0
     for group in ("", "participants"):
         pair = (bnsp.open_store(tmp_path / name, group) for name in ("local", "remote"))
         xr.testing.assert_identical(*pair)

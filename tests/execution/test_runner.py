@@ -153,7 +153,11 @@ def test_many_cores_get_processes_which_end_with_the_run(tmp_path):
     assert (len(others), any(each.is_running() for each in others)) == (2, False)
 
 
-def test_runs_go_side_by_side_and_one_failure_stops_the_rest(tmp_path):
+def lose_the_disk(number):
+    raise bnsp.UnavailableError("the disk is gone")
+
+
+def test_runs_go_side_by_side_and_a_mistake_spares_the_rest_as_a_lost_disk_does_not(tmp_path):
     def run(name, task, count):
         draft = begin(Location.of(tmp_path / name), "network result", "", {})
         return functools.partial(runner.run, draft, Stage("Working", count, task, sequences=1))
@@ -164,7 +168,12 @@ def test_runs_go_side_by_side_and_one_failure_stops_the_rest(tmp_path):
         (tmp_path / "fail-0").touch()
         calls = {"c": run("c", functools.partial(note, tmp_path / "log"), 1)}
         with pytest.raises(bnsp.BnspError, match="task 0 failed"):
-            runner.side_by_side("Both", calls | {"d": run("d", abs, 100_000)})
+            runner.side_by_side("Both", calls | {"e": run("e", abs, 20)})
+        assert bnsp.info(tmp_path / "e")["Working"] == "20 of 20 tasks"
+        with pytest.raises(bnsp.UnavailableError, match="the disk is gone"):
+            runner.side_by_side(
+                "Both", {"f": run("f", lose_the_disk, 1), "d": run("d", abs, 100_000)}
+            )
     assert not bnsp.info(tmp_path / "d")["Working"].startswith("100000")
 
 
@@ -185,6 +194,20 @@ def test_blas_is_limited_in_each_thread_where_the_limit_is_the_threads_own(monke
     monkeypatch.setattr(blas._controller, "limit", limit)
     with ThreadPoolExecutor(1) as threads:
         assert threads.submit(within).result() == (1, 8)
+
+
+def test_losing_the_workers_after_a_task_has_ended_does_not_hang(monkeypatch):
+    with Runner(1) as runner:
+        client, gather = runner._dispatcher.client, runner._dispatcher._gather
+        runner._dispatcher._watch.patience = "1s"
+
+        def too_late(done):
+            client.sync(client.cluster.workers[0].close)
+            return gather(done)
+
+        monkeypatch.setattr(runner._dispatcher, "_gather", too_late)
+        with pytest.raises(bnsp.UnavailableError, match="No worker came"):
+            dict(runner.map("Negating", abs, [-1], in_process=False))
 
 
 def blas_threads(_=None):

@@ -13,7 +13,7 @@ def look(monkeypatch):
     now = [0.0]
     monkeypatch.setattr(watch, "time", SimpleNamespace(monotonic=lambda: now[0]))
     watching = watch.Watch()
-    watching.patience = "10s"
+    watching.patience, watching.prefix = "10s", "ours"
 
     def show(**workers):
         now[0] += 2
@@ -22,8 +22,8 @@ def look(monkeypatch):
     return show
 
 
-def running(seconds, key="task"):
-    return Seen("", False, 1, {key: seconds})
+def running(seconds):
+    return Seen("", False, 2, {"ours-1": seconds, "theirs": 100})
 
 
 def test_a_task_that_takes_two_whole_lives_ends_the_run_and_one_begun_late_does_not(look):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bnsp_dask.execution.job_queue import wall_seconds
+from bnsp_dask.execution.cluster_file import wall_seconds
 
 SIXTY = st.integers(0, 59)
 

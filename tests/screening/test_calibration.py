@@ -56,6 +56,7 @@ def test_visits_and_identical_twins_are_one_row_and_siblings_are_made_uncorrelat
     assert len(rows.basis) == 99
     np.testing.assert_allclose(np.cov(rows.of_people @ counts.T), np.eye(99), atol=0.05)
     kinship, residuals = np.corrcoef(counts.T[person]), rng.normal(size=101)
+    kinship *= nesting.family[:, None] == nesting.family
     score = counts[0, person] @ np.linalg.solve(kinship + np.eye(101), residuals)
     assert (rows.of_people @ counts[0]) @ (rows.of_scans @ residuals) == pytest.approx(
         score, abs=0.1

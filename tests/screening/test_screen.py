@@ -31,7 +31,7 @@ def study(tmp_path_factory):
     cohort = bnsp.ingest_images(as_images(values, ids(PEOPLE)), table, folder / "cohort")
     order = rng.permutation(PEOPLE - 1)
     names = [f"rs{n}" for n in range(57)] + ["=twice", "=twice", "."]
-    sites = [Site(x, counts[n, order], position=1000 + n) for n, x in enumerate(names)]
+    sites = [Site(x, counts[n, order], position=min(1000 + n, 1058)) for n, x in enumerate(names)]
     for ending in (".bed", ".pgen", ".bgen"):
         write_genotypes(folder / f"all{ending}", [ids(PEOPLE)[n] for n in order], sites)
     bnsp.screen(cohort, folder / "all.bed", folder / "screen", adjust="age,site")
@@ -53,7 +53,8 @@ def test_the_planted_variant_leads_its_twin_and_the_filters_say_why(found):
     assert found.untested.values[:7].tolist() == [0, 0, 1, 2, 0, 4, 0]
     assert found.variant_p.isnull().sum() == 3
     assert found.attrs["left_out"] == {"no genotypes": 1}
-    assert found.variant.values[-3:].tolist() == [f"22:{n}:G:A" for n in (1057, 1058, 1059)]
+    assert found.variant.values[-3:].tolist() == ["22:1057:G:A", "22:1058:G:A", "22:1058:G:A~2"]
+    assert found.frequency.isnull().equals(found.variant_p.isnull())
     assert 60 < found.effective_tests < 180  # of 120 independent voxels
 
 
@@ -152,6 +153,16 @@ def test_what_cannot_be_screened_is_named(file, options, message, study, tmp_pat
     path = file if "://" in file else study[0] / file
     with pytest.raises(bnsp.BnspError, match=message):
         bnsp.screen(study[0] / "cohort", path, tmp_path / "s", **options)
+
+
+def test_kinship_is_not_guessed_from_one_linked_block(study, tmp_path):
+    folder, table, counts = study
+    sites = [Site(f"rs{n}", counts[n % 2], position=n) for n in range(300)]
+    file, pairs = write_genotypes(tmp_path / "g.bed", ids(PEOPLE), sites), table.index // 2
+    with pytest.raises(bnsp.BnspError, match=r"kinship cannot be measured .* worth \d indep"):
+        bnsp.screen(
+            folder / "cohort", file, tmp_path / "s", participants=table.assign(family_id=pairs)
+        )
 
 
 @pytest.mark.slow

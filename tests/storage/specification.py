@@ -37,6 +37,19 @@ def variable_tables():
     return "\n".join(lines)
 
 
+def freeze_screen(out):
+    rng = np.random.default_rng(0)
+    table = participants(rng, 30)[["participant_id", "age"]]
+    sites = [Site(f"rs{n}", rng.binomial(2, 0.5, 30), position=n) for n in range(4)]
+    images = as_images(rng.normal(size=(30, 3, 2, 2)), table["participant_id"])
+    with tempfile.TemporaryDirectory() as name:
+        Path(name).chmod(0o755)  # or the store would be as private
+        file = write_genotypes(Path(name) / "genotypes.bed", list(images), sites)
+        bnsp.screen(
+            bnsp.ingest_images(images, table, Path(name) / "cohort"), file, out, overwrite=True
+        )
+
+
 def freeze(folder):
     rng = np.random.default_rng(0)
     table = participants(rng, 20)[["participant_id", "age", "site"]]
@@ -44,12 +57,7 @@ def freeze(folder):
     images = as_images(rng.normal(size=(20, 3, 2, 2)), subjects)
     cohort = bnsp.ingest_images(images, table, folder / "images.zarr", **again)
     bnsp.fit_voxelwise(cohort, "age", folder / "maps.zarr", adjust="site", **again)
-    sites = [
-        Site(f"rs{n}", np.random.default_rng(n).binomial(2, 0.5, 20), position=n) for n in range(4)
-    ]
-    with tempfile.TemporaryDirectory() as scratch:
-        file = write_genotypes(Path(scratch) / "genotypes.bed", list(subjects), sites)
-        bnsp.screen(cohort, file, folder / "screen.zarr", **again)
+    freeze_screen(folder / "screen.zarr")
     features = pd.DataFrame(rng.normal(size=(20, 3)), subjects, ["a", "b", "c"])
     bnsp.ingest_table(features, table, folder / "features.zarr", **again)
     halves = [{"left": each} for each in rng.normal(size=(20, 12))]

@@ -47,7 +47,7 @@ def test_the_specification_is_the_table():
 @pytest.mark.parametrize("version", ["v1", "v2"])
 def test_every_frozen_store_opens_whole(version):
     stores = {path: bnsp.open_store(path).load() for path in (FORMAT / version).glob("*.zarr")}
-    later = {"surface cohort"} if version == "v1" else set()
+    later = {"surface cohort", "screen result"} if version == "v1" else set()
     assert {store.attrs["kind"] for store in stores.values()} == set(KINDS) - later
     for path in stores:
         for group in xr.open_datatree(path, engine="zarr").subtree:
@@ -55,7 +55,7 @@ def test_every_frozen_store_opens_whole(version):
             xr.testing.assert_equal(ours, xr.open_zarr(path, group=group.path.strip("/") or None))
         assert bnsp.verify(path)["Verdict"].startswith("readable" if version == "v1" else "whole")
         heading, text = ("Methods", "bnsp") if path.stem == "study" else ("Subjects", "20")
-        assert bnsp.info(path)[heading] == text
+        assert bnsp.info(path)[heading] == ("30" if path.stem == "screen" else text)
 
 
 def test_the_same_run_is_done_and_another_needs_overwrite(image_cohort, tmp_path):

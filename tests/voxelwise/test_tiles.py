@@ -45,6 +45,7 @@ def model_of(term, voxels):
 @pytest.mark.parametrize("shuffled", [False, True])
 def test_the_observed_map_is_the_correlation_and_null_maps_have_unit_variance(shuffled, rng):
     term, values = rng.normal(size=1000), rng.normal(size=(1000, 30))
+    term[0] += 70 * shuffled
     values[:, 0] += term
     batches = score_test(model_of(term, 30), values).batches(511, rng, shuffled)
     z = np.hstack([batch.z[..., 0] for batch in batches])
@@ -67,3 +68,12 @@ def test_the_level_holds_in_groups_and_an_effect_is_found(carriers):
     assert np.mean(found) == pytest.approx(0.1, abs=3 * np.sqrt(0.09 / 400))
     values[:, 20:] += 7 * term[:, None] / carriers**0.5
     assert term_pvalue(score_test(model, values), [], effort, rng) <= 0.05
+
+
+def test_one_wild_value_in_a_term_does_not_hide_the_effect_of_the_rest(rng):
+    term = np.append(70, rng.normal(size=3999))
+    values = rng.normal(size=(4000, 40))
+    values[1:, :8] += 0.13 * term[1:, None]
+    model = model_of(term, 40)
+    assert model.families < 5
+    assert term_pvalue(score_test(model, values), [], Effort(511, 0.01, 0.1, 5), rng) <= 0.01

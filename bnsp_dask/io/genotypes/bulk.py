@@ -96,7 +96,10 @@ class Catalogue(NamedTuple):
 
 
 def read_catalogue(path: Path) -> Catalogue:
-    """List a file's samples and variants. Variants that share an id are named by their loci."""
+    """List a file's samples and variants. Variants that share an id are named by their loci.
+
+    If those are the same too, the second gets ~2.
+    """
     multiallelic = {}
     if (ending := path.suffix.lower()) == ".bgen":
         with open_bgen(path) as file:
@@ -115,6 +118,9 @@ def read_catalogue(path: Path) -> Catalogue:
     shared = table[table["variant"].duplicated(keep=False)]
     parts = (shared[name].astype(str) for name in ("position", "other", "counted"))
     table.loc[shared.index, "variant"] = shared["chromosome"].str.cat(list(parts), sep=":")
+    names = table["variant"][table["variant"].duplicated(keep=False)]
+    copies = names.groupby(names).cumcount()
+    table.loc[copies.index[copies > 0], "variant"] += "~" + (copies[copies > 0] + 1).astype(str)
     places = np.column_stack([table.pop("start"), table.pop("stop")])
     return Catalogue(
         GenotypeFile(path, len(samples), len(table), multiallelic), samples, table, places
