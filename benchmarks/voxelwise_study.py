@@ -68,9 +68,8 @@ def repeat(line, number):
             across, found = trial.space.across(effect > 0), qvalues[term] <= LEVEL
             row["found per 1,000 on the other bank"] = 1000 * found[across].mean()
             row["and of all null vertices"] = 1000 * found[effect == 0].mean()
-        rows.append(
-            row | (effect_scores(maps, trial, term) if trial.terms[term].shape[1] == 1 else {})
-        )
+        is_signed = trial.terms[term].shape[1] == 1 and not line.endswith("mixed")
+        rows.append(row | (effect_scores(maps, trial, term) if is_signed else {}))
     # A null term that shares a real one's set is no false finding: the claim is of the set.
     false = (qvalues <= LEVEL).any(axis=1) & ~np.isin(sets, [x for x in sets[:real] if x])
     rows += [

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bnsp_dask.arrays import Floats, Mask
+from bnsp_dask.arrays import Floats, Integers, Mask
 from bnsp_dask.design.robust import robust_sd, row_quantiles
 
 LEAST_POINTS = 20  # with fewer, a scan's noise cannot be told from one unusual value
@@ -66,28 +66,52 @@ def _effect_maps(values: Floats, basis: Floats) -> Floats:
     return np.linalg.svd(maps.T, full_matrices=False).U[:, : min(_MOST_MAPS, len(lengths) // 10)]
 
 
+def count_present(present: Mask) -> Integers:
+    """Count each point's subjects. Most have all, which is far quicker to see than to count."""
+    counts, gaps = np.full(present.shape[1], len(present)), ~present.all(axis=0)
+    counts[gaps] = present[:, gaps].sum(axis=0)
+    return counts
+
+
 def unit_residuals(values: Floats, present: Mask, inverse_noise: Floats, basis: Floats) -> Floats:
     """Regress each point's whitened values on a basis, and give the residuals unit length.
 
     The values are on (subject, point). A gap's residual is zero, as are all of a constant point's.
     """
-    gaps = ~present.all(axis=0)
-    highest = np.fmax.reduce(values, axis=0).astype(np.float64)
+    with np.errstate(over="ignore", invalid="ignore"):
+        residuals, left = _residuals(values, present, inverse_noise, basis)
+    # Single precision is twice as fast. It fails where nearly all is explained, or out of range.
+    if values.dtype == np.float32 and (again := left < 1e-3).any():
+        some = values[:, again].astype(float)
+        residuals[:, again] = _residuals(some, present[:, again], inverse_noise, basis)[0]
+    return residuals
+
+
+def _residuals(
+    values: Floats, present: Mask, inverse_noise: Floats, basis: Floats
+) -> tuple[Floats, Floats]:
+    """Give the unit residuals, and the share of each point's squares that they hold."""
+    gaps, dtype = ~present.all(axis=0), np.result_type(values, np.float32)
     # A shift keeps a large mean from swamping the variance, but needs an intercept to absorb it.
     has_intercept = np.allclose(basis @ (basis.T @ inverse_noise), inverse_noise)
-    residuals = values - (highest if has_intercept else np.zeros(len(highest)))
+    residuals = np.subtract(values, np.fmax.reduce(values) if has_intercept else 0, dtype=dtype)
     if gaps.any():
         np.copyto(residuals, 0, where=~present)
-    residuals *= inverse_noise[:, None]
-    before, coefficients = np.einsum("sv,sv->v", residuals, residuals), basis.T @ residuals
+    if (inverse_noise != 1).any():
+        residuals *= inverse_noise[:, None].astype(dtype)
+    columns = basis.astype(dtype, copy=False)
+    before, coefficients = np.einsum("sv,sv->v", residuals, residuals), columns.T @ residuals
     if gaps.any() and basis.size:
         size = basis.shape[1]
         pairs = (basis[:, :, None] * basis[:, None]).reshape(len(basis), -1)
         grams = (present[:, gaps].T @ pairs).reshape(-1, size, size) + 1e-10 * np.eye(size)
-        coefficients[:, gaps] = np.linalg.solve(grams, coefficients.T[gaps, :, None])[..., 0].T
-    residuals -= basis @ coefficients
+        products = basis.T @ residuals[:, gaps]
+        coefficients[:, gaps] = np.linalg.solve(grams, products.T[..., None])[..., 0].T
+    residuals -= np.dot(columns, coefficients)
     if gaps.any():
         residuals *= present
     after = np.einsum("sv,sv->v", residuals, residuals)
-    residuals *= np.where(after > 1e-10 * before, after, np.inf) ** -0.5
-    return residuals.astype(np.float32)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        left = np.nan_to_num(after / before, posinf=0) * (before > np.finfo(dtype).tiny ** 0.5)
+    residuals *= np.where(left > 1e-10, after, np.inf) ** -0.5
+    return residuals.astype(np.float32, copy=False), left

@@ -41,13 +41,15 @@ def array_metadata(
             CHUNKS[dim] if growing and dim == "subject" else min(limits.get(dim, size), size)
         )
         shards.append(chunks[-1] * min(entry.shards.get(dim, 1), -(-size // chunks[-1])))
+    # Fits read images several times. This level packs their gaps, and only copies their noise.
+    level = -1 if growing and "voxel" in entry.dims else 0
     documents: dict[str, Any] = {}
     zarr.create_array(
         MemoryStore(documents),
         shape=[sizes[dim] for dim in entry.dims],
         chunks=tuple(chunks),
         shards={"shape": tuple(shards), "index_location": "start"},  # type: ignore[arg-type]
-        compressors=[ZstdCodec(), Crc32cCodec()],
+        compressors=[ZstdCodec(level=level), Crc32cCodec()],
         chunk_key_encoding={"name": "default", "separator": separator},
         dtype=str if entry.dtype == "str" else entry.dtype,
         fill_value=np.nan if entry.dtype.startswith("float") else None,
@@ -129,7 +131,9 @@ class StoredArray:
 
     @property
     def _layout(self) -> Layout:
-        return Layout(tuple(self._file_shape), self.chunks, self.dtype)
+        _, zstd, _ = self.metadata["codecs"][0]["configuration"]["codecs"]
+        level = zstd["configuration"]["level"]
+        return Layout(tuple(self._file_shape), self.chunks, self.dtype, level)
 
     def _read(self, index: Any) -> Any:
         if self.seals is None:  # format 1 has no shards

@@ -41,6 +41,7 @@ class Layout(NamedTuple):
     file_shape: tuple[int, ...]
     chunks: tuple[int, ...]
     dtype: np.dtype[Any]
+    level: int  # zstd's
 
     @property
     def _grid(self) -> tuple[int, ...]:
@@ -60,7 +61,7 @@ class Layout(NamedTuple):
                 chunk[counted_from(part, [each.start for each in part])] = values[part]
             flat = np.ascontiguousarray(chunk, self.dtype.newbyteorder("<")).ravel()
             plain = VLenUTF8().encode(flat) if self.dtype == object else flat
-            parts.append(_with_checksum(Zstd(0).encode(plain)))
+            parts.append(_with_checksum(Zstd(self.level).encode(plain)))
             index[cell], at = (at, len(parts[-1])), at + len(parts[-1])
         return b"".join([_with_checksum(index.tobytes()), *parts])
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import linalg
 
 from bnsp_dask.arrays import Floats, Integers
-from bnsp_dask.design.noise import unit_residuals
+from bnsp_dask.design.noise import count_present, unit_residuals
 from bnsp_dask.voxelwise.evidence import correlations
 from bnsp_dask.voxelwise.kernels.maps import MAPS_AT_ONCE
 from bnsp_dask.voxelwise.levels import Levels
@@ -71,7 +71,7 @@ class Columns(NamedTuple):
         for slab in slabs(values):
             present = ~np.isnan(slab)
             residuals = unit_residuals(slab, present, weights, regressors.basis)
-            dof = np.maximum(present.sum(axis=0) - self.basis.shape[1], 0)
+            dof = np.maximum(count_present(present) - self.basis.shape[1], 0)
             if self.typical.any():
                 residuals = regressors.nesting.whiten(residuals, weights, self.typical)
                 residuals -= self.basis @ (self.basis.T @ residuals)

@@ -40,8 +40,12 @@ class _Measuring(Cell):
         present, width = ~np.isnan(values), self.term.shape[1]
         null, dof = self.residuals(values, present)
         partial = null.T @ self.term.astype(np.float32)
-        full = (null - self.solved_term.astype(np.float32) @ partial.T) * present
-        if not self.dependent and (gaps := ~present.all(axis=0)).any():
+        full, gaps = (
+            null - np.dot(self.solved_term.astype(np.float32), partial.T),
+            ~present.all(axis=0),
+        )
+        full[:, gaps] *= present[:, gaps]
+        if not self.dependent and gaps.any():
             partial[gaps], full[:, gaps] = self._refitted(
                 values[:, gaps], null[:, gaps], partial[gaps]
             )
@@ -51,16 +55,20 @@ class _Measuring(Cell):
         direction = partial / np.sqrt(np.maximum(explained, 1e-30))[:, None]
         scores = np.einsum("cfv,vc->fv", self.by_family(full), direction)
         pairs = (direction[:, :, None] * direction[:, None]).reshape(len(sd), -1)
-        shares = self._shares.reshape(len(scores), -1).astype(np.float32) @ pairs.T
-        shares *= (self._restoring > 0)[:, None]
-        if not (self.dependent or present.all()):
-            shares[self.family] *= present
-        total = np.maximum(shares.sum(axis=0), 1e-12)
+        shares = self._shares.reshape(len(scores), -1) * (self._restoring > 0)[:, None]
+        total, squares = (
+            pairs @ shares.sum(axis=0),
+            (pairs @ (shares.T @ shares) * pairs).sum(axis=1),
+        )
+        if not self.dependent and gaps.any():
+            own = shares[self.family] @ pairs[gaps].T * present[:, gaps]
+            total[gaps], squares[gaps] = own.sum(axis=0), np.square(own).sum(axis=0)
+        total = np.maximum(total, 1e-12)
         return Measured(
             t=partial / sd[:, None],
             dof=dof,
             excess=self._restoring @ scores**2 / (total * sd**2),
-            excess_dof=total**2 / np.maximum(np.square(shares).sum(axis=0), 1e-24),
+            excess_dof=total**2 / np.maximum(squares, 1e-24),
             probes=self.probes(full),
         )
 

@@ -13,6 +13,7 @@ Many families are dealt into groups that flip together, which keeps that true.
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from bnsp_dask.arrays import Floats, Integers
 from bnsp_dask.design.dependence import summing_matrix
@@ -39,7 +40,7 @@ class Scores(NamedTuple):
 
 def score_term(model: TermModel, values: Floats, may_permute: bool) -> Scores:
     """Take the scores of values on (subject, voxel), with NaN for missing."""
-    groups = groups_of(model)
+    groups = summing_matrix(of_families := groups_of(model), np.ones(len(of_families), np.float32))
     rows = permuted_subjects(model) if may_permute else np.zeros(0, int)
     return Scores(*model.by_cell(values, STEP, Flipping, lambda x, y: x.scores(y, groups, rows)))
 
@@ -85,14 +86,13 @@ class Flipping(Cell):
             )
             self._between_dof = max(len(sizes) - held, 1)
 
-    def scores(self, values: Floats, groups: Integers, rows: Integers) -> Scores:
+    def scores(self, values: Floats, summing: sparse.csr_array, rows: Integers) -> Scores:
         present = ~np.isnan(values)
         residuals, dof = self.residuals(values, present)
         if self.dependent:
             residuals /= np.sqrt(self._variance_at_terms_level(residuals, dof))
         by_family = self.by_family(residuals)
         observed = by_family.sum(axis=1)
-        summing = summing_matrix(groups, np.ones(len(groups), np.float32))
         by_group = np.stack([summing @ each for each in by_family])
         if self.model.families > MOST_GROUPS:
             # A group would gather a real effect, and lift the null maps as no one family does.
@@ -136,9 +136,11 @@ class Flipping(Cell):
 
         It must not favour the observed map, so what adjusting took from that is put back.
         """
+        if len(by_family) == 1:  # the square of that sum, in its three parts
+            (scores,), (total,), taken = by_family, observed, self._taken.ravel()
+            put_back = total * (2 * taken @ scores + taken @ taken * total)
+            return len(self.term) * (np.einsum("fv,fv->v", scores, scores) + put_back)
         by_family = by_family + self._taken @ observed
-        if len(by_family) == 1:
-            return len(self.term) * np.einsum("cfv,cfv->v", by_family, by_family)
         by_voxel = np.ascontiguousarray(np.moveaxis(by_family, 2, 0))
         return len(self.term) * np.linalg.eigvalsh(by_voxel @ by_voxel.mT)[:, -1]
 

@@ -203,7 +203,8 @@ def sum_over_subjects(regressors: Regressors, values: Floats, ratios: Floats | N
     covariance, done, parts = regressors.covariance if ratios.any() else None, 0, []
     for slab in slabs(values):
         voxels, gaps = slice(done, done := done + slab.shape[1]), np.isnan(slab)
-        shifted = solved = np.where(gaps, 0, slab - shift[voxels])
+        shifted = solved = slab - shift[voxels]
+        np.copyto(shifted, 0, where=gaps)
         if (regressors.inverse_noise != 1).any():
             shifted *= regressors.inverse_noise[:, None]
         if covariance:

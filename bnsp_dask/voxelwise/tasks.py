@@ -8,6 +8,7 @@ import numpy as np
 from bnsp_dask.arrays import Floats, Mask
 from bnsp_dask.cohort.values import CohortValues
 from bnsp_dask.design.dependence import shares_of
+from bnsp_dask.design.noise import count_present
 from bnsp_dask.execution.seeds import generator
 from bnsp_dask.spaces import find_space
 from bnsp_dask.spaces.space import Space
@@ -47,9 +48,14 @@ class Tasks:
         ratios: Floats = np.zeros((2, values.shape[1]))
         if self.dependent:
             ratios = Shares(self.regressors(0)).estimate(values, **self.draft.load("shares"))
-        usable = (~np.isnan(values)).sum(axis=0) >= least_subjects
+        usable = count_present(~np.isnan(values)) >= least_subjects
         usable &= np.fmax.reduce(values) > np.fmin.reduce(values)
-        found = {"wild": wild, "zeros": (values == 0).sum(), "usable": usable, "ratios": ratios}
+        found = {
+            "wild": wild,
+            "zeros": np.count_nonzero(values == 0),
+            "usable": usable,
+            "ratios": ratios,
+        }
         self.draft.save(f"read/{strip.start}", found)
         for number in range(self.regressions):
             sums = sum_over_subjects(self.regressors(number), values, ratios)

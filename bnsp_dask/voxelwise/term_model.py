@@ -8,7 +8,7 @@ import numpy as np
 
 from bnsp_dask.arrays import Floats, Integers, Mask
 from bnsp_dask.design.dependence import summing_matrix
-from bnsp_dask.design.noise import unit_residuals
+from bnsp_dask.design.noise import count_present, unit_residuals
 from bnsp_dask.voxelwise.covariance import Covariance
 from bnsp_dask.voxelwise.evidence import families_behind
 from bnsp_dask.voxelwise.neighbours import MOST_PROBES
@@ -96,6 +96,7 @@ class Cell:
         self.leverages: Floats = np.bincount(self.family, by_scan).astype(float)
         self._summing = [summing_matrix(self.family, x) for x in self.term.T.astype(np.float32)]
         families = np.arange(len(self.leverages))
+        self._are_families = np.array_equal(self.family, families)  # the scans, in their order
         self._merging = summing_matrix(families % MOST_PROBES, np.ones(len(families), np.float32))
 
     def probes(self, residuals: Floats) -> Floats:
@@ -109,13 +110,15 @@ class Cell:
 
     def by_family(self, solved: Floats) -> Floats:
         """Give each family's score on (column, family, ...), from V^-1 r on (subject, ...)."""
+        if self._are_families:
+            return self.term.T.astype(solved.dtype)[..., None] * solved
         return np.stack([each @ solved for each in self._summing])
 
     def residuals(self, values: Floats, present: Mask) -> tuple[Floats, Floats]:
         """Give V^-1 r without the term, scaled so that r' V^-1 r is one, and its dof."""
         covariance, basis = self.model.covariance, self.model.basis
         residuals = unit_residuals(values, present, covariance.inverse_noise, basis)
-        dof = np.maximum(present.sum(axis=0) - basis.shape[1], 0).astype(np.float32)
+        dof = np.maximum(count_present(present) - basis.shape[1], 0).astype(np.float32)
         if not self._ratios.any():
             return residuals, dof
         coefficients = self.to_coefficients.astype(np.float32) @ residuals
