@@ -1,6 +1,8 @@
 """Room in memory for tasks. Each worker keeps its own, so it holds as workers come and go."""
 
 import contextlib
+import ctypes
+import platform
 import threading
 import weakref
 from collections.abc import Iterator
@@ -13,6 +15,8 @@ from distributed import Client, Reschedule, get_worker, system
 from bnsp_dask.errors import BnspError
 
 IDLE_BYTES = 350 * 2**20  # Python, the libraries and the kernels, in each process
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # see malloc.h
 _LONGEST_WAIT = 2  # seconds
 
 
@@ -64,6 +68,21 @@ def _room_of(worker: Any) -> Room:
 
 
 @contextlib.contextmanager
+def _reusing_small_arrays() -> Iterator[None]:
+    """Let glibc keep small arrays' memory for the next ones, until a task ends.
+
+    Dask's workers start with a setting that hands each back to the system at once. Faulting the
+    pages in again then takes longer than the arithmetic.
+    """
+    if _GLIBC:
+        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 6 * 2**20)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 2**25)
+    yield
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)
+
+
+@contextlib.contextmanager
 def room_for(task_bytes: int) -> Iterator[None]:
     """Wait, on a worker, until a task fits beside those that are running there."""
     room = _room_of(get_worker())
@@ -71,7 +90,8 @@ def room_for(task_bytes: int) -> Iterator[None]:
     if not room.take(task_bytes, _LONGEST_WAIT):
         raise Reschedule  # another worker may have room
     try:
-        yield
+        with _reusing_small_arrays():
+            yield
     finally:
         room.give_back(task_bytes)
 

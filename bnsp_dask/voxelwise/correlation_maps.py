@@ -20,7 +20,7 @@ from bnsp_dask.voxelwise.neighbours import MOST_PROBES
 from bnsp_dask.voxelwise.sums import Regressors, slabs
 from bnsp_dask.voxelwise.term_model import inverse_root
 
-_SINGULAR = 1e-6
+_SINGULAR, _AT_ONCE = 1e-6, 8192  # an eigenvalue; voxels
 
 
 class Correlations(NamedTuple):
@@ -190,7 +190,11 @@ class CorrelationMaps(NamedTuple):
 
     def _left(self, columns: Integers) -> Floats:
         left = self.cross[columns]
-        left -= self.with_columns[:, columns].T.astype(np.float32) @ self.with_values
+        held = self.with_columns[:, columns].T.astype(np.float32)
+        for start in range(0, left.shape[1] if held.size else 0, _AT_ONCE):
+            left[:, start : start + _AT_ONCE] -= (
+                held @ self.with_values[:, start : start + _AT_ONCE]
+            )
         return left
 
     def _gram(self, rows: Integers, columns: Integers) -> Floats:

@@ -83,8 +83,8 @@ class NoisePattern(NamedTuple):
 
     @classmethod
     def measure(cls, neighbours: Neighbours, probes: Floats) -> "NoisePattern":
-        probes = unit_rows(probes)
-        shares = np.linalg.eigvalsh((probes.T @ probes).astype(float)) / len(probes)
+        parts = map(unit_rows, np.array_split(probes, 1 + probes.size // 2**20))
+        shares = np.linalg.eigvalsh(sum((x.T @ x).astype(float) for x in parts)) / len(probes)
         by_chance = 1 / max(int((shares > 1e-6).sum()), 1)
         independent = 1 / max(float(shares @ shares) - by_chance, 1 / len(probes))
         if neighbours.poolers and (pooled := neighbours.inverse_context_sd[-1] > 0).any():
