@@ -118,17 +118,24 @@ class Rows(NamedTuple):
         Without the scores, one skewed voxel and a rare variant would pass any threshold by chance.
         """
         residuals = unit_residuals(values, ~np.isnan(values), self.inverse_noise, self.scan_basis)
-        rows = np.ascontiguousarray((self.of_scans @ residuals).T)
-        gaps, count = rows == 0, rows.shape[1]
-        rows += 1e-9 * generator(0, "ties").random(count)
-        rows[gaps] = np.inf
-        ordered = np.tile(_normal_scores(count, count), (len(rows), 1))
-        present = count - gaps.sum(axis=1)
-        for some in np.unique(present[present < count]).tolist():
-            ordered[present == some] = _normal_scores(some, count)
-        scores = np.empty_like(ordered)
-        np.put_along_axis(scores, np.argsort(rows, axis=1), ordered, axis=1)
-        return self.unit(scores)
+        if self.of_people.nnz > len(self.basis):  # or axes would add up to a carrier's raw value
+            residuals = _ranked(residuals.T).T
+        return self.unit(_ranked((self.of_scans @ residuals).T))
+
+
+def _ranked(residuals: Floats) -> Floats:
+    """Put normal scores in place of residuals on (voxel, row). An exact zero is a gap."""
+    rows = np.array(residuals, float, order="C")
+    gaps, count = rows == 0, rows.shape[1]
+    rows += 1e-9 * generator(0, "ties").random(count)
+    rows[gaps] = np.inf
+    ordered = np.tile(_normal_scores(count, count), (len(rows), 1))
+    present = count - gaps.sum(axis=1)
+    for some in np.unique(present[present < count]).tolist():
+        ordered[present == some] = _normal_scores(some, count)
+    scores = np.empty_like(ordered)
+    np.put_along_axis(scores, np.argsort(rows, axis=1), ordered, axis=1)
+    return scores
 
 
 def _normal_scores(present: int, count: int) -> Floats:

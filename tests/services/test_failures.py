@@ -111,7 +111,7 @@ def test_every_socket_of_a_default_run_is_on_loopback_and_sigterm_ends_it(projec
 @pytest.mark.parametrize("workers", [2, 6])
 def test_sigterm_does_not_wait_for_a_kernel(workers, connectome_cohort, tmp_path):
     """Each fold is one task, which here would run for hours."""
-    options = "--response", "score", "--methods", "bnsp", "--warmup", 10**8, "--workers", workers
+    options = "--response", "score", "--methods", "bnsp", "--warmup", 10**7, "--workers", workers
     run = bnsp_process("validate", connectome_cohort, *options, "--out", tmp_path / "cv")
     wait_until((tmp_path / "cv" / "work" / "stages").exists)
     driver = psutil.Process(run.pid)

@@ -12,7 +12,6 @@ import xarray as xr
 import zarr
 
 import bnsp_dask as bnsp
-from bnsp_dask.execution.runner import Runner
 from bnsp_dask.storage import disk
 from bnsp_dask.storage.draft import Draft
 from bnsp_dask.storage.opening import open_whole
@@ -215,12 +214,8 @@ def test_damaged_work_is_recomputed_and_whole_work_is_not(
         path.relative_to(tmp_path / "unfinished") for path in files_of(tmp_path / "unfinished")
     ]
     files.remove(Path("work/zarr.json"))  # without it, nothing says whose work this is
-    redone, run_tasks = [], Runner._run_tasks
-    monkeypatch.setattr(
-        Runner,
-        "_run_tasks",
-        lambda *arguments: redone.append(arguments[3]) or run_tasks(*arguments),
-    )
+    redone, doing = [], Draft.doing
+    monkeypatch.setattr(Draft, "doing", lambda *task: redone.append(task) or doing(*task))
     # Each file is damaged in one of the four runs after the first.
     for number, some in enumerate([[], *np.array_split(rng.permutation(files), 4)]):
         out = shutil.copytree(tmp_path / "unfinished", tmp_path / str(number))
